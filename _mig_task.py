@@ -14,21 +14,24 @@ import sys
 MODULES = (
     "slurm_mig_prolog",
     "slurm_mig_prolog.errors",
-    "slurm_mig_prolog.machine",
-    "slurm_mig_prolog.syslog",
+    "slurm_mig_prolog.system",
+    "slurm_mig_prolog.system.machine",
+    "slurm_mig_prolog.system.syslog",
     "slurm_mig_prolog.slurm",
     "slurm_mig_prolog.slurm.syntax",
     "slurm_mig_prolog.slurm.task",
     "slurm_mig_prolog.settings",
     "slurm_mig_prolog.nodemap",
-    "slurm_mig_prolog.mapfile",
+    "slurm_mig_prolog.nodemap.model",
+    "slurm_mig_prolog.nodemap.store",
     "slurm_mig_prolog.binding",
-    "slurm_mig_prolog.decision",
+    "slurm_mig_prolog.binding.rules",
+    "slurm_mig_prolog.binding.decision",
     "slurm_mig_prolog.hooks",
     "slurm_mig_prolog.hooks.task_prolog",
 )
 # Their __init__.py holds nothing that the hook needs.
-_PACKAGES = ("slurm_mig_prolog", "slurm_mig_prolog.slurm", "slurm_mig_prolog.hooks")
+_PACKAGES = {name.rpartition(".")[0] for name in MODULES}
 
 
 def main() -> int:

@@ -5,10 +5,10 @@ from pathlib import Path
 from setuptools import setup
 
 files = {
-    "share/bash-completion/completions": [Path("completions/mig-resolve")],
-    "share/zsh/site-functions": [Path("completions/_mig-resolve")],
+    "share/bash-completion/completions": [Path("packaging/completions/mig-resolve")],
+    "share/zsh/site-functions": [Path("packaging/completions/_mig-resolve")],
 }
-for page in sorted(Path("man").glob("*.[1-8]")):
+for page in sorted(Path("docs/man").glob("*.[1-8]")):
     files.setdefault(f"share/man/man{page.suffix[1:]}", []).append(page)
 for file in sorted(Path("contrib").rglob("*")):
     if file.is_file() and "__pycache__" not in file.parts:

@@ -38,7 +38,7 @@ and sets up the node. Installing the package enables nothing.
 
 %install
 packaging/stage %{buildroot} --no-index --find-links %{_sourcedir}
-install -Dm644 -t %{buildroot}/usr/share/zsh/site-functions completions/_mig-resolve
+install -Dm644 -t %{buildroot}/usr/share/zsh/site-functions packaging/completions/_mig-resolve
 install -Dm644 -t %{buildroot}/usr/share/licenses/%{name} LICENSE
 mv %{buildroot}/usr/share/doc/%{name}/LICENSE.pynvml %{buildroot}/usr/share/licenses/%{name}
 # By hash, the bytecode stays valid where rpmbuild or an image builder resets the files' times.

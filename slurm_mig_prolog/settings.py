@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from .errors import quoted
-from .machine import Machine
 from .slurm.syntax import logical_lines, split_pairs, whole_number
+from .system.machine import Machine
 
 PATH = "/etc/mig-resolve/mig-resolve.conf"
 VERSION = 1

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from ..errors import Problem
-from ..nodemap import Row
-from ..survey import Survey
+from ..nodemap.model import Row
+from ..nodemap.survey import Survey
 
 
 def all_devices(survey: Survey) -> list[Row]:

@@ -7,12 +7,12 @@ import re
 import time
 from collections.abc import Iterable
 
-from ..child import in_child
 from ..errors import Problem
-from ..machine import read_text
+from ..nodemap.survey import Survey
 from ..slurm.daemons import running_slurmd
 from ..slurm.slurm_conf import find
-from ..survey import Survey
+from ..system.child import in_child
+from ..system.machine import read_text
 
 _CONFIGLESS_FOLDERS = ("/run/slurm/conf", "/conf-cache")
 

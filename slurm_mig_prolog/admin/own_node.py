@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from ..errors import Problem, WrongCall
+from ..nodemap.survey import Survey
 from ..slurm.daemons import running_slurmd
-from ..survey import Survey
 
 
 def mix_up(survey: Survey) -> str | None:

@@ -10,8 +10,8 @@ import time
 from collections.abc import Iterator
 
 from ..errors import Problem
-from ..machine import read_text
-from ..storage import write_atomically
+from ..system.files import write_atomically
+from ..system.machine import read_text
 
 _MAX_LINKS = 40
 

@@ -15,12 +15,11 @@ from typing import NoReturn
 from .. import __version__
 from ..admin.words import for_admin, release
 from ..errors import Problem, WrongCall
-from ..machine import Machine
+from ..nodemap.survey import Survey
 from ..settings import read_settings
 from ..snapshot.replay import DamagedSnapshot, read_snapshot
-from ..survey import Survey
-from . import resolve
-from .commands import COMMANDS, add_common_options, load
+from ..system.machine import Machine
+from .commands import COMMANDS, add_common_options, load, resolve
 from .output import say, show, show_json
 
 _EPILOG = """\

@@ -11,14 +11,15 @@ import re
 import signal
 import time
 
-from .. import mapfile, storage
 from ..errors import Problem
-from ..machine import Machine
+from ..nodemap import store
+from ..nodemap.survey import Survey
 from ..settings import read_settings
 from ..slurm.daemons import running_steps
 from ..slurm.syntax import whole_number
-from ..survey import Survey
-from ..syslog import WARNING, log
+from ..system import files
+from ..system.machine import Machine
+from ..system.syslog import WARNING, log
 from .folders import make_roots_folder
 
 PROGRAM = "mig-prolog"
@@ -71,16 +72,16 @@ def _leave_before_slurms_limit(survey: Survey, hook: str) -> None:
 
 def _write_map(survey: Survey, job_id: int) -> None:
     try:
-        make_roots_folder(mapfile.FOLDER)
+        make_roots_folder(store.FOLDER)
         _sweep(survey.machine)
-        text = mapfile.dumps(survey.map_for_tasks())
-        storage.write_atomically(mapfile.path_for(job_id), text, durable=False)
+        text = store.dumps(survey.map_for_tasks())
+        files.write_atomically(store.path_for(job_id), text, durable=False)
     except (Problem, OSError, ValueError) as error:
         log(PROGRAM, WARNING, f"job={job_id} has no map, so each task will ask the driver: {error}")
 
 
 def _add_job_files(survey: Survey, job_id: int) -> None:
-    from .job_files import add_job
+    from .job_files.exporters import add_job
 
     try:
         for fault in add_job(survey, job_id):
@@ -90,7 +91,7 @@ def _add_job_files(survey: Survey, job_id: int) -> None:
 
 
 def _remove_job_files(job_id: int, timeout: float) -> None:
-    from .job_files import remove_job
+    from .job_files.exporters import remove_job
 
     try:
         remove_job(job_id, timeout)
@@ -101,8 +102,8 @@ def _remove_job_files(job_id: int, timeout: float) -> None:
 def _sweep(machine: Machine) -> None:
     """Remove what missed Epilogs and killed Prologs left."""
     old = {}
-    for name in os.listdir(mapfile.FOLDER):
-        path = os.path.join(mapfile.FOLDER, name)
+    for name in os.listdir(store.FOLDER):
+        path = os.path.join(store.FOLDER, name)
         match = re.match(r"\.?job-([0-9]+)\.map", name)
         try:
             if match and time.time() - os.lstat(path).st_mtime > _IDLE_SECONDS:
@@ -112,4 +113,4 @@ def _sweep(machine: Machine) -> None:
     running = {title.partition(".")[0] for title in running_steps(machine)} if old else set()
     for path, job in old.items():
         if job not in running:
-            storage.remove(path)
+            files.remove(path)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import posix
 
-from ..decision import VARIABLE, Decision
+from ..binding.decision import VARIABLE, Decision
 from ..errors import one_line
-from ..machine import Machine
 from ..settings import read_settings
-from ..syslog import INFO, WARNING, log
+from ..system.machine import Machine
+from ..system.syslog import INFO, WARNING, log
 
 PROGRAM = "mig-task-prolog"
 

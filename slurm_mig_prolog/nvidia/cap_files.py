@@ -8,9 +8,9 @@ import re
 import stat
 from typing import NamedTuple
 
-from .. import storage
 from ..errors import Problem
-from ..machine import Machine
+from ..system import files
+from ..system.machine import Machine
 from . import caps, procfs
 
 
@@ -64,14 +64,14 @@ def _make(fields: dict[str, int], major: int, made: Made) -> None:
         owner,
     ):
         temporary = f"{caps.FOLDER}/.{os.getpid()}.tmp"
-        storage.remove(temporary)
+        files.remove(temporary)
         os.mknod(temporary, stat.S_IFCHR, number)
         try:
             os.chown(temporary, *owner)
             os.chmod(temporary, mode)
             os.replace(temporary, path)
         finally:
-            storage.remove(temporary)
+            files.remove(temporary)
         (made.mended if old else made.created).append(path)
     # systemd resolves a container's devices through these links, where the system has their folder.
     with contextlib.suppress(OSError):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import re
 
-from ..machine import DENIED, Machine
+from ..system.machine import DENIED, Machine
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

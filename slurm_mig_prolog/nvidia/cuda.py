@@ -5,8 +5,8 @@ from __future__ import annotations
 import ctypes
 import uuid
 
-from ..child import in_child
 from ..errors import Problem
+from ..system.child import in_child
 
 _NO_DEVICE = 100
 

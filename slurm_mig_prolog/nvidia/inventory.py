@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import time
 
-from ..machine import Machine
+from ..system.machine import Machine
 from .nvml import with_driver
 
 TYPE_CHECKING = False

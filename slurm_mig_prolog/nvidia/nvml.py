@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 
-from ..child import in_child
 from ..errors import Problem
-from ..machine import Machine
+from ..system.child import in_child
+from ..system.machine import Machine
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

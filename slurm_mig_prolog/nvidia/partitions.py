@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..errors import Problem
-from ..machine import Machine
+from ..system.machine import Machine
 from . import caps, procfs
 from .nvml import with_driver
 

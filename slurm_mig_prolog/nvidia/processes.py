@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, TypedDict
 
-from ..machine import Machine
+from ..system.machine import Machine
 from .inventory import mig_is_on
 from .nvml import with_driver
 

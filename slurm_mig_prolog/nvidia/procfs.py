@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ..machine import Machine
+from ..system.machine import Machine
 
 CAPABILITIES = "/proc/driver/nvidia/capabilities"
 

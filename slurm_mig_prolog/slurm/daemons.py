@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 
-from ..machine import Machine, read_text
+from ..system.machine import Machine, read_text
 from .syntax import split_pairs
 from .task import step_title
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from ..errors import Problem, quoted
-from ..machine import MAX_FILE_BYTES, Machine
+from ..system.machine import MAX_FILE_BYTES, Machine
 from .syntax import BLANKS, logical_lines, split_pairs
 
 TYPE_CHECKING = False

@@ -10,7 +10,7 @@ from __future__ import annotations
 import re
 
 from ..errors import Problem
-from ..machine import Machine
+from ..system.machine import Machine
 from . import hostlist
 from .installation import Installation
 from .task import parse_indices

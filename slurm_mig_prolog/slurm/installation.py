@@ -7,7 +7,7 @@ import re
 from functools import cached_property
 
 from ..errors import Problem, quoted
-from ..machine import Machine
+from ..system.machine import Machine
 from .daemons import running_slurmd
 
 _PREFIXES = ("/usr", "/usr/local", "/opt/slurm")

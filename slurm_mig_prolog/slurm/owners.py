@@ -8,7 +8,7 @@ from typing import TypedDict
 
 import psutil
 
-from ..machine import Machine, read_text
+from ..system.machine import Machine, read_text
 from .daemons import roots_processes
 from .syntax import whole_number
 from .task import step_title

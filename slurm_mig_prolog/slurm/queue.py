@@ -6,7 +6,7 @@ import re
 from typing import TypedDict
 
 from ..errors import Problem
-from ..machine import Machine
+from ..system.machine import Machine
 from .grants import UnclearGrant, grant_by_name
 from .installation import Installation
 

@@ -6,7 +6,7 @@ import contextlib
 import os
 
 from ..errors import Problem, quoted
-from ..machine import Machine
+from ..system.machine import Machine
 from . import daemons, hostlist
 from .files import Statement
 

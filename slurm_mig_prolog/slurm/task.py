@@ -5,7 +5,7 @@ from __future__ import annotations
 import posix
 
 from ..errors import Problem, quoted
-from ..machine import Machine, read_text
+from ..system.machine import Machine, read_text
 from .syntax import number_range, whole_number
 
 MAX_INDEX = 8191

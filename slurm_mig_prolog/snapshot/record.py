@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from .. import __version__
 from ..errors import Problem
-from ..machine import Machine
 from ..nvidia import caps
+from ..system.machine import Machine
 from . import FORMAT, VERSION
 from .redact import REDACTORS
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ..errors import Problem, quoted
-from ..machine import MAX_FILE_BYTES, Machine
+from ..system.machine import MAX_FILE_BYTES, Machine
 from . import FORMAT, VERSION
 
 Fact = TypeVar("Fact")

@@ -265,8 +265,8 @@ time.sleep(60)
     [
         f"rm -r {PACKAGE}",
         f"rm {PACKAGE}/nvidia/inventory.py",
-        f"echo 'def (' >> $(echo {PACKAGE}/binding.py)",
-        f"sed -i 's/^def bind(/def older_bind(/' {PACKAGE}/binding.py",
+        f"echo 'def (' >> $(echo {PACKAGE}/binding/rules.py)",
+        f"sed -i 's/^def bind(/def older_bind(/' {PACKAGE}/binding/rules.py",
         "truncate -s -30 /opt/mig/bin/mig-hook.sh",
         "rm /opt/mig/bin/python*; for p in python python3; do cp /bin/false /opt/mig/bin/$p; done; "
         "sed -i '1s/python3.*/python3/' /opt/mig/bin/mig-resolve",

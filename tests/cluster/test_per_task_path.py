@@ -9,7 +9,7 @@ from _mig_task import MODULES
 
 ONE_2G = "--gres=gpu:H100_2g.20gb:1"
 PACKAGE = "/opt/mig/lib/python3*/site-packages/slurm_mig_prolog"
-BY_HASH = "python3 -m compileall -qf --invalidation-mode checked-hash nodemap.py"  # as in the RPM
+BY_HASH = "python3 -m compileall -qf --invalidation-mode checked-hash nodemap/model.py"  # as in the RPM
 LOADED = """\
 import sys
 sys.path.append(sys.argv[1] + "/..")
@@ -37,10 +37,10 @@ def test_a_task_with_a_map_loads_the_listed_modules_and_no_others(shared, slurm)
 @pytest.mark.parametrize(
     ("change", "by_usual_import"),
     [
-        ("rm -r __pycache__", True),
-        ("touch -d yesterday nodemap.py", True),
-        (f"{BY_HASH}; touch -d yesterday nodemap.py", False),
-        (f"{BY_HASH}; echo >> nodemap.py", True),
+        ("rm -r nodemap/__pycache__", True),
+        ("touch -d yesterday nodemap/model.py", True),
+        (f"{BY_HASH}; touch -d yesterday nodemap/model.py", False),
+        (f"{BY_HASH}; echo >> nodemap/model.py", True),
     ],
     ids=["missing", "stale", "by hash", "stale by hash"],
 )
@@ -50,4 +50,4 @@ def test_only_bytecode_that_matches_its_source_is_used(boot, change, by_usual_im
     cluster.run(f"set -e; cd {PACKAGE}; {change}", check=True)
     line, modules = loaded(cluster, f"--jobid={job.id}")
     assert line == f"export CUDA_VISIBLE_DEVICES={TABLE[8]}"
-    assert modules["slurm_mig_prolog.nodemap"] == by_usual_import
+    assert modules["slurm_mig_prolog.nodemap.model"] == by_usual_import

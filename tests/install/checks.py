@@ -4,12 +4,12 @@ import json
 import shlex
 
 from references.interface import LEAVES
-from references.json_fields import undocumented
 from testnode import Gpu, Hardware, Slice
 
 from slurm_mig_prolog import __version__
 
 from .builds import OFFLINE, is_executable, tracked
+from .json_fields import undocumented
 
 # One Type to a device, so that Slurm's order is the hardware's.
 HARDWARE = Hardware([Gpu(minor=0, slices=[Slice("3g.40gb"), Slice("2g.20gb")])])

@@ -35,7 +35,7 @@ SHELLS = {
 def complete(request, needs_node):
     """complete(line): the words that Tab offers at its end."""
     shell, startup = SHELLS[request.param]
-    binds = {"/srv/completions": CHECKOUT / "completions"}
+    binds = {"/srv/completions": CHECKOUT / "packaging/completions"}
     with Sandbox([roots.root(SLURM), installers.tools()], binds=binds) as node:
         for path in ("/root/rc", "/root/.zshrc"):
             node.write(path, startup + "echo '<end>'\n")

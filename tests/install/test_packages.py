@@ -35,7 +35,7 @@ def common_files():
         *(f"{LIB}/{name}" for name in [*tracked("slurm_mig_prolog"), "_mig_task.py", "pynvml.py"]),
         *(f"{DOC}/{name}" for name in tracked("README.md", "docs")),
         *(f"{SHARE}/{name}" for name in tracked("contrib")),
-        *(f"/usr/share/man/man{name[-1]}/{Path(name).name}.gz" for name in tracked("man")),
+        *(f"/usr/share/man/man{name[-1]}/{Path(name).name}.gz" for name in tracked("docs/man")),
         *(
             f"/usr/lib/systemd/system/{Path(name).name}"
             for name in tracked(":(glob)contrib/systemd/*.service", ":(glob)contrib/systemd/*.timer")

@@ -19,9 +19,9 @@ SOURCES = [
     "_mig_task.py",
     "slurm_mig_prolog",
     "bin",
-    "completions",
+    "packaging/completions",
     "contrib",
-    "man",
+    "docs/man",
 ]
 BUILD_TOOLS = ["setuptools", "wheel"]
 PIP = [sys.executable, "-m", "pip"]

@@ -14,12 +14,12 @@ from unittest import mock
 
 from testnode import REFERENCE, cap_file, cap_minor
 
+from slurm_mig_prolog.binding.decision import Decision
 from slurm_mig_prolog.cli import main
-from slurm_mig_prolog.decision import Decision
-from slurm_mig_prolog.machine import Machine
+from slurm_mig_prolog.nodemap.survey import Survey
 from slurm_mig_prolog.settings import PATH as SETTINGS
 from slurm_mig_prolog.settings import read_settings
-from slurm_mig_prolog.survey import Survey
+from slurm_mig_prolog.system.machine import Machine
 
 PLUGINS = "/usr/lib64/slurm"
 TEXT_KINDS = ("file", "settings", "slurm.conf", "gres.conf", "cgroup.conf")

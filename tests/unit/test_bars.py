@@ -3,7 +3,7 @@ import sys
 import pytest
 from testnode import A30, Ci, Gpu, Hardware, Slice
 
-from slurm_mig_prolog.cli.bars import Bar, Piece, draw, show_bars
+from slurm_mig_prolog.cli.render.bars import Bar, Piece, draw, show_bars
 
 from .fakes import FakeMachine
 

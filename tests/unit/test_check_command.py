@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from slurm_mig_prolog.admin.check import RULES, facts
-from slurm_mig_prolog.machine import Machine
+from slurm_mig_prolog.nodemap.survey import Survey
 from slurm_mig_prolog.settings import Settings
-from slurm_mig_prolog.survey import Survey
+from slurm_mig_prolog.system.machine import Machine
 
 from .fakes import command
 from .healthy import FIRST, GRES, SECOND, WHOLE, healthy

@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from testnode import REFERENCE, REFERENCE_TABLE
 
-from slurm_mig_prolog import mapfile
 from slurm_mig_prolog.errors import Problem
+from slurm_mig_prolog.nodemap import store
 from slurm_mig_prolog.settings import Settings
 from slurm_mig_prolog.slurm import hostlist
 from slurm_mig_prolog.slurm.files import Statement
@@ -26,7 +26,7 @@ from .fakes import FakeMachine, command
 
 fuzz = settings(max_examples=int(os.environ.get("FUZZ_CASES", 150)))
 SNAPSHOT = (Path(__file__).parents[1] / "samples/snapshot-1.json").read_text()
-MAP = mapfile.dumps(FakeMachine().survey().node_map)
+MAP = store.dumps(FakeMachine().survey().node_map)
 WORDS = [
     *'=,:-[]()"#\\ \t\r\n\0\xa0²٣\udcff01',
     *(
@@ -125,7 +125,7 @@ def test_a_snapshot_keeps_each_line_of_gres_conf_in_its_place(text):
 @given(damaged(MAP))
 def test_a_damaged_map_never_loads(text):
     with contextlib.suppress(ValueError):
-        assert (tuple(row.uuid for row in mapfile.loads(text).rows), text) == (REFERENCE_TABLE, MAP)
+        assert (tuple(row.uuid for row in store.loads(text).rows), text) == (REFERENCE_TABLE, MAP)
 
 
 @fuzz

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from testnode import A30, A100_40, REFERENCE, V100, Ci, Gpu, Hardware, Slice
 
+from slurm_mig_prolog.admin.gres_conf.type_names import fields_of
 from slurm_mig_prolog.admin.host_ranges import fold
-from slurm_mig_prolog.admin.type_names import fields_of
 from slurm_mig_prolog.errors import Problem
 from slurm_mig_prolog.slurm.hostlist import expand
 

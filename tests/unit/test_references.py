@@ -26,7 +26,7 @@ def test_each_command_has_a_page_or_a_section(command):
 
 def test_the_man_page_has_each_setting_with_its_choices_and_the_default_first():
     listed = dict(
-        re.findall(r"^\.TP\n\.BR (\w+) = (.*)", (CHECKOUT / "man/mig-resolve.conf.5").read_text(), re.M)
+        re.findall(r"^\.TP\n\.BR (\w+) = (.*)", (CHECKOUT / "docs/man/mig-resolve.conf.5").read_text(), re.M)
     )
     assert sorted(listed) == sorted(KEYS)
     choices = {key.lower(): tuple(values.split(" | ")) for key, values in listed.items() if "|" in values}
@@ -35,7 +35,9 @@ def test_the_man_page_has_each_setting_with_its_choices_and_the_default_first():
     assert all(f"\n#{key}={values[0]}\n" in example for key, values in choices.items())
 
 
-@pytest.mark.parametrize("page", ["man/mig-resolve.1", "man/mig-resolve.conf.5", "docs/settings.md"])
+@pytest.mark.parametrize(
+    "page", ["docs/man/mig-resolve.1", "docs/man/mig-resolve.conf.5", "docs/settings.md"]
+)
 def test_the_variables_that_a_job_may_set_are_all_listed(page):
     source = "".join(file.read_text() for file in (CHECKOUT / "slurm_mig_prolog").rglob("*.py"))
     variable = r"MIG_RESOLVE_[A-Z_]+"

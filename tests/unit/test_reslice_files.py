@@ -6,9 +6,9 @@ import pytest
 
 from slurm_mig_prolog.admin.reslice import files
 from slurm_mig_prolog.errors import WrongCall
-from slurm_mig_prolog.machine import Machine
+from slurm_mig_prolog.nodemap.survey import Survey
 from slurm_mig_prolog.settings import read_settings
-from slurm_mig_prolog.survey import Survey
+from slurm_mig_prolog.system.machine import Machine
 
 
 @pytest.fixture

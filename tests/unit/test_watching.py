@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from slurm_mig_prolog.hooks import claims
+from slurm_mig_prolog.hooks.job_files import claims
 from slurm_mig_prolog.slurm.owners import job_cgroup
 
 from .fakes import FakeMachine, command

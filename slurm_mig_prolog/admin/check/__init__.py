@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from itertools import islice
 
 from ...errors import Problem
-from ...survey import Survey
+from ...nodemap.survey import Survey
 from ..words import for_admin
 from . import (  # noqa: F401
     rules_autodetect,
@@ -19,8 +19,8 @@ from . import (  # noqa: F401
     rules_syntax,
     rules_types,
 )
+from .context import Subject
 from .finding import ERROR, NOT_CHECKED, NOTE, RULES, SEVERITIES, WARNING, Finding, Rule
-from .subject import Subject
 
 __all__ = ["ERROR", "NOTE", "NOT_CHECKED", "RULES", "SEVERITIES", "WARNING", "Finding", "findings", "status"]
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import TYPE_CHECKING
 
-from ...nodemap import Row
+from ...nodemap.model import Row
 from ...slurm.gres_conf import Record
-from ..type_names import PROFILE
-from .mending import with_files
+from ..gres_conf.type_names import PROFILE
+from .repair import with_files
 
 if TYPE_CHECKING:
     from ...nvidia.caps import Address

@@ -8,10 +8,10 @@ import re
 from itertools import islice
 from typing import TypedDict
 
-from ...child import in_child
-from ...machine import read_text
+from ...nodemap.survey import Survey
 from ...nvidia import caps
-from ...survey import Survey
+from ...system.child import in_child
+from ...system.machine import read_text
 
 TASK_PROLOG, PROLOG = "mig-task-prolog", "mig-prolog"
 NVML_LINK = "libnvidia-ml.so"

@@ -10,7 +10,7 @@ from ...errors import one_line
 from ...slurm.files import Statement
 
 if TYPE_CHECKING:
-    from .subject import Subject
+    from .context import Subject
 
 ERROR, WARNING, NOTE = "error", "warning", "note"
 SEVERITIES = (ERROR, WARNING, NOTE)

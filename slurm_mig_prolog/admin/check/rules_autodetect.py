@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from ...errors import Problem, quoted
-from ...nodemap import BY_NVML
+from ...nodemap.model import BY_NVML
 from . import facts
+from .context import Subject
 from .finding import ERROR, NOTE, WARNING, Remark, Remarks, rule
-from .mending import changed
-from .subject import Subject
+from .repair import changed
 
 # Debian builds Slurm with NVML and ships the plugin apart. Its 22.05 and 26.05 go on without it.
 DEBIAN_THAT_NEEDS_THE_PLUGIN = (24, 11)

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 from ...errors import quoted
 from ...slurm.files import Statement
-from ..topology import Geometry, configured_geometry, listed_cores, parse_cores
+from ..gres_conf.topology import Geometry, configured_geometry, listed_cores, parse_cores
 from ..words import as_ranges, release
+from .context import Subject
 from .finding import ERROR, NOTE, Remark, Remarks, rule
-from .mending import changed
-from .subject import Subject
+from .repair import changed
 
 FIRST_TO_WANT_WHOLE_SOCKETS = (24, 11)
 FIRST_TO_WANT_ONE_SOCKET = (26, 5)  # or all of them

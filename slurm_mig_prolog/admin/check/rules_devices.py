@@ -5,15 +5,15 @@ from __future__ import annotations
 import os
 
 from ...errors import quoted
-from ...nodemap import Row
+from ...nodemap.model import Row
 from ...nvidia import caps
 from ...slurm.files import Statement
-from ..gres_text import Line, names_node, node_prefix
-from ..topology import listed_cores
-from ..type_names import infer_naming
+from ..gres_conf.text import Line, names_node, node_prefix
+from ..gres_conf.topology import listed_cores
+from ..gres_conf.type_names import infer_naming
+from .context import Subject
 from .entries import Entry, Flaw
 from .finding import ERROR, WARNING, Place, Remark, Remarks, rule
-from .subject import Subject
 
 REWRITE = 'see "mig-resolve gres-conf --diff"'
 APPLY_LAYOUT = 'run "mig-resolve layout apply"'

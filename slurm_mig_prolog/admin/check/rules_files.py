@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator
 
-from ...machine import MISSING, NOT_A_DEVICE, UNREADABLE
 from ...nvidia import caps
 from ...slurm.files import Statement
+from ...system.machine import MISSING, NOT_A_DEVICE, UNREADABLE
 from ..words import first_of
+from .context import Subject
 from .entries import Flaw
 from .facts import closed_to_users
 from .finding import ERROR, Remark, Remarks, rule
-from .subject import Subject
 
 
 @rule("missing-file", ERROR)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 
 from ...errors import Problem, quoted
-from ...nodemap import BY_NVML
+from ...nodemap.model import BY_NVML
 from ...settings import PATH as SETTINGS_PATH
 from .. import layout
 from . import facts
+from .context import Subject
 from .finding import ERROR, NOTE, WARNING, Place, Remark, Remarks, rule
 from .rules_slurm import place_of
-from .subject import Subject
 
 
 @rule("broken-task-prolog", ERROR)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from ...errors import quoted
 from ...slurm.gres_conf import parse_count
-from ..gres_text import SHARED, splits_multiple_files
+from ..gres_conf.text import SHARED, splits_multiple_files
+from .context import Subject
 from .finding import ERROR, NOTE, Remark, Remarks, rule
-from .mending import changed
-from .subject import Subject
+from .repair import changed
 
 
 @rule("shared-multiple-files", ERROR)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from ...errors import Problem
-from ...nodemap import BY_NVML
+from ...nodemap.model import BY_NVML
 from ..loaded_files import changed_since_loaded
 from ..words import release
+from .context import Subject
 from .finding import ERROR, NOTE, WARNING, Place, Remark, Remarks, rule
-from .subject import Subject
 
 OLDEST_SLURM = (22, 5)
 

@@ -10,9 +10,9 @@ from ...slurm.files import Reader
 from ...slurm.gres_conf import continues_files, unreadable
 from ...slurm.order import wanted_counts
 from ...slurm.slurm_conf import CGROUP_KEYS, CLUSTER_KEYS, NODE_KEYS
+from .context import Subject
 from .finding import ERROR, WARNING, Place, Remark, Remarks, rule
-from .mending import lookalike
-from .subject import Subject
+from .repair import lookalike
 
 _KEYS = CLUSTER_KEYS | NODE_KEYS | CGROUP_KEYS
 _RETYPE = "retype it in plain ASCII"

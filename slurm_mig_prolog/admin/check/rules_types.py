@@ -6,15 +6,15 @@ from collections import Counter
 from collections.abc import Mapping
 
 from ...errors import quoted
-from ...nodemap import BY_NVML, Row
+from ...nodemap.model import BY_NVML, Row
 from ...slurm.gres_conf import ENV_FLAGS
 from ...slurm.order import UNTYPED
-from ..gres_text import with_gpu_counts
-from ..type_names import PROFILE, fields_of
+from ..gres_conf.text import with_gpu_counts
+from ..gres_conf.type_names import PROFILE, fields_of
+from .context import Subject
 from .entries import Flaw, fits
 from .finding import ERROR, NOTE, WARNING, Remark, Remarks, rule
-from .mending import changed
-from .subject import Subject
+from .repair import changed
 
 _INVALID = "Slurm will not use the node"
 _DROPPED = "Slurm drops the rest, which every job can then open"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...errors import Problem
-from ...survey import Survey
+from ...nodemap.survey import Survey
 from ..check.entries import fits
 
 

@@ -9,12 +9,12 @@ import contextlib
 from collections.abc import Callable, Sequence
 
 from ...errors import Problem
+from ...nodemap.survey import Survey
 from ...nvidia.cap_files import make_cap_files
 from ...nvidia.partitions import SEE_DMESG, Gpu, read_gpus
 from ...nvidia.repartition import Obstacle, set_instances, set_mode
-from ...storage import write_atomically
-from ...survey import Survey
-from ..lock import only_one
+from ...system.files import write_atomically
+from ...system.locks import only_one
 from .plan import Step, changing, make_plan, plan_step, summary
 from .reading import Entry
 from .users import require_free

@@ -6,9 +6,9 @@ import re
 from typing import NamedTuple
 
 from ...errors import Problem, quoted
-from ...machine import Machine, read_text
 from ...nvidia.partitions import Compute, Instance
 from ...settings import YES_OR_NO
+from ...system.machine import Machine, read_text
 from . import DEFAULT_PATH, VERSION
 from .document import MAX_BYTES, Value, read_document
 

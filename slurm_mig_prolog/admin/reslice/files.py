@@ -9,12 +9,12 @@ from collections.abc import Mapping, Sequence
 import psutil
 
 from ...errors import Problem, WrongCall
-from ...machine import read_text
+from ...nodemap.survey import Survey
 from ...slurm.files import Statement
 from ...slurm.slurm_conf import expand
 from ...slurm.syntax import logical_lines
-from ...survey import Survey
-from ..gres_text import node_prefix, with_gpu_counts
+from ...system.machine import read_text
+from ..gres_conf.text import node_prefix, with_gpu_counts
 
 # Where the units of Slurm and of the distributions look for slurmd's options.
 OPTIONS_FILES = ("/etc/default/slurmd", "/etc/sysconfig/slurmd")

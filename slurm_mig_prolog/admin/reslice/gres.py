@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
+from ...nodemap.survey import Survey
 from ...nvidia.caps import gpu_path
 from ...slurm.order import UNTYPED, wanted_counts
-from ...survey import Survey
-from ..gres_text import GresText, names_node, node_prefix
+from ..gres_conf.text import GresText, names_node, node_prefix
+from ..gres_conf.topology import listed_cores
+from ..gres_conf.type_names import PROFILE, fields_of, infer_naming
 from ..layout.agreement import first_mismatch, lists_devices
 from ..layout.plan import Step
-from ..topology import listed_cores
-from ..type_names import PROFILE, fields_of, infer_naming
 
 # 22.05 works out a detected slice's memory for itself, and calls an H100's 7g.80gb 7g.79gb.
 _FIRST_KNOWN_NOT_TO_ROUND = (24, 11)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ... import storage
-from ...machine import read_text
+from ...system import files
+from ...system.machine import read_text
 
 
 class Note:
@@ -17,10 +17,10 @@ class Note:
             return None
 
     def write(self, text: str = "") -> None:
-        storage.write_atomically(self._path, text, durable=False)
+        files.write_atomically(self._path, text, durable=False)
 
     def remove(self) -> None:
-        storage.remove(self._path)
+        files.remove(self._path)
 
 
 # The node's drain is ours.

@@ -8,15 +8,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ...errors import Problem, quoted
+from ...nodemap.survey import Survey
 from ...nvidia.partitions import read_gpus
 from ...slurm.daemons import running_slurmd
 from ...slurm.node_record import NodeRecord
 from ...slurm.order import UNTYPED, wanted_counts
 from ...slurm.owners import read_owners
 from ...slurm.queue import Job, listed_jobs
-from ...survey import Survey
+from ...system.waiting import wait_for
 from ..check import ERROR, WARNING, findings
-from ..gres_text import with_gpu_counts
+from ..gres_conf.text import with_gpu_counts
 from ..layout import DEFAULT_PATH
 from ..layout.agreement import first_mismatch
 from ..layout.applying import apply_layout
@@ -25,7 +26,6 @@ from ..layout.reading import read_layout
 from ..layout.writing import layout_text
 from ..own_node import require_own_node
 from ..replacing import replace_file
-from ..waiting import wait_for
 from . import files
 from .drain import Drain, is_invalid, is_ours, is_out
 from .gres import Gres

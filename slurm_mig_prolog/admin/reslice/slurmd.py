@@ -11,9 +11,9 @@ import time
 from collections.abc import Callable
 
 from ...errors import Problem, WrongCall, quoted
-from ...machine import Machine
 from ...slurm.daemons import running_slurmd
-from ..waiting import noted_signals, wait_for
+from ...system.machine import Machine
+from ...system.waiting import noted_signals, wait_for
 
 STOP, START = "systemctl stop slurmd", "systemctl start slurmd"
 _SYSTEMD_PATIENCE = 100  # it waits 90 s for a unit before it gives up or kills

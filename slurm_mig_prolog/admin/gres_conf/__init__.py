@@ -1,0 +1,1 @@
+"""Writing gres.conf and Gres= for a node's hardware."""

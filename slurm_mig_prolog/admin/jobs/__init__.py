@@ -1,0 +1,1 @@
+"""Which jobs and processes are on each device."""

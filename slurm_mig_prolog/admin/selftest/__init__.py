@@ -1,0 +1,1 @@
+"""Testing a node's bindings with real jobs."""

@@ -1,0 +1,1 @@
+"""Which devices a task holds, and what is exported for it."""

@@ -1,0 +1,98 @@
+"""Grid Engine's resource maps (RSMAP): an id for each device, and the devices that a job's ids name.
+
+An id is made of the GPU's UUID, the profile and the instance's number: mig_7f57f032_1g10gb_9.
+Minors and MIG UUIDs can change with a boot, and a position in a list shifts when a slice goes.
+"""
+
+from __future__ import annotations
+
+import re
+
+from ..errors import quoted
+from ..nodemap.model import NO_SLURM, NodeMap, Row
+from ..nodemap.survey import Survey
+from ..system.machine import Machine
+from .rules import Refusal
+
+PREFIX = "SGE_HGR_"
+REDO_MAP = 'ask your admin to compare complex_values with "mig-resolve gridengine rsmap"'
+
+_TASK_PREFIX = "SGE_HGR_TASK_"
+# Licences, and on Altair's plain consumables such as gpu_mem=8G, come in the same kind of variable.
+# contrib/gridengine/mig-starter relies on every match holding "gpu", "mig" or "cuda".
+_GPU_COMPLEX = re.compile(r"n?gpus?|gpu_cards?|cuda|mig|(gpu|mig)\w*?[0-9]g[._]?[0-9]+gb.*", re.IGNORECASE)
+_GPU_ID = re.compile(r"(gpu|mig)([-_][0-9a-f]{8}|-gpu-|_?[0-9]+$)", re.IGNORECASE)
+
+
+def gpu_grants(machine: Machine) -> dict[str, str]:
+    """The job's SGE_HGR_ variables that grant GPUs, going by the complex's name or by its ids."""
+    values = {name: machine.getenv(name) or "" for name in machine.variables(PREFIX)}
+    complexes = {
+        _complex(name)
+        for name, value in values.items()
+        if _GPU_COMPLEX.fullmatch(_complex(name)) or any(map(_GPU_ID.match, value.split()))
+    }
+    return {name: value for name, value in values.items() if _complex(name) in complexes and value.split()}
+
+
+def host_map(survey: Survey) -> NodeMap:
+    """The driver's devices. Slurm's files, should the host have any, say nothing about this job."""
+    node_map = NodeMap(survey.machine.hostname(), survey.hardware.device_rows(), [])
+    node_map.detection = NO_SLURM
+    node_map.gpu_order = survey.gpu_order
+    return node_map
+
+
+def device_id(row: Row, survey: Survey) -> str:
+    gpu = _gpu_uuid(row, survey)[4:12]
+    if not row.is_slice:
+        return f"gpu_{gpu}"
+    return f"mig_{gpu}_{size_word(row)}_{row.gi}" + (f"_{row.ci}" if row.ci else "")
+
+
+def size_word(row: Row) -> str:
+    """A profile in letters, digits and underscores: Grid Engine reads ":" and "-" in an id itself."""
+    return re.sub(r"[^A-Za-z0-9]", "_", row.profile.replace(".", "").replace("-", "_no"))
+
+
+def granted_rows(grants: dict[str, str], node_map: NodeMap, survey: Survey) -> list[Row]:
+    """Each device once: a shared one is granted repeatedly, and CUDA sees none in a list with repeats."""
+    named: dict[str, list[Row]] = {}
+    for row in node_map.rows:
+        if not row.fault:
+            old_uuid = f"MIG-{_gpu_uuid(row, survey)}/{row.gi}/{row.ci}"
+            for name in {device_id(row, survey), row.uuid, *[old_uuid] * row.is_slice}:
+                named.setdefault(name.lower(), []).append(row)
+    rows: dict[Row, None] = {}
+    for variable, word in _own_ids(grants):
+        found = named.get(word.lower(), [])
+        if len(found) != 1:
+            faults = survey.inventory["faults"]
+            why = "several devices" if found else "no device that this job can see"
+            why += f" ({faults[0]})" if faults and not found else ""
+            raise Refusal(8, f"{quoted(word)} in {variable} names {why}", REDO_MAP)
+        rows[found[0]] = None
+    return list(rows)
+
+
+def _own_ids(grants: dict[str, str]) -> list[tuple[str, str]]:
+    """Altair's also names a task's part of the host's grant. Where it does, that part counts."""
+    ids = []
+    for variable, value in grants.items():
+        if _TASK_PREFIX + variable.removeprefix(PREFIX) in grants:
+            continue
+        whole = PREFIX + _complex(variable)
+        if not set(value.split()).issubset(grants.get(whole, value).split()):
+            raise Refusal(
+                8, f"{variable} has ids that {whole} lacks", "do not pass them on with qsub -V or -v"
+            )
+        ids += [(variable, word) for word in value.split()]
+    return ids
+
+
+def _complex(variable: str) -> str:
+    return variable.removeprefix(_TASK_PREFIX if variable.startswith(_TASK_PREFIX) else PREFIX)
+
+
+def _gpu_uuid(row: Row, survey: Survey) -> str:
+    return next(gpu["uuid"] for gpu in survey.inventory["gpus"] if gpu["minor"] == row.minor)

@@ -1,0 +1,170 @@
+"""Show step by step how this task's devices were chosen, or where one GRES index leads.
+
+For a job that misbehaves, run it the way that the job runs:
+
+  srun --gres=gpu:1 mig-resolve explain
+"""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+from ...admin.words import as_ranges
+from ...binding.decision import VARIABLE, Decision, Probes
+from ...errors import Problem
+from ...nodemap.model import Row
+from ...nodemap.survey import Survey
+from ...system.machine import DENIED
+from ..output import show, show_json
+from ..render.rows import memory_text, profile_text, row_json
+from .resolve import rows_at
+
+Report = dict[str, Any]
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("index", nargs="?", metavar="INDEX", help="a GRES index, in place of this task")
+
+
+def record(survey: Survey) -> None:
+    Decision(survey.machine, survey.settings, survey).without_rule_1()
+
+
+def run(arguments: argparse.Namespace, survey: Survey) -> int:
+    if arguments.index is None:
+        return _explain_task(survey, arguments.json)
+    rows = rows_at(arguments.index, survey)
+    gres, where = survey.node_gres
+    access = Probes(survey.machine)
+    devices = [_device(row, survey, access) for row in rows]
+    if arguments.json:
+        show_json({"node": survey.node, "gres": gres, "gres_source": where, "devices": devices})
+    else:
+        order = [
+            ("Gres=", gres),
+            ("written in", where),
+            ("order", "by Type as in Gres=, then as in gres.conf"),
+        ]
+        _section(f"How Slurm numbers the devices of {survey.node}", order)
+        _show_devices(rows, devices, last=True)
+    return int(any(row.fault for row in rows))
+
+
+def _explain_task(survey: Survey, as_json: bool) -> int:
+    decision = Decision(survey.machine, survey.settings, survey)
+    task, binding = decision.task, decision.binding
+    rows = decision.node_map.rows if decision.node_map else []
+    denied = [row for row in rows if any(decision.access[path] == DENIED for path in row.files)]
+    report: Report = {
+        "node": task.node or (decision.node_map and decision.node_map.node) or None,
+        "job": task.job_id,
+        "step": task.step_id,
+        "task": task.rank,
+        "context": task.context,
+        "slurm": {
+            "SLURM_GPUS_ON_NODE": task.gpu_count and str(task.gpu_count),
+            "SLURM_STEP_GPUS": task.step_gpus,
+            "SLURM_JOB_GPUS": task.job_gpus,
+            "SLURMD_TRES_BIND": task.tres_bind,
+            VARIABLE: task.cuda_devices,
+        },
+        "gridengine": decision.grid_engine,
+        "cgroup": {
+            "allowed": [_label(row) for row in rows if row not in denied],
+            "denied": [_label(row) for row in denied],
+        },
+        "map_file": decision.map_path,
+        "mode": survey.settings.mode,
+        "rule": binding.rule,
+        "reason": binding.reason,
+        "devices": [_device(row, survey, decision.access) for row in binding.rows],
+        "value": binding.value,
+        "refusal": binding.refusal and str(binding.refusal),
+        "notices": binding.notices,
+    }
+    if as_json:
+        show_json(report)
+    else:
+        _show_task(report, binding.rows)
+    return int(binding.refusal is not None or not (binding.rows or task.gpu_count))
+
+
+def _label(row: Row) -> int | str:
+    return row.files[-1] if row.index is None else row.index
+
+
+def _device(row: Row, survey: Survey, access: Probes) -> Report:
+    files = dict.fromkeys(row.files + row.needs)
+    return {**row_json(row), "line": _line_of(row, survey), "access": {path: access[path] for path in files}}
+
+
+def _line_of(row: Row, survey: Survey) -> str | None:
+    """None where gres.conf has changed or broken since the job's map was written."""
+    try:
+        units = survey.units if row.index is not None else []
+    except Problem:
+        return None
+    return next((record.statement.text for record, files in units if files == row.files), None)
+
+
+def _show_task(report: Report, rows: list[Row]) -> None:
+    place = [f"{key} {report[key]}" for key in ("node", "job", "step", "task") if report[key] is not None]
+    said = [
+        (name, "(unset)" if value is None else value or "(empty)") for name, value in report["slurm"].items()
+    ]
+    if report["value"] and report["slurm"][VARIABLE] == report["value"]:
+        said[-1] = (VARIABLE, f"{report['value']} (already bound)")
+    context = report["context"] or "unknown: no slurmstepd in sight"
+    if report["gridengine"]:
+        _section("What Grid Engine said", list(report["gridengine"].items()))
+    else:
+        _section(f"What Slurm said ({', '.join(place) or 'no job'})", [("context", context), *said])
+    if any(report["cgroup"].values()):
+        _section(
+            "What the device cgroup allows",
+            [(key, _labels(labels)) for key, labels in report["cgroup"].items()],
+        )
+    _show_devices(rows, report["devices"])
+
+    result = "leave the task as it is" if report["value"] is None else f"{VARIABLE}={report['value']}"
+    verdict = [
+        ("node map", report["map_file"] or "built now, from the files and the driver"),
+        ("no rule" if report["rule"] is None else f"rule {report['rule']}", report["reason"]),
+        ("refused", report["refusal"]) if report["refusal"] else ("result", result),
+        *(("notice", notice) for notice in report["notices"]),
+    ]
+    if report["mode"] != "enforce":
+        verdict.append(("but", f"Mode={report['mode']}, so the TaskProlog changes nothing"))
+    _section("What decided", verdict, last=True)
+
+
+def _labels(labels: list[Any]) -> str:
+    if labels and isinstance(labels[0], int):
+        return f"index {as_ranges(labels)}"
+    return " ".join(labels) or "nothing"
+
+
+def _show_devices(rows: list[Row], devices: list[Report], last: bool = False) -> None:
+    for row, device in zip(rows, devices):
+        ids = (("GPU", row.minor), ("GI", row.gi), ("CI", row.ci))
+        lines = [
+            (row.source, device["line"]),
+            ("Type", row.type),
+            *(("file", f"{path} ({state})") for path, state in device["access"].items()),
+            ("device", ", ".join(f"{name} {number}" for name, number in ids if number is not None)),
+            ("profile", ", ".join(filter(None, (profile_text(row), memory_text(row))))),
+            ("UUID", row.uuid),
+            ("fault", row.fault),
+        ]
+        title = "A device of the driver's" if row.index is None else f"GRES index {row.index}"
+        _section(title, [(label, text) for label, text in lines if text], last and row is rows[-1])
+
+
+def _section(title: str, lines: list[tuple[str, str]], last: bool = False) -> None:
+    show(title)
+    width = max(len(label) for label, _ in lines)
+    for label, text in lines:
+        show(f"  {label.ljust(width)}  {text}")
+    if not last:
+        show()

@@ -1,0 +1,195 @@
+"""Keep MIG slices across reboots: save them in a file, compare it, apply it.
+
+A file can also be written by hand:
+
+  version: 1
+  gpus:
+    - gpu: all      # or 0, 0-3, a PCI bus id, a UUID
+      slices: {3g.40gb: 1, 1g.10gb: 4}
+    - gpu: 3
+      mig: false
+
+The driver shows placements to root alone. On a running Slurm node,
+change the layout with "mig-resolve reslice".
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+from collections.abc import Sequence
+
+from ...admin.layout import DEFAULT_PATH
+from ...admin.layout.agreement import first_mismatch
+from ...admin.layout.applying import apply_layout
+from ...admin.layout.plan import Step, changing, make_plan
+from ...admin.layout.reading import read_layout
+from ...admin.layout.users import require_free
+from ...admin.layout.writing import layout_text
+from ...admin.replacing import replace_file
+from ...admin.words import counted
+from ...errors import Problem, WrongCall
+from ...nodemap.survey import Survey
+from ...nvidia.partitions import read_gpus
+from ...slurm.daemons import running_slurmd
+from ..output import say, show, show_json
+from ..render.plans import draw_plan, layout_path, plan_json
+from . import add_common_options
+
+_SAVE = """\
+Record each GPU's MIG mode and instances, with their placements and ids.
+An older file is kept beside the new one."""
+_SHOW = """\
+Draw a layout beside the live state. A GPU is the "same" as in the file,
+"left" out of it, or drawn twice: as it is "now", and "new".
+
+Exit status: 0 the hardware matches, 1 it does not."""
+_APPLY = """\
+Make the hardware match a layout, then make the cap files. Try --dry-run first.
+
+Only GPUs that differ are touched, and none that a process uses or a job holds.
+If a step fails, the earlier layout is restored. If a run is killed, the next
+one finishes the work. A mode that needs a GPU reset is left pending."""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
+    for name, action, summary, description, stream in (
+        ("save", _save, "write the live layout to a file", _SAVE, "output"),
+        ("show", _show, "draw a layout beside the live state", _SHOW, "input"),
+        ("apply", _apply, "make the hardware match a layout", _APPLY, "input"),
+    ):
+        subparser = actions.add_parser(
+            name,
+            help=summary,
+            description=description,
+            formatter_class=parser.formatter_class,
+            allow_abbrev=False,
+        )
+        subparser.set_defaults(action=action)
+        subparser.add_argument(
+            "file",
+            metavar="FILE",
+            nargs="?",
+            type=layout_path,
+            help=f'by default {DEFAULT_PATH}; "-" is standard {stream}',
+        )
+        if name == "apply":
+            subparser.add_argument("--dry-run", action="store_true", help="show the plan, and change nothing")
+            subparser.add_argument(
+                "--rebuild",
+                action="store_true",
+                help="also redo matching GPUs, to get the ids of a fresh boot",
+            )
+        add_common_options(subparser)
+
+
+def run(arguments: argparse.Namespace, survey: Survey) -> int:
+    status: int = arguments.action(arguments, survey)
+    return status
+
+
+def record(survey: Survey) -> None:
+    with contextlib.suppress(Problem):
+        read_layout(survey.machine, None)
+    for gpu in read_gpus(survey.machine, survey.settings.timeout):
+        with contextlib.suppress(Problem):
+            require_free([gpu], survey)
+
+
+def _save(arguments: argparse.Namespace, survey: Survey) -> int:
+    path = DEFAULT_PATH if arguments.file is None else arguments.file
+    if arguments.snapshot is not None and path != "-":
+        raise WrongCall("layout save writes no file from a snapshot", 'give "-" as FILE, to print it')
+    gpus = read_gpus(survey.machine, survey.settings.timeout)
+    text = layout_text(gpus)
+    for gpu in gpus:
+        if gpu.pending != gpu.mig:
+            say(f"{gpu.name} changes its MIG mode at the next reset; its present mode is saved")
+    if path == DEFAULT_PATH and not os.path.exists(folder := os.path.dirname(path)):
+        os.mkdir(folder)
+        os.chmod(folder, 0o755)  # Whatever root's umask: every task reads the settings there.
+    kept = None if path == "-" else replace_file(path, text)
+    if arguments.json:
+        show_json({"path": None if path == "-" else path, "kept": kept, "text": text})
+    elif path == "-":
+        print(text, end="")
+    else:
+        slices = sum(len(gpu.instances) for gpu in gpus)
+        show(f"saved {counted(slices, 'slice')} in {path}" + (f"; the old file is {kept}" if kept else ""))
+    return 0
+
+
+def _show(arguments: argparse.Namespace, survey: Survey) -> int:
+    steps = _plan(arguments, survey)
+    differing = changing(steps)
+    if arguments.json:
+        show_json({"matches": not differing, "gpus": plan_json(steps)})
+    else:
+        draw_plan(steps)
+        if not differing:
+            show("the hardware matches the layout")
+    _note_ids(steps)
+    return 1 if differing else 0
+
+
+def _apply(arguments: argparse.Namespace, survey: Survey) -> int:
+    if arguments.dry_run:
+        return _try_out(arguments, survey)
+    if arguments.snapshot is not None:
+        raise WrongCall("layout apply needs the live node", "leave out --snapshot, or add --dry-run")
+    entries = read_layout(survey.machine, arguments.file)
+    steps, after = apply_layout(entries, survey, say, arguments.rebuild)
+    changed = len(changing(steps))
+    matches, verdict = _gres_conf_verdict(survey.anew())
+    if arguments.json:
+        show_json({"changed": bool(changed), "gres_conf_matches": matches, "gpus": plan_json(steps)})
+    else:
+        show(f"changed {counted(changed, 'GPU')}" if changed else "the hardware already matches the layout")
+        if verdict:
+            show(verdict)
+    if changed and running_slurmd(survey.machine):
+        say("slurmd still has the old devices; restart it before the next job")
+    _note_ids(after, rebuilt=bool(changed))
+    return 0
+
+
+def _try_out(arguments: argparse.Namespace, survey: Survey) -> int:
+    steps = _plan(arguments, survey, arguments.rebuild)
+    gpus = changing(steps)
+    if arguments.json:
+        show_json({"changed": False, "gres_conf_matches": None, "gpus": plan_json(steps)})
+    else:
+        draw_plan(steps)
+    require_free(gpus, survey)
+    if not arguments.json:
+        show(f"would change {counted(len(gpus), 'GPU')}" if gpus else "there is nothing to do")
+    return 0
+
+
+def _plan(arguments: argparse.Namespace, survey: Survey, rebuild: bool = False) -> list[Step]:
+    entries = read_layout(survey.machine, arguments.file)
+    return make_plan(entries, read_gpus(survey.machine, survey.settings.timeout), rebuild)
+
+
+def _gres_conf_verdict(survey: Survey) -> tuple[bool | None, str]:
+    if not survey.conf_path:
+        return None, ""
+    try:
+        mismatch = first_mismatch(survey)
+    except Problem as problem:
+        return None, f"cannot tell whether gres.conf matches: {problem.cause}"
+    if mismatch:
+        return False, f'gres.conf no longer matches: {mismatch}; "mig-resolve gres-conf" prints new lines'
+    return True, "gres.conf matches the hardware"
+
+
+def _note_ids(steps: Sequence[Step], rebuilt: bool = False) -> None:
+    if names := ", ".join(step.gpu.name for step in steps if step.has_other_ids):
+        cure = (
+            "save the layout again"
+            if rebuilt
+            else 'run "mig-resolve layout apply --rebuild", or save it again'
+        )
+        say(f"the slices of {names} have other ids than the file gives; {cure}")

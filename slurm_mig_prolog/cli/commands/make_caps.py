@@ -1,0 +1,34 @@
+"""Create the missing files in /dev/nvidia-caps, and mend wrong ones. Needs root.
+
+They are gone after a reboot, and new slices have none, until some NVIDIA tool
+makes them. slurmd must find them when it starts.
+"""
+
+from __future__ import annotations
+
+import argparse
+
+from ...nodemap.survey import Survey
+from ...nvidia import caps
+from ...nvidia.cap_files import make_cap_files
+from ..output import say, show, show_json
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    pass
+
+
+def run(arguments: argparse.Namespace, survey: Survey) -> int:
+    made = make_cap_files(survey.machine)
+    if arguments.json:
+        show_json(made._asdict())
+    elif made.created or made.mended:
+        show(f"{caps.FOLDER}: {len(made.created)} created, {len(made.mended)} mended")
+    elif not made.withheld:
+        show(f"{caps.FOLDER}: nothing is missing")
+    if made.withheld:
+        say(
+            f"{made.withheld[0]} is missing, but the driver forbids making it (DeviceFileModify: 0); "
+            "make it as your site makes its other device files"
+        )
+    return 1 if made.withheld else 0

@@ -1,0 +1,136 @@
+"""The exporters' job-mapping files, kept in step with each job's claim on them.
+
+A claim is a file beside the job's map that lists the exporters' files which name the job. Those are
+always written from all the claims, under one lock. So an Epilog needs no setting, no slurmctld and
+no driver, and cannot undo the work of the next job's Prolog.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import os
+import re
+import time
+from collections.abc import Iterable, Iterator
+from typing import TypedDict
+
+from ...nodemap.store import FOLDER
+from ...system.files import remove, write_atomically
+from ...system.machine import read_text
+from ..folders import make_roots_folder
+
+JOBSTATS, DCGM = "jobstats", "dcgm"
+VERSION = 1
+
+_CLAIM_NAME = re.compile(r"job-([0-9]+)\.files")
+_EXPORTERS_NAME = re.compile(r"(?:MIG|GPU)-[-0-9a-f]{36}|[0-9]{1,3}(?:\.[0-9]{1,3})?")
+_EXPORTERS_TEXT = re.compile(r"(?:[0-9]{1,10}(?: [0-9]{1,10})?\n)+")
+
+
+class Claim(TypedDict):
+    version: int
+    job: int
+    uid: int
+    since: int  # nanoseconds since boot
+    files: dict[str, str]  # path -> JOBSTATS or DCGM
+
+
+def now() -> int:
+    return time.clock_gettime_ns(time.CLOCK_BOOTTIME)
+
+
+def claim(job: int, uid: int, files: dict[str, str]) -> None:
+    with _locked() as claims:
+        stale = _drop(claims, [job])
+        claims[job] = {"version": VERSION, "job": job, "uid": uid, "since": now(), "files": files}
+        write_atomically(_path(job), json.dumps(claims[job], indent=2) + "\n", durable=False)
+        _write({*stale, *files}, claims)
+
+
+def release(job: int) -> None:
+    with _locked() as claims:
+        _write(_drop(claims, [job]), claims)
+
+
+def sweep(folders: Iterable[str], live: set[int], listed_at: int) -> None:
+    """Clear up after missed Epilogs and reboots. `live` are the node's jobs as of `listed_at`."""
+    with _locked() as claims:
+        ended = [job for job, held in claims.items() if job not in live and held["since"] < listed_at]
+        _write(_drop(claims, ended), claims)
+        claimed = {path for held in claims.values() for path in held["files"]}
+        for folder in folders:
+            for name in filter(_EXPORTERS_NAME.fullmatch, os.listdir(folder)):
+                path = os.path.join(folder, name)
+                if path not in claimed and _names_only_ended_jobs(path, live):
+                    remove(path)
+
+
+def parse(text: str) -> Claim | None:
+    """None for a claim that is damaged or of another version."""
+    try:
+        held: Claim = json.loads(text)
+        numbers = (held["job"], held["uid"], held["since"])
+        sound = all(type(number) is int for number in numbers) and all(
+            _EXPORTERS_NAME.fullmatch(os.path.basename(path)) and kind in (JOBSTATS, DCGM)
+            for path, kind in held["files"].items()
+        )
+        return held if sound and held["version"] == VERSION else None
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return None
+
+
+def _path(job: int) -> str:
+    return f"{FOLDER}/job-{job}.files"
+
+
+@contextlib.contextmanager
+def _locked() -> Iterator[dict[int, Claim]]:
+    make_roots_folder(FOLDER)
+    # Root's alone: anyone who can open a file can lock it, and would stall every job.
+    with open(os.open(f"{FOLDER}/job-files.lock", os.O_WRONLY | os.O_CREAT, 0o600), "wb") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        claims = {}
+        for name in filter(_CLAIM_NAME.fullmatch, os.listdir(FOLDER)):
+            if held := parse(read_text(f"{FOLDER}/{name}")):
+                claims[held["job"]] = held
+            else:
+                remove(f"{FOLDER}/{name}")
+        yield claims
+
+
+def _drop(claims: dict[int, Claim], jobs: list[int]) -> set[str]:
+    """Returns the paths that they had claimed."""
+    paths: set[str] = set()
+    for job in jobs:
+        if job in claims:
+            paths.update(claims.pop(job)["files"])
+            remove(_path(job))
+    return paths
+
+
+def _write(paths: set[str], claims: dict[int, Claim]) -> None:
+    by_age = sorted(claims.values(), key=lambda held: held["since"])
+    for path in sorted(paths):
+        holders = [held for held in by_age if path in held["files"]]
+        if not holders:
+            remove(path)
+            continue
+        newest = holders[-1]
+        if newest["files"][path] == JOBSTATS:
+            text = f"{newest['job']} {newest['uid']}\n"  # It has room for one job.
+        else:
+            text = "".join(f"{held['job']}\n" for held in holders)
+        write_atomically(path, text, durable=False)
+
+
+def _names_only_ended_jobs(path: str, live: set[int]) -> bool:
+    """A site's own Prolog may have written the file, for a job that still runs."""
+    try:
+        text = read_text(path, only_roots=True)
+    except OSError:
+        return False
+    return bool(_EXPORTERS_TEXT.fullmatch(text)) and live.isdisjoint(
+        int(line.split()[0]) for line in text.splitlines()
+    )

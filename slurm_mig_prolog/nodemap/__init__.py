@@ -1,0 +1,1 @@
+"""The node map: from Slurm's GRES index to a device."""

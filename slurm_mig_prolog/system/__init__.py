@@ -1,0 +1,1 @@
+"""The operating system: reading the machine, child processes, files, locks and syslog."""
