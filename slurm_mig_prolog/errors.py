@@ -6,12 +6,13 @@ RUN_CHECK = 'ask your admin to run "mig-resolve check"'
 
 
 class Problem(Exception):
-    """Something that a person can mend. It reads "cause; cure"."""
+    """Something that a person can fix. It reads "cause; cure"."""
 
-    def __init__(self, cause: str, cure: str = RUN_CHECK) -> None:
-        super().__init__(f"{cause}; {cure}")
+    def __init__(self, cause: str, cure: str | None = None) -> None:
         self.cause = cause
-        self.cure = cure
+        self.cure = cure or RUN_CHECK
+        self.has_own_cure = bool(cure)
+        super().__init__(f"{self.cause}; {self.cure}")
 
 
 class WrongCall(Problem):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from .errors import quoted
+from dataclasses import dataclass, replace
+
+from .errors import Problem, quoted
 from .slurm.syntax import logical_lines, split_pairs, whole_number
 from .system.machine import Machine
 
@@ -12,49 +14,37 @@ MAX_CHARACTERS = 1 << 20
 MAX_TIMEOUT = 3600
 _MAX_COMPLAINTS = 20
 
-KEYS = ("Version", "Mode", "OnError", "Format", "Spread", "AlsoExport", "JobFiles", "Timeout", "Gres")
-_CHOICES = {
+KEYS = (
+    "Version", "Mode", "OnError", "OnBrokenDevice", "Format", "Spread",
+    "AlsoExport", "JobFiles", "IgnoreRules", "Timeout", "Gres",
+)  # fmt: skip
+CHOICES = {
     "mode": ("enforce", "log", "off"),
     "onerror": ("fail", "hide", "keep"),
+    "onbrokendevice": ("refuse", "drain"),
     "format": ("uuid", "index"),
     "spread": ("no", "yes"),
 }
-_AS_MEANT = str.maketrans("\r\xa0'\u2018\u2019\u201c\u201d", '\n """""')
-YES_OR_NO = {
-    "yes": "yes",
-    "true": "yes",
-    "on": "yes",
-    "1": "yes",
-    "no": "no",
-    "false": "no",
-    "off": "no",
-    "0": "no",
-}
+YES_OR_NO = dict.fromkeys(("yes", "true", "on", "1"), "yes") | dict.fromkeys(
+    ("no", "false", "off", "0"), "no"
+)
+# Old Macs' line ends, and the spaces and quotes of word processors.
+_TO_PLAIN_TEXT = str.maketrans("\r\xa0'\u2018\u2019\u201c\u201d", '\n """""')
 
 
+@dataclass(frozen=True)
 class Settings:
-    def __init__(self, text: str = "") -> None:
-        self.mode = "enforce"
-        self.on_error = "fail"
-        self.format = "uuid"
-        self.spread = False
-        self.also_export: list[str] = []
-        self.job_files: list[str] = []
-        self.timeout = 30
-        self.gres = ""
-        self.complaints: list[tuple[int, str, str]] = []  # line (0 for the whole file), cause, cure
-        if len(text) > MAX_CHARACTERS or "\0" in text:
-            self.complaints.append((0, "is not plain text of at most 1 MiB", "save it as UTF-8"))
-            return
-        text = text.removeprefix("\ufeff").replace("\r\n", "\n").translate(_AS_MEANT)
-        for number, line in logical_lines(text):
-            # Slurm would end a list at a blank; here "A, B" can only mean one thing.
-            pairs, rest = split_pairs(",".join(item.strip() for item in line.split(",")))
-            faults = [self._set(key, value) for key, value in pairs]
-            if rest:
-                faults.append((f"cannot read {quoted(rest)}", "write Key=Value"))
-            self.complaints += [(number, *fault) for fault in faults if fault]
-        del self.complaints[_MAX_COMPLAINTS:]
+    mode: str = "enforce"
+    on_error: str = "fail"
+    on_broken_device: str = "refuse"
+    format: str = "uuid"
+    spread: bool = False
+    also_export: tuple[str, ...] = ()
+    job_files: tuple[str, ...] = ()
+    ignore_rules: tuple[str, ...] = ()
+    timeout: int = 30
+    gres: str = ""
+    complaints: tuple[tuple[int, str, str], ...] = ()  # line (0 for the whole file), cause, cure
 
     @property
     def messages(self) -> list[str]:
@@ -63,55 +53,74 @@ class Settings:
             for line, cause, cure in self.complaints
         ]
 
-    def _set(self, written: str, value: str) -> tuple[str, str] | None:
-        """Take one setting, or return the cause and the cure."""
-        key, word = written.lower(), value.lower()
-        bad = f"{written} has the bad value {quoted(value)}"
-        items = [] if word == "none" else [item for item in value.split(",") if item]
-        if key == "spread":
-            word = YES_OR_NO.get(word, word)
-        if key in _CHOICES and word not in _CHOICES[key]:
-            return bad, f"use one of {', '.join(_CHOICES[key])}"
-        if key == "mode":
-            self.mode = word
-        elif key == "onerror":
-            self.on_error = word
-        elif key == "format":
-            self.format = word
-        elif key == "spread":
-            self.spread = word == "yes"
-        elif key == "alsoexport":
-            if not all(item.isascii() and item.isidentifier() for item in items):
-                return bad, "list variable names, with commas between them"
-            self.also_export = items
-        elif key == "jobfiles":
-            items = [item[:5].lower() + item[5:] if ":" in item else item.lower() for item in items]
-            if not all(item == "jobstats" or item.startswith("dcgm:/") for item in items):
-                return bad, "use jobstats, dcgm:/FOLDER or both"
-            self.job_files = items
-        elif key == "timeout":
-            seconds = whole_number(value)
-            if not seconds or seconds > MAX_TIMEOUT:
-                return bad, f"give whole seconds from 1 to {MAX_TIMEOUT}"
-            self.timeout = seconds
-        elif key == "gres":
-            self.gres = ",".join(items)
-        elif key == "version":
-            if whole_number(value) != VERSION:
-                return bad, f"this release reads version {VERSION}"
-        else:
-            return f"{quoted(written)} is not a setting", f"use one of {', '.join(KEYS)}"
-        return None
-
 
 def read_settings(machine: Machine) -> Settings:
     try:
-        return Settings(machine.read(PATH, "settings"))
+        return parse_settings(machine.read(PATH, "settings"))
     except FileNotFoundError:
         return Settings()
     except OSError as error:
-        settings = Settings()
-        settings.complaints.append(
-            (0, f"cannot be read ({error.strerror})", "make it readable by every user")
+        return Settings(
+            complaints=((0, f"cannot be read ({error.strerror})", "make it readable by every user"),)
         )
+
+
+def parse_settings(text: str) -> Settings:
+    if len(text) > MAX_CHARACTERS or "\0" in text:
+        return Settings(complaints=((0, "is not plain text of at most 1 MiB", "save it as UTF-8"),))
+    settings, complaints = Settings(), []
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").translate(_TO_PLAIN_TEXT)
+    for number, line in logical_lines(text):
+        # Slurm would end a list at a space; here "A, B" can only mean one thing.
+        pairs, rest = split_pairs(",".join(item.strip() for item in line.split(",")))
+        for key, value in pairs:
+            try:
+                settings = _with_setting(settings, key, value)
+            except Problem as problem:
+                complaints.append((number, problem.cause, problem.cure))
+        if rest:
+            complaints.append((number, f"cannot read {quoted(rest)}", "write Key=Value"))
+    return replace(settings, complaints=tuple(complaints[:_MAX_COMPLAINTS]))
+
+
+def _with_setting(settings: Settings, key_as_written: str, value: str) -> Settings:
+    key, word = key_as_written.lower(), value.lower()
+    bad = f"{key_as_written} has the bad value {quoted(value)}"
+    items = () if word == "none" else tuple(item for item in value.split(",") if item)
+    if key == "spread":
+        word = YES_OR_NO.get(word, word)
+    if key in CHOICES and word not in CHOICES[key]:
+        raise Problem(bad, f"use one of {', '.join(CHOICES[key])}")
+    if key == "mode":
+        return replace(settings, mode=word)
+    if key == "onerror":
+        return replace(settings, on_error=word)
+    if key == "onbrokendevice":
+        return replace(settings, on_broken_device=word)
+    if key == "format":
+        return replace(settings, format=word)
+    if key == "spread":
+        return replace(settings, spread=word == "yes")
+    if key == "alsoexport":
+        if not all(item.isascii() and item.isidentifier() for item in items):
+            raise Problem(bad, "list variable names, with commas between them")
+        return replace(settings, also_export=items)
+    if key == "jobfiles":
+        items = tuple(kind.lower() + colon + path for kind, colon, path in (i.partition(":") for i in items))
+        if not all(item == "jobstats" or item.startswith("dcgm:/") for item in items):
+            raise Problem(bad, "use jobstats, dcgm:/DIRECTORY or both")
+        return replace(settings, job_files=items)
+    if key == "ignorerules":
+        return replace(settings, ignore_rules=tuple(item.lower() for item in items))
+    if key == "timeout":
+        seconds = whole_number(value)
+        if not seconds or seconds > MAX_TIMEOUT:
+            raise Problem(bad, f"give whole seconds from 1 to {MAX_TIMEOUT}")
+        return replace(settings, timeout=seconds)
+    if key == "gres":
+        return replace(settings, gres=",".join(items))
+    if key == "version":
+        if whole_number(value) != VERSION:
+            raise Problem(bad, f"this release reads version {VERSION}")
         return settings
+    raise Problem(f"{quoted(key_as_written)} is not a setting", f"use one of {', '.join(KEYS)}")

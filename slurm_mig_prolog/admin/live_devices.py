@@ -7,7 +7,7 @@ from ..nodemap.model import Row
 from ..nodemap.survey import Survey
 
 
-def all_devices(survey: Survey) -> list[Row]:
+def all_devices(survey: Survey) -> tuple[Row, ...]:
     """Or a Problem: a list with gaps would silently leave devices idle."""
     rows = survey.hardware.device_rows()
     if faults := survey.inventory["faults"] + [f"{row.name} {row.fault}" for row in rows if row.fault]:

@@ -29,7 +29,7 @@ def changed_since_loaded(survey: Survey, paths: Iterable[str]) -> list[str] | No
         started = _started(survey, slurmd["pid"])
     except OSError:
         return None
-    newer = {path: at for path in paths if (at := survey.machine.changed(path) or 0) > started}
+    newer = {path: at for path in paths if (at := survey.machine.ctime_ns(path) or 0) > started}
     reloaded = _reloaded(survey) if newer else 0
     return [path for path, at in newer.items() if at > reloaded]
 

@@ -7,7 +7,7 @@ from ..nodemap.survey import Survey
 from ..slurm.daemons import running_slurmd
 
 
-def mix_up(survey: Survey) -> str | None:
+def node_name_mismatch(survey: Survey) -> str | None:
     """In words, where this machine is known to be another node than the one that was named."""
     own = Survey(survey.machine, survey.settings, None, survey.conf_path)
     try:
@@ -23,5 +23,5 @@ def mix_up(survey: Survey) -> str | None:
 
 def require_own_node(survey: Survey) -> None:
     """Else another node's jobs would be taken for those on this one's GPUs."""
-    if cause := mix_up(survey):
+    if cause := node_name_mismatch(survey):
         raise WrongCall(cause, f"run the command on {survey.node}")

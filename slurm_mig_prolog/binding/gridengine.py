@@ -12,10 +12,11 @@ from ..errors import quoted
 from ..nodemap.model import NO_SLURM, NodeMap, Row
 from ..nodemap.survey import Survey
 from ..system.machine import Machine
-from .rules import Refusal
+from .model import Refusal, Rule
 
 PREFIX = "SGE_HGR_"
 REDO_MAP = 'ask your admin to compare complex_values with "mig-resolve gridengine rsmap"'
+GENERAL_CURE = 'ask your admin to run "mig-resolve make-caps" and "mig-resolve gridengine rsmap"'
 
 _TASK_PREFIX = "SGE_HGR_TASK_"
 # Licences, and on Altair's plain consumables such as gpu_mem=8G, come in the same kind of variable.
@@ -37,10 +38,7 @@ def gpu_grants(machine: Machine) -> dict[str, str]:
 
 def host_map(survey: Survey) -> NodeMap:
     """The driver's devices. Slurm's files, should the host have any, say nothing about this job."""
-    node_map = NodeMap(survey.machine.hostname(), survey.hardware.device_rows(), [])
-    node_map.detection = NO_SLURM
-    node_map.gpu_order = survey.gpu_order
-    return node_map
+    return survey.hardware.join(NodeMap(survey.machine.hostname(), detection=NO_SLURM))
 
 
 def device_id(row: Row, survey: Survey) -> str:
@@ -55,7 +53,7 @@ def size_word(row: Row) -> str:
     return re.sub(r"[^A-Za-z0-9]", "_", row.profile.replace(".", "").replace("-", "_no"))
 
 
-def granted_rows(grants: dict[str, str], node_map: NodeMap, survey: Survey) -> list[Row]:
+def granted_rows(grants: dict[str, str], node_map: NodeMap, survey: Survey) -> tuple[Row, ...]:
     """Each device once: a shared one is granted repeatedly, and CUDA sees none in a list with repeats."""
     named: dict[str, list[Row]] = {}
     for row in node_map.rows:
@@ -70,9 +68,9 @@ def granted_rows(grants: dict[str, str], node_map: NodeMap, survey: Survey) -> l
             faults = survey.inventory["faults"]
             why = "several devices" if found else "no device that this job can see"
             why += f" ({faults[0]})" if faults and not found else ""
-            raise Refusal(8, f"{quoted(word)} in {variable} names {why}", REDO_MAP)
+            raise Refusal(Rule.OUTSIDE_TASK, f"{quoted(word)} in {variable} names {why}", REDO_MAP)
         rows[found[0]] = None
-    return list(rows)
+    return tuple(rows)
 
 
 def _own_ids(grants: dict[str, str]) -> list[tuple[str, str]]:
@@ -84,7 +82,9 @@ def _own_ids(grants: dict[str, str]) -> list[tuple[str, str]]:
         whole = PREFIX + _complex(variable)
         if not set(value.split()).issubset(grants.get(whole, value).split()):
             raise Refusal(
-                8, f"{variable} has ids that {whole} lacks", "do not pass them on with qsub -V or -v"
+                Rule.OUTSIDE_TASK,
+                f"{variable} has ids that {whole} lacks",
+                "do not pass them on with qsub -V or -v",
             )
         ids += [(variable, word) for word in value.split()]
     return ids

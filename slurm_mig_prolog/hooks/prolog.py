@@ -18,9 +18,9 @@ from ..settings import read_settings
 from ..slurm.daemons import running_steps
 from ..slurm.syntax import whole_number
 from ..system import files
+from ..system.files import RUN_DIR, ensure_root_owned_dir
 from ..system.machine import Machine
 from ..system.syslog import WARNING, log
-from .folders import make_roots_folder
 
 PROGRAM = "mig-prolog"
 
@@ -72,7 +72,7 @@ def _leave_before_slurms_limit(survey: Survey, hook: str) -> None:
 
 def _write_map(survey: Survey, job_id: int) -> None:
     try:
-        make_roots_folder(store.FOLDER)
+        ensure_root_owned_dir(RUN_DIR)
         _sweep(survey.machine)
         text = store.dumps(survey.map_for_tasks())
         files.write_atomically(store.path_for(job_id), text, durable=False)
@@ -102,8 +102,8 @@ def _remove_job_files(job_id: int, timeout: float) -> None:
 def _sweep(machine: Machine) -> None:
     """Remove what missed Epilogs and killed Prologs left."""
     old = {}
-    for name in os.listdir(store.FOLDER):
-        path = os.path.join(store.FOLDER, name)
+    for name in os.listdir(RUN_DIR):
+        path = os.path.join(RUN_DIR, name)
         match = re.match(r"\.?job-([0-9]+)\.map", name)
         try:
             if match and time.time() - os.lstat(path).st_mtime > _IDLE_SECONDS:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-import posix
+import sys
 
-from ..binding.decision import VARIABLE, Decision
+from ..binding.decision import VARIABLE, Decision, decide
+from ..binding.model import Outcome
 from ..errors import one_line
+from ..nodemap.survey import Survey
 from ..settings import read_settings
 from ..system.machine import Machine
 from ..system.syslog import INFO, WARNING, log
@@ -21,8 +23,8 @@ def main() -> int:
     settings = read_settings(machine)
     if settings.mode == "off":
         return 0
-    decision = Decision(machine, settings)
-    if not decision.task.may_hold_gpus or decision.binding.rule in (1, 8):
+    decision = decide(Survey(machine, settings))
+    if not decision.task.may_hold_gpus or decision.binding.outcome is Outcome.UNTOUCHED:
         return 0
     for message in settings.messages:
         log(PROGRAM, WARNING, message)
@@ -37,9 +39,8 @@ def main() -> int:
         lines.append(f"export MIG_RESOLVE_EXPORTED={' '.join(lasting)}")
     lines += [f"print {PROGRAM}: {node}: {message}" for message in decision.messages]
     # Slurm obeys every line of ours, so no text of a user's may start one.
-    output = "".join(one_line(line) + "\n" for line in lines).encode()
-    while output:
-        output = output[posix.write(1, output) :]
+    sys.stdout.buffer.write("".join(one_line(line) + "\n" for line in lines).encode())
+    sys.stdout.flush()
     return REFUSED if decision.ends_task else 0
 
 
@@ -59,10 +60,10 @@ def _log_line(decision: Decision, mode: str) -> str:
         "step": task.step_id if (task.step_id or "").replace("+", "").isalnum() else None,
         "task": task.rank,
         "mode": mode,
-        "result": "refused" if binding.refusal else "kept" if binding.value is None else "bound",
+        "result": binding.outcome.value,
         "index": ",".join(str(row.index) for row in binding.rows if row.index is not None),
         "uuid": "" if binding.refusal else ",".join(row.uuid for row in binding.rows),
-        "rule": binding.rule,
+        "rule": binding.rule and binding.rule.value,
     }
     reason = binding.reason.replace('"', "'")
     return "".join(f"{key}={'-' if value in (None, '') else value} " for key, value in fields.items()) + (

@@ -1,67 +1,81 @@
-"""Rows of the node map: Slurm's units joined with the driver's devices on (GPU minor, GI, CI)."""
+"""Joining the rows of Slurm's files with the driver's devices, on GPU minor, GI and CI."""
 
 from __future__ import annotations
 
 import os
 from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 from ..nvidia import caps, procfs
+from ..nvidia.caps import Address
+from ..nvidia.inventory import Inventory
+from ..slurm.order import Unit
 from ..system.machine import DENIED, Machine
-from .model import Row
+from .device_files import DeviceFiles, Unclear
+from .model import NodeMap, Row
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
-    from ..nvidia.caps import Address
-    from ..nvidia.inventory import Inventory
-    from ..slurm.order import Unit
+def rows_of(units: Iterable[Unit]) -> tuple[Row, ...]:
+    """A row for each of Slurm's indices, with only what gres.conf says."""
+    return tuple(
+        Row(files, index, record.type, f"{os.path.basename(record.statement.path)}:{record.statement.line}")
+        for index, (record, files) in enumerate(units)
+    )
+
+
+def device_files(machine: Machine, paths: Iterable[str], caps_major: int | None) -> DeviceFiles:
+    return DeviceFiles(tuple(filter(None, (caps.identify(machine, path, caps_major) for path in paths))))
 
 
 class Hardware:
-    """What exists, by procfs, and what the driver says of it."""
+    """The instances that procfs lists, and what the driver says of them."""
 
     def __init__(
         self,
         machine: Machine,
         instances: dict[tuple[int, int], list[int]],
-        inventory: Callable[[], Inventory],
+        read_inventory: Callable[[], Inventory],
     ) -> None:
         self._machine = machine
         self._major = caps.caps_major(machine)
         self._instances = instances
-        addresses = [(minor, gi, ci) for (minor, gi), cis in instances.items() for ci in cis]
-        # Taken before the driver is asked: a slice that is re-created in between must look changed later.
-        self._times: dict[Address, int | None] = {
-            address: machine.changed(procfs.access_file(*address)) for address in addresses
+        # Before the driver is asked: a slice that is created again in between must look changed later.
+        self._ctimes: dict[Address, int | None] = {
+            (minor, gi, ci): machine.ctime_ns(procfs.access_file(minor, gi, ci))
+            for (minor, gi), cis in instances.items()
+            for ci in cis
         }
-        self.inventory = inventory()
-        self._gpus = {gpu["minor"]: gpu for gpu in self.inventory["gpus"]}
+        self._inventory = read_inventory()
+        self._gpus = {gpu["minor"]: gpu for gpu in self._inventory["gpus"]}
         self._slices = {
             (minor, piece["gi"], piece["ci"]): piece
             for minor, gpu in self._gpus.items()
             for piece in gpu["slices"]
         }
 
-    def listed_rows(self, units: list[Unit]) -> list[Row]:
-        """A row for each of Slurm's indices."""
-        rows = []
-        for index, (record, files) in enumerate(units):
-            row = Row(files)
-            row.index, row.type = index, record.type
-            row.source = f"{os.path.basename(record.statement.path)}:{record.statement.line}"
-            self._identify(row)
-            rows.append(row)
-        uses = Counter(row.uuid for row in rows if row.uuid)
-        for row in rows:
-            if uses[row.uuid] > 1:
-                row.fault = f"is {row.uuid}, which another index names too, so that two jobs could share it"
-                row.uuid = ""
-        return rows
+    def join(self, listing: NodeMap) -> NodeMap:
+        """The map with the driver's side filled in, in place of any that it had."""
+        gpu_order = () if self._inventory["faults"] else tuple(self._gpus)
+        if listing.detection:
+            return replace(listing, rows=self.device_rows(), others=(), gpu_order=gpu_order)
+        rows = self.joined_rows(listing.rows)
+        working = {row.uuid for row in rows if row.uuid}
+        others = tuple(row for row in self.device_rows() if row.uuid not in working)
+        return replace(listing, rows=rows, others=others, gpu_order=gpu_order)
 
-    def device_rows(self) -> list[Row]:
-        """A row for each live device, those included that our cgroup hides."""
-        addresses: set[Address] = {*self._times, *self._slices}
+    def joined_rows(self, listed: Sequence[Row]) -> tuple[Row, ...]:
+        rows = [self._joined(row) if row.files else row for row in listed]
+        uses = Counter(row.uuid for row in rows if row.uuid)
+        twice = "which another index names too, so that two jobs could share it"
+        return tuple(
+            replace(row, uuid="", fault=f"is {row.uuid}, {twice}") if uses[row.uuid] > 1 else row
+            for row in rows
+        )
+
+    def device_rows(self) -> tuple[Row, ...]:
+        """A row for each live device, including those that our cgroup hides."""
+        addresses: set[Address] = {*self._ctimes, *self._slices}
         sliced = {minor for minor, _ in self._instances}
         addresses.update((minor, None, None) for minor, gpu in self._gpus.items() if not gpu["mig"])
         addresses.update(
@@ -69,69 +83,56 @@ class Hardware:
             for minor in caps.gpu_minors(self._machine)
             if minor not in sliced and self._machine.probe(caps.gpu_path(minor)) == DENIED
         )
-        rows = []
-        for address in sorted(
-            addresses, key=lambda address: [-1 if part is None else part for part in address]
-        ):
-            row = Row(caps.needed_files(*address))
-            self._describe(row, *address)
-            rows.append(row)
-        return rows
+        in_order = sorted(addresses, key=lambda address: [-1 if part is None else part for part in address])
+        return tuple(self._described(Row(caps.needed_files(*address)), *address) for address in in_order)
 
-    def _identify(self, row: Row) -> None:
-        """Sites name a slice by its GI cap, its CI cap or both, with or without the parent GPU."""
-        addresses = {
-            address for path in row.files if (address := caps.identify(self._machine, path, self._major))
-        }
-        minors = {minor for minor, _, _ in addresses}
-        gis = {gi for _, gi, _ in addresses if gi is not None}
-        cis = {ci for _, _, ci in addresses if ci is not None}
-        if not minors:
-            row.fault = "names no NVIDIA GPU or MIG cap"
-        elif len(minors) > 1:
-            row.fault = f"names files of GPUs {_and(minors)}"
-        elif len(gis) > 1:
-            row.fault = f"names caps of instances {_and(gis)} of GPU {min(minors)}"
-        elif not gis:
-            self._describe(row, min(minors), None, None)
-        else:
-            minor, gi = min(minors), min(gis)
-            cis = cis or set(self._instances.get((minor, gi), ())) or {0}
-            if len(cis) == 1:
-                self._describe(row, minor, gi, min(cis))
-            else:
-                row.minor, row.gi = minor, gi
-                row.fault = f"is {caps.describe(minor, gi)}, and could mean its compute instances {_and(cis)}"
-
-    def _describe(self, row: Row, minor: int, gi: int | None, ci: int | None) -> None:
-        row.minor, row.gi, row.ci = minor, gi, ci
-        row.needs = caps.needed_files(minor, gi, ci)
-        gpu = self._gpus.get(minor)
-        if gi is None or ci is None:
-            if gpu and not gpu["mig"]:
-                row.uuid, row.memory_mib = gpu["uuid"], gpu["memory_mib"]
-                return
-            why = "is in MIG mode and cannot be used whole" if gpu else self._why_unseen(row)
-        elif piece := self._slices.get((minor, gi, ci)):
-            row.uuid, row.profile, row.memory_mib = piece["uuid"], piece["profile"], piece["memory_mib"]
-            row.witness, row.witness_time = (
-                procfs.access_file(minor, gi, ci),
-                self._times.get((minor, gi, ci)),
+    def _joined(self, listed: Row) -> Row:
+        row = Row(listed.files, listed.index, listed.type, listed.source)
+        files = device_files(self._machine, row.files, self._major)
+        device = files.device(self._instances)
+        if not isinstance(device, Unclear):
+            return self._described(row, *device)
+        minors = {minor for minor, _, _ in files.addresses}
+        if device is Unclear.NOT_NVIDIA:
+            return replace(row, fault="names no NVIDIA GPU or MIG cap")
+        if len(minors) > 1:
+            return replace(row, fault=f"names files of GPUs {_and(minors)}")
+        minor, gi = files.instances[0]
+        if len(files.instances) > 1:
+            return replace(
+                row, fault=f"names caps of instances {_and(gi for _, gi in files.instances)} of GPU {minor}"
             )
-            return
-        elif (minor, gi, ci) in self._times:
-            why = self._why_unseen(row)
-        else:
-            why = "has no compute instance" if self._instances.get((minor, gi)) == [] else "no longer exists"
-        row.fault = f"is {caps.describe(minor, gi, ci)}, which {why}"
+        cis = files.cis or self._instances[minor, gi]
+        fault = f"is {caps.describe(minor, gi)}, and could mean its compute instances {_and(cis)}"
+        return replace(row, minor=minor, gi=gi, fault=fault)
 
-    def _why_unseen(self, row: Row) -> str:
+    def _described(self, row: Row, minor: int, gi: int | None, ci: int | None) -> Row:
+        row = replace(row, minor=minor, gi=gi, ci=ci, needs=caps.needed_files(minor, gi, ci))
+        name, gpu = caps.describe(minor, gi, ci), self._gpus.get(minor)
+        if gi is None or ci is None:
+            if not gpu:
+                return self._unseen(row, name)
+            if gpu["mig"]:
+                return replace(row, fault=f"is {name}, which is in MIG mode and cannot be used whole")
+            return replace(row, uuid=gpu["uuid"], model=gpu["name"], memory_mib=gpu["memory_mib"])
+        row = replace(row, procfs_ctime_ns=self._ctimes.get((minor, gi, ci)))
+        if piece := self._slices.get((minor, gi, ci)):
+            return replace(row, uuid=piece["uuid"], profile=piece["profile"], memory_mib=piece["memory_mib"])
+        if (minor, gi, ci) in self._ctimes:
+            return self._unseen(row, name)
+        why = "has no compute instance" if self._instances.get((minor, gi)) == [] else "no longer exists"
+        return replace(row, fault=f"is {name}, which {why}")
+
+    def _unseen(self, row: Row, name: str) -> Row:
         if any(self._machine.probe(path) == DENIED for path in row.needs):
-            return "the device cgroup hides from this process"
-        faults = self.inventory["faults"]
-        return "the driver does not show" + (f" ({faults[0]})" if faults else "")
+            return replace(
+                row, fault=f"is {name}, which the device cgroup hides from this process", may_work=True
+            )
+        faults = self._inventory["faults"]
+        fault = f"is {name}, which the driver does not show" + (f" ({faults[0]})" if faults else "")
+        return replace(row, fault=fault, may_work=self._inventory.get("timed_out", False))
 
 
-def _and(numbers: set[int]) -> str:
+def _and(numbers: Iterable[int]) -> str:
     *most, last = map(str, sorted(numbers))
     return f"{', '.join(most)} and {last}"

@@ -2,33 +2,41 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Optional
+
 from ..errors import Problem
 
-# Who orders the devices, where it is not gres.conf. Any other value names an AutoDetect plugin.
+# NodeMap.detection: who orders the devices, if gres.conf does not. Any other value is an AutoDetect plugin.
 BY_NVML = "nvml"
 BY_UNKNOWN = "unknown"  # AutoDetect is asked for, and we cannot tell whether it runs
 NO_SLURM = "no-slurm"
 
 
+@dataclass(frozen=True)
 class Row:
     """One GRES of Slurm's, or one device of the driver's. With a fault, it names no usable device."""
 
-    index: int | None = None
-    type = ""
-    source = ""  # "gres.conf:15"
-    minor: int | None = None
-    gi: int | None = None
-    ci: int | None = None
-    profile = ""
-    memory_mib: int | None = None
-    uuid = ""
-    fault = ""  # reads on from the row's name: "is GPU 3 instance 0, which no longer exists"
-    needs: tuple[str, ...] = ()  # the files that CUDA opens; gres.conf may list fewer
-    witness = ""  # a procfs file that is made anew with the slice
-    witness_time: int | None = None
+    # From Slurm's files
+    files: tuple[str, ...]
+    index: Optional[int] = None
+    type: str = ""
+    source: str = ""  # such as "gres.conf:15"
 
-    def __init__(self, files: tuple[str, ...]) -> None:
-        self.files = files
+    # From the driver
+    minor: Optional[int] = None
+    gi: Optional[int] = None
+    ci: Optional[int] = None
+    model: str = ""  # of a whole GPU
+    profile: str = ""
+    memory_mib: Optional[int] = None
+    uuid: str = ""
+    needs: tuple[str, ...] = ()  # the files that CUDA opens; gres.conf may list fewer
+    procfs_ctime_ns: Optional[int] = None  # changes when the slice is destroyed and created again
+
+    fault: str = ""  # continues the row's name: "is GPU 3 instance 0, which no longer exists"
+    may_work: bool = False  # despite the fault: a cgroup hid the device from us, or the driver was slow
 
     @property
     def name(self) -> str:
@@ -41,47 +49,45 @@ class Row:
         return self.gi is not None
 
 
+@dataclass(frozen=True)
 class NodeMap:
-    has_mig = True
-    detection = ""  # empty where the rows have indices
-    slurm_sets_cuda = True  # False under Flags=no_gpu_env
-    constrain_devices = False  # as configured: it may have failed silently
-    sure_rows: int | None = None  # where gres.conf falls short of Gres=, how many indices still hold
-    shortfall = ""  # and the cause
+    node: str
+    rows: tuple[Row, ...] = ()
+    others: tuple[Row, ...] = ()  # live devices that no working row names
+    has_mig: bool = True
+    detection: str = ""  # empty if the rows have indices
+    gres_types: tuple[str, ...] = ()  # the Type of each GRES that Gres= counts, in its order
+    slurm_sets_cuda: bool = True  # False under Flags=no_gpu_env
+    constrain_devices: bool = False  # as configured: Slurm may have failed to, in silence
+    first_uncertain_index: Optional[int] = None  # if gres.conf lists fewer devices than Gres= counts
+    shortfall: str = ""  # the same in words
     gpu_order: tuple[int, ...] = ()  # minors in PCI order; empty unless every GPU answered
 
-    def __init__(self, node: str, rows: list[Row], others: list[Row]) -> None:
-        self.node = node
-        self.rows = rows
-        self.others = others  # live devices that no working row names
-
     @property
-    def unlisted(self) -> list[Row]:
+    def unlisted(self) -> tuple[Row, ...]:
         """The live devices that no row names, not even a faulty one."""
         named = {(row.minor, row.gi, row.ci) for row in self.rows}
-        return [row for row in self.others if (row.minor, row.gi, row.ci) not in named]
+        return tuple(row for row in self.others if (row.minor, row.gi, row.ci) not in named)
 
-    def at(self, indices: list[int]) -> list[Row]:
+    def at(self, indices: Sequence[int]) -> tuple[Row, ...]:
+        see_list = 'see "mig-resolve list"'
+        if self.detection == NO_SLURM:
+            raise Problem("the devices here have no known indices, as there is no slurm.conf", see_list)
         if self.detection:
-            why = (
-                "there is no slurm.conf"
-                if self.detection == NO_SLURM
-                else "Slurm detects and sorts them itself"
+            raise Problem(
+                "the devices here have no known indices, as Slurm detects and sorts them itself", see_list
             )
-            raise Problem(f"the devices here have no known indices, as {why}", 'see "mig-resolve list"')
-        if self.sure_rows is not None and max(indices, default=-1) >= self.sure_rows:
+        if self.first_uncertain_index is not None and max(indices, default=-1) >= self.first_uncertain_index:
             raise Problem(f"GRES index {max(indices)} is uncertain: {self.shortfall}")
         for index in indices:
             if not 0 <= index < len(self.rows):
                 last = len(self.rows) - 1
                 known = {-1: "no gpu in its Gres=", 0: "only index 0"}.get(last, f"indices 0-{last}")
-                raise Problem(
-                    f"there is no GRES index {index}: this node has {known}", 'see "mig-resolve list"'
-                )
-        return [self.rows[index] for index in indices]
+                raise Problem(f"there is no GRES index {index}: this node has {known}", see_list)
+        return tuple(self.rows[index] for index in indices)
 
 
-def uuids_of(rows: list[Row]) -> list[str]:
+def uuids_of(rows: Sequence[Row]) -> list[str]:
     for row in rows:
         if row.fault:
             raise Problem(f"{row.name} {row.fault}")

@@ -3,31 +3,49 @@
 from __future__ import annotations
 
 import os
-from functools import cached_property
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
 
 from ..errors import Problem, quoted
 from ..nvidia import caps, nvml, procfs
-from ..nvidia.inventory import read_inventory
+from ..nvidia.inventory import Inventory, read_inventory
 from ..settings import PATH as SETTINGS_PATH
 from ..settings import Settings
 from ..slurm import daemons, slurm_conf
 from ..slurm.files import Reader, Statement
-from ..slurm.gres_conf import GresConf
+from ..slurm.gres_conf import MAX_DEVICE_FILES, GresConf
 from ..slurm.installation import Installation
-from ..slurm.order import first_shortfall, in_index_order, wanted_counts
+from ..slurm.order import Unit, first_shortfall, in_index_order, wanted_counts
 from ..slurm.slurm_conf import SlurmConf
 from ..system.machine import NOT_A_DEVICE, Machine
-from .join import Hardware
+from .join import Hardware, rows_of
 from .model import BY_NVML, BY_UNKNOWN, NO_SLURM, NodeMap
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ..nvidia.inventory import Inventory
-    from ..slurm.order import Unit
+Value = TypeVar("Value")
+
+
+class read_once(Generic[Value]):
+    """Like functools.cached_property, but it remembers a Problem too, so a hung driver costs one wait."""
+
+    def __init__(self, read: Callable[[Any], Value]) -> None:
+        self._read = read
+
+    def __get__(self, owner: object, _: type) -> Value:
+        results: dict[str, Value | Problem] = vars(owner)
+        name = f"_{self._read.__name__}"
+        if name not in results:
+            try:
+                results[name] = self._read(owner)
+            except Problem as problem:
+                results[name] = problem
+        result = results[name]
+        if isinstance(result, Problem):
+            raise result
+        return result
 
 
 class Survey:
-    """Any property may raise a Problem. After changing the node, start a new Survey."""
+    """Any property may raise a Problem. After changing the node, call reread()."""
 
     def __init__(
         self, machine: Machine, settings: Settings, node: str | None = None, conf_path: str | None = None
@@ -40,25 +58,29 @@ class Survey:
         self.files_read: list[str] = []
         self._given_node = node or machine.getenv("SLURMD_NODENAME")
 
-    def anew(self) -> Survey:
+    def reread(self) -> Survey:
         """A fresh look at the same node, which keeps its name when slurmd is no longer there to tell it."""
-        return Survey(self.machine, self.settings, vars(self).get("node", self._given_node), self.conf_path)
+        try:
+            node: str | None = self.node
+        except Problem:
+            node = self._given_node
+        return Survey(self.machine, self.settings, node, self.conf_path)
 
     # Slurm's side
 
-    @cached_property
+    @read_once
     def slurm_conf(self) -> SlurmConf:
         return SlurmConf(self._statements("slurm.conf", self._found_conf_path))
 
-    @cached_property
+    @read_once
     def cgroup_conf(self) -> SlurmConf:
         return SlurmConf(self._optional_statements("cgroup.conf"), slurm_conf.CGROUP_KEYS)
 
-    @cached_property
+    @read_once
     def gres_conf(self) -> GresConf:
         return GresConf(self._optional_statements("gres.conf"), self.node)
 
-    @cached_property
+    @read_once
     def node(self) -> str:
         """The node's name, found as slurmd finds it."""
         if self._given_node:
@@ -72,7 +94,7 @@ class Survey:
             return short
         return next(filter(None, map(self.slurm_conf.node_on, (short, full, "localhost"))), short)
 
-    @cached_property
+    @read_once
     def node_gres(self) -> tuple[str, str]:
         """The node's Gres= and where it is written. A dynamic node has no line in slurm.conf."""
         line = self.slurm_conf.node(self.node)
@@ -92,7 +114,7 @@ class Survey:
             f"name it with --node or, for a dynamic node, set Gres= in {SETTINGS_PATH}",
         )
 
-    @cached_property
+    @read_once
     def detection(self) -> str:
         """The AutoDetect plugin that really runs. Many files ask for nvml on a build without it."""
         if self.machine.exists(self.beside_conf("fake_gpus.conf")):
@@ -112,43 +134,47 @@ class Survey:
             return BY_UNKNOWN
         return plugin
 
-    @cached_property
-    def units(self) -> list[Unit]:
-        """The gres.conf record and the device files behind each index, without autodetection."""
+    @read_once
+    def gpu_counts(self) -> dict[str, int]:
+        """By Type, in the order of the node's Gres=."""
         gres, where = self.node_gres
-        records = self.gres_conf.gpus
         try:
-            return in_index_order(
-                wanted_counts(gres), records, lambda path: self.machine.probe(path) == NOT_A_DEVICE
-            )
+            return wanted_counts(gres)
         except Problem as problem:
             raise Problem(f"{where}: {problem.cause}", problem.cure) from None
+
+    @read_once
+    def units(self) -> list[Unit]:
+        """The gres.conf record and the device files behind each index, without autodetection."""
+        return self._units_for(self.gpu_counts)
+
+    def _units_for(self, counts: dict[str, int]) -> list[Unit]:
+        records = self.gres_conf.gpus
+        try:
+            return in_index_order(counts, records, lambda path: self.machine.probe(path) == NOT_A_DEVICE)
+        except Problem as problem:
+            raise Problem(f"{self.node_gres[1]}: {problem.cause}", problem.cure) from None
 
     def beside_conf(self, name: str) -> str:
         return os.path.join(os.path.dirname(self._found_conf_path), name)
 
     # The driver's side
 
-    @cached_property
+    @read_once
     def instances(self) -> dict[tuple[int, int], list[int]]:
         return procfs.instances(self.machine)
 
-    @cached_property
+    @read_once
     def inventory(self) -> Inventory:
         return read_inventory(self.machine, self.settings.timeout)
 
-    @cached_property
+    @read_once
     def hardware(self) -> Hardware:
         return Hardware(self.machine, self.instances, lambda: self.inventory)
 
-    @property
-    def gpu_order(self) -> tuple[int, ...]:
-        """Minors in PCI order; empty unless every GPU answered."""
-        return () if self.inventory["faults"] else tuple(gpu["minor"] for gpu in self.inventory["gpus"])
-
     # Both
 
-    @cached_property
+    @read_once
     def has_mig(self) -> bool:
         """Whether procfs or gres.conf has a slice. Cap files prove nothing: old ones linger."""
         return bool(self.instances) or self._lists_slices()
@@ -162,44 +188,60 @@ class Survey:
         addresses = (caps.identify(self.machine, path, major) for path in paths)
         return any(address and address[1] is not None for address in addresses)
 
-    @cached_property
-    def node_map(self) -> NodeMap:
-        if self.conf_path and self.gres_conf.faults:
+    @read_once
+    def listing(self) -> NodeMap:
+        """The node map as far as Slurm's files give it, without the driver."""
+        if not self.conf_path:
+            return NodeMap(self.node, has_mig=self.has_mig, detection=NO_SLURM)
+        if self.gres_conf.faults:
             raise self.gres_conf.faults[0]
-        detection = self.detection if self.conf_path else NO_SLURM
-        if detection:
-            node_map = NodeMap(self.node, self.hardware.device_rows(), [])
-        else:
-            units = self.units
-            rows = self.hardware.listed_rows(units)
-            working = {row.uuid for row in rows if row.uuid}
-            node_map = NodeMap(
-                self.node, rows, [r for r in self.hardware.device_rows() if r.uuid not in working]
-            )
-            shortfall = first_shortfall(wanted_counts(self.node_gres[0]), units, self.gres_conf.records)
-            node_map.sure_rows, node_map.shortfall = shortfall or (None, "")
-        node_map.detection = detection
-        node_map.has_mig = self.has_mig
-        if self.conf_path:
-            node_map.slurm_sets_cuda = self.gres_conf.sets_cuda_variable
-            node_map.constrain_devices = self._may_constrain_devices()
-        node_map.gpu_order = self.gpu_order
-        return node_map
+        try:
+            counts = self.gpu_counts
+        except Problem:
+            if not self.detection:
+                raise
+            counts = {}  # A dynamic node that detects its GPUs needs no Gres=.
+        return self.listing_with(counts)
+
+    def listing_with(self, counts: dict[str, int]) -> NodeMap:
+        """The same for these counts by Type, in place of the node's Gres=."""
+        listed = {} if self.detection else counts
+        units = self._units_for(listed)
+        first_uncertain_index, shortfall = first_shortfall(listed, units, self.gres_conf.records) or (
+            None,
+            "",
+        )
+        return NodeMap(
+            self.node,
+            rows_of(units),
+            has_mig=self.has_mig,
+            detection=self.detection,
+            gres_types=tuple(
+                kind for kind, count in counts.items() for _ in range(min(count, MAX_DEVICE_FILES))
+            ),
+            slurm_sets_cuda=self.gres_conf.sets_cuda_variable,
+            constrain_devices=self._may_constrain_devices(),
+            first_uncertain_index=first_uncertain_index,
+            shortfall=shortfall,
+        )
+
+    @read_once
+    def node_map(self) -> NodeMap:
+        listing = self.listing
+        return self.hardware.join(listing)
 
     def _may_constrain_devices(self) -> bool:
         """Only slurmd needs cgroup.conf, so users may be unable to read it. Yes is the cautious answer."""
         try:
-            return self.cgroup_conf.is_yes("constraindevices")
+            return "cgroup" in self.slurm_conf.value("taskplugin") and self.cgroup_conf.is_yes(
+                "constraindevices"
+            )
         except Problem:
             return True
 
     def map_for_tasks(self) -> NodeMap:
         """The node map; without MIG an empty one, so that nothing else that is broken can matter."""
-        if self.has_mig:
-            return self.node_map
-        node_map = NodeMap(self._given_node or "", [], [])
-        node_map.has_mig = False
-        return node_map
+        return self.node_map if self.has_mig else NodeMap(self._given_node or "", has_mig=False)
 
     @property
     def _found_conf_path(self) -> str:

@@ -34,7 +34,7 @@ def make_cap_files(machine: Machine) -> Made:
             _make(_fields(machine, source), major, made)
         except OSError as error:
             cure = "run this as root" if os.geteuid() else "mend that and run the command again"
-            raise Problem(f"cannot make the files in {caps.FOLDER}: {error.strerror}", cure) from None
+            raise Problem(f"cannot make the files in {caps.DIRECTORY}: {error.strerror}", cure) from None
     return made
 
 
@@ -49,7 +49,7 @@ def _fields(machine: Machine, source: str) -> dict[str, int]:
 def _make(fields: dict[str, int], major: int, made: Made) -> None:
     if "Minor" not in fields:
         return
-    path = f"{caps.FOLDER}/nvidia-cap{fields['Minor']}"
+    path = f"{caps.DIRECTORY}/nvidia-cap{fields['Minor']}"
     if fields.get("Modify", 1) != 1:
         if not os.path.exists(path):
             made.withheld.append(path)
@@ -63,7 +63,7 @@ def _make(fields: dict[str, int], major: int, made: Made) -> None:
         number,
         owner,
     ):
-        temporary = f"{caps.FOLDER}/.{os.getpid()}.tmp"
+        temporary = f"{caps.DIRECTORY}/.{os.getpid()}.tmp"
         files.remove(temporary)
         os.mknod(temporary, stat.S_IFCHR, number)
         try:
@@ -79,10 +79,10 @@ def _make(fields: dict[str, int], major: int, made: Made) -> None:
 
 
 def _make_folder(made: Made) -> None:
-    existed = os.path.isdir(caps.FOLDER)
-    os.makedirs(caps.FOLDER, exist_ok=True)
-    status = os.stat(caps.FOLDER)
+    existed = os.path.isdir(caps.DIRECTORY)
+    os.makedirs(caps.DIRECTORY, exist_ok=True)
+    status = os.stat(caps.DIRECTORY)
     if (stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid) != (0o755, 0, 0):
-        os.chown(caps.FOLDER, 0, 0)
-        os.chmod(caps.FOLDER, 0o755)
-        made.mended.extend([caps.FOLDER] * existed)
+        os.chown(caps.DIRECTORY, 0, 0)
+        os.chmod(caps.DIRECTORY, 0o755)
+        made.mended.extend([caps.DIRECTORY] * existed)

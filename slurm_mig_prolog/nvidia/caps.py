@@ -8,15 +8,14 @@ from __future__ import annotations
 
 import os
 import re
+from typing import Optional
 
 from ..system.machine import DENIED, Machine
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    # (minor, None, None) is a GPU; (minor, gi, None) a GPU instance; (minor, gi, ci) a compute instance.
-    Address = tuple[int, int | None, int | None]
+# (minor, None, None) is a GPU; (minor, gi, None) a GPU instance; (minor, gi, ci) a compute instance.
+Address = tuple[int, Optional[int], Optional[int]]
 
-FOLDER = "/dev/nvidia-caps"
+DIRECTORY = "/dev/nvidia-caps"
 GPU_MAJOR = 195
 
 _FIRST_CAP, _CAPS_PER_GI, _CAPS_PER_GPU, _GPUS = 3, 9, 135, 32
@@ -33,7 +32,7 @@ def cap_minor(minor: int, gi: int, ci: int | None = None) -> int:
 
 
 def cap_path(minor: int, gi: int, ci: int | None = None) -> str:
-    return f"{FOLDER}/nvidia-cap{cap_minor(minor, gi, ci)}"
+    return f"{DIRECTORY}/nvidia-cap{cap_minor(minor, gi, ci)}"
 
 
 def cap_address(cap: int) -> Address | None:
@@ -72,7 +71,7 @@ def gpu_minors(machine: Machine) -> list[int]:
     def minors() -> list[int]:
         return sorted(int(m[2]) for m in map(_USUAL_NAME.fullmatch, os.listdir("/dev")) if m and not m[1])
 
-    return machine.ask("gpu files", "", minors, [int])
+    return machine.ask("gpu files", "", minors, list[int])
 
 
 def some_gpu_is_denied(machine: Machine) -> bool:

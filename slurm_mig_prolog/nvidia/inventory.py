@@ -3,53 +3,45 @@
 from __future__ import annotations
 
 import re
+import threading
 import time
+from collections.abc import Callable
+from typing import Any, Optional, TypedDict
 
 from ..system.machine import Machine
-from .nvml import with_driver
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any, TypedDict
-
-    from .nvml import Nvml
-
-    class Slice(TypedDict):
-        gi: int
-        ci: int
-        uuid: str
-        profile: str
-        memory_mib: int | None
-
-    class Gpu(TypedDict):
-        index: int  # NVML's, in PCI order; it is renumbered under a cgroup
-        minor: int
-        uuid: str
-        name: str
-        memory_mib: int | None
-        mig: bool
-        max_slices: int  # 0 unless MIG is on; also the compute units, the "g" of profiles
-        slices: list[Slice]
-
-    class Inventory(TypedDict):
-        version: str
-        gpus: list[Gpu]
-        faults: list[str]  # one for each GPU or slice that could not be read
+from .nvml import Nvml, with_driver
 
 
-_SLICE = {"gi": int, "ci": int, "uuid": str, "profile": str, "memory_mib": (int, None)}
-_GPU = {
-    "index": int,
-    "minor": int,
-    "uuid": str,
-    "name": str,
-    "memory_mib": (int, None),
-    "mig": bool,
-    "max_slices": int,
-    "slices": [_SLICE],
-}
-_SHAPE = {"version": str, "gpus": [_GPU], "faults": [str]}
+class Slice(TypedDict):
+    gi: int
+    ci: int
+    uuid: str
+    profile: str
+    memory_mib: Optional[int]
+
+
+class Gpu(TypedDict):
+    index: int  # NVML's, in PCI order; it is renumbered under a cgroup
+    minor: int
+    uuid: str
+    name: str
+    memory_mib: Optional[int]
+    mig: bool
+    max_slices: int  # 0 unless MIG is on; also the compute units, the "g" of profiles
+    slices: list[Slice]
+
+
+class _FirstInventory(TypedDict):
+    version: str
+    gpus: list[Gpu]
+    faults: list[str]  # one for each GPU or slice that could not be read
+
+
+class Inventory(_FirstInventory, total=False):
+    """With the facts that an older snapshot may lack."""
+
+    timed_out: bool  # some GPU did not answer in time
+
 
 _FIRST_WITH_MIG_UUIDS = (470, 42, 1)
 
@@ -57,7 +49,9 @@ _FIRST_WITH_MIG_UUIDS = (470, 42, 1)
 def read_inventory(machine: Machine, timeout: float) -> Inventory:
     # The walk stops a little early, to hand over what it has before the child is abandoned.
     deadline = time.monotonic() + timeout * 0.9
-    return machine.ask("driver", "", lambda: with_driver(lambda nvml: _walk(nvml, deadline), timeout), _SHAPE)
+    return machine.ask(
+        "driver", "", lambda: with_driver(lambda nvml: _walk(nvml, deadline), timeout), Inventory
+    )
 
 
 def version_numbers(version: str) -> tuple[int, ...]:
@@ -66,8 +60,6 @@ def version_numbers(version: str) -> tuple[int, ...]:
 
 def _walk(nvml: Nvml, deadline: float) -> Inventory:
     """Each GPU gets a thread, so that one which hangs does not hide those after it."""
-    import threading
-
     version = nvml.nvmlSystemGetDriverVersion()
     count = nvml.nvmlDeviceGetCount()
     gpus: dict[int, Gpu] = {}
@@ -99,6 +91,7 @@ def _walk(nvml: Nvml, deadline: float) -> Inventory:
         "version": version,
         "gpus": [gpus[index] for index in range(count) if index in gpus],
         "faults": [fault for index in range(count) for fault in faults[index]],
+        "timed_out": any(thread.is_alive() for thread in threads),
     }
 
 

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from ..errors import Problem
 from ..system.child import in_child
 from ..system.machine import Machine
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any, TypeVar
-
-    Result = TypeVar("Result")
-    Nvml = Any  # the pynvml module, which has no types
+Result = TypeVar("Result")
+Nvml = Any  # the pynvml module, which has no types
 
 _LIBRARY = "libnvidia-ml.so.1"
 _SYSTEM_FOLDERS = ("/usr/lib64", f"/usr/lib/{os.uname().machine}-linux-gnu", "/usr/lib")

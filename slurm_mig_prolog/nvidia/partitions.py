@@ -6,33 +6,31 @@ import contextlib
 import ctypes
 import itertools
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Optional
 
 from ..errors import Problem
 from ..system.machine import Machine
+from ..system.schema import WrongSchema, parse
 from . import caps, procfs
-from .nvml import with_driver
-
-if TYPE_CHECKING:
-    from .nvml import Nvml
+from .nvml import Nvml, with_driver
 
 
 class Compute(NamedTuple):
     """A compute instance. In a wish, None leaves the choice open."""
 
     size: int
-    start: int | None = None
-    id: int | None = None
-    profile_id: int | None = None  # only where it is not the usual profile of its size
+    start: Optional[int] = None
+    id: Optional[int] = None
+    profile_id: Optional[int] = None  # only where it is not the usual profile of its size
 
 
 class Instance(NamedTuple):
     """A GPU instance. In a wish, None leaves the choice open; for `compute` it means one that fills it."""
 
     profile: str
-    start: int | None = None
-    id: int | None = None
-    compute: tuple[Compute, ...] | None = None
+    start: Optional[int] = None
+    id: Optional[int] = None
+    compute: Optional[tuple[Compute, ...]] = None
 
 
 class Profile(NamedTuple):
@@ -50,8 +48,8 @@ class Gpu(NamedTuple):
     uuid: str
     bus_id: str
     model: str
-    mig: bool | None  # None on a card without MIG
-    pending: bool | None  # the mode after the next reset
+    mig: Optional[bool]  # None on a card without MIG
+    pending: Optional[bool]  # the mode after the next reset
     profiles: dict[str, Profile]  # many drivers list none while MIG is off
     instances: tuple[Instance, ...]
 
@@ -64,19 +62,6 @@ class Gpu(NamedTuple):
 
 SEE_DMESG = 'look for the reason in "dmesg"'
 
-_COMPUTE = {"size": int, "start": int, "id": int, "profile_id": (int, None)}
-_SHAPE = {
-    "position": int,
-    "minor": int,
-    "uuid": str,
-    "bus_id": str,
-    "model": str,
-    "mig": (bool, None),
-    "pending": (bool, None),
-    "profiles": [{"name": str, "id": int, "compute": int, "most": int, "size": int, "starts": [int]}],
-    "instances": [{"profile": str, "start": int, "id": int, "compute": [_COMPUTE]}],
-}
-
 # How many NVML_*_INSTANCE_PROFILE_* constants API 13 has. These "kinds" are not the profiles' ids.
 _GI_KINDS, _CI_KINDS = 18, 9
 _MEDIA_KINDS = (7, 8)
@@ -87,7 +72,9 @@ def read_gpus(machine: Machine, timeout: float) -> list[Gpu]:
     """All GPUs or a Problem: a part would shift their numbers, or be saved as if it were the whole."""
     if caps.some_gpu_is_denied(machine):
         raise Problem("a device cgroup hides GPUs from this process", "run the command outside any job")
-    gpus = list(map(_gpu, machine.ask("partitions", "", lambda: with_driver(_walk, timeout), [_SHAPE])))
+    gpus = list(
+        map(_gpu, machine.ask("partitions", "", lambda: with_driver(_walk, timeout), list[dict[str, Any]]))
+    )
     known = {
         (gpu.minor, instance.id, ci)
         for gpu in gpus
@@ -103,18 +90,12 @@ def read_gpus(machine: Machine, timeout: float) -> list[Gpu]:
 
 
 def _gpu(data: dict[str, Any]) -> Gpu:
-    def made(kind: Any, values: dict[str, Any], **changed: object) -> Any:
-        return kind(**{**{field: values[field] for field in kind._fields}, **changed})
-
-    gpu: Gpu = made(
-        Gpu,
-        data,
-        profiles={profile["name"]: made(Profile, profile) for profile in data["profiles"]},
-        instances=tuple(
-            made(Instance, instance, compute=tuple(made(Compute, part) for part in instance["compute"]))
-            for instance in data["instances"]
-        ),
-    )
+    """In the driver's report, and so in a snapshot, the profiles are a list."""
+    try:
+        profiles = {profile.name: profile._asdict() for profile in parse(list[Profile], data.get("profiles"))}
+        gpu: Gpu = parse(Gpu, {**data, "profiles": profiles})
+    except WrongSchema:
+        raise Problem("the record of the GPUs' layout is damaged", "take the snapshot again") from None
     return gpu
 
 

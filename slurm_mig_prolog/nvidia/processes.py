@@ -4,44 +4,30 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, TypedDict
+from typing import Optional, TypedDict
 
 from ..system.machine import Machine
 from .inventory import mig_is_on
-from .nvml import with_driver
-
-if TYPE_CHECKING:
-    from .nvml import Nvml
+from .nvml import Nvml, with_driver
 
 
 class Process(TypedDict):
     pid: int
-    memory_mib: int | None
+    memory_mib: Optional[int]
 
 
 class Usage(TypedDict):
     minor: int
-    gi: int | None
-    ci: int | None
-    used_mib: int | None
+    gi: Optional[int]
+    ci: Optional[int]
+    used_mib: Optional[int]
     processes: list[Process]
-    fault: str | None  # why the processes are not known
-
-
-_NUMBER = (int, None)
-_SHAPE = {
-    "minor": int,
-    "gi": _NUMBER,
-    "ci": _NUMBER,
-    "used_mib": _NUMBER,
-    "processes": [{"pid": int, "memory_mib": _NUMBER}],
-    "fault": (str, None),
-}
+    fault: Optional[str]  # why the processes are not known
 
 
 def read_usage(machine: Machine, timeout: float) -> list[Usage]:
     """An entry for each whole GPU and each slice that the driver shows. A missing one is not known idle."""
-    return machine.ask("usage", "", lambda: with_driver(lambda nvml: list(_walk(nvml)), timeout), [_SHAPE])
+    return machine.ask("usage", "", lambda: with_driver(lambda nvml: list(_walk(nvml)), timeout), list[Usage])
 
 
 def _processes_on(nvml: Nvml, handle: object) -> list[Process]:

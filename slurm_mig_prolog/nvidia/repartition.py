@@ -8,10 +8,10 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable, Sequence
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from ..errors import Problem
-from .nvml import with_driver
+from .nvml import Nvml, with_driver
 from .partitions import (
     SEE_DMESG,
     Compute,
@@ -25,9 +25,6 @@ from .partitions import (
     listed,
     profiles_of,
 )
-
-if TYPE_CHECKING:
-    from .nvml import Nvml
 
 # Times the timeout for reading. One GPU takes dozens of calls, and each destruction about a second.
 _PATIENCE = 4

@@ -4,31 +4,27 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections.abc import Iterator
+from typing import Optional, TypedDict
 
 from ..system.machine import Machine, read_text
 from .syntax import split_pairs
 from .task import step_title
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from typing import TypedDict
 
-    class Slurmd(TypedDict):
-        pid: int
-        program: str  # as it was started: not always a full path
-        node: str | None  # from -N
-        dynamic: bool
-        gres: str | None  # from --conf
+class Slurmd(TypedDict):
+    pid: int
+    program: str  # as it was started: not always a full path
+    node: Optional[str]  # from -N
+    dynamic: bool
+    gres: Optional[str]  # from --conf
 
 
 CONFIGLESS_PATH = "/run/slurm/conf/slurm.conf"
 
-_SHAPE = {"pid": int, "program": str, "node": (str, None), "dynamic": bool, "gres": (str, None)}
-
 
 def running_slurmd(machine: Machine) -> Slurmd | None:
-    return machine.ask("slurmd", "", _find_slurmd, (_SHAPE, None))
+    return machine.ask("slurmd", "", _find_slurmd, Optional[Slurmd])
 
 
 def slurmds_conf(machine: Machine, slurmd: Slurmd) -> str | None:
@@ -44,13 +40,16 @@ def slurmds_conf(machine: Machine, slurmd: Slurmd) -> str | None:
         named = [variable[11:] for variable in variables if variable.startswith("SLURM_CONF=")]
         return _option(arguments, "-f") or next(iter(named), None)
 
-    return machine.ask("slurmd's conf", "", read, (str, None))
+    return machine.ask("slurmd's conf", "", read, Optional[str])
 
 
 def running_steps(machine: Machine) -> list[str]:
     """The titles of this node's steps, such as "5.batch"."""
     return machine.ask(
-        "steps", "", lambda: [title for _, line in roots_processes() if (title := step_title(line))], [str]
+        "steps",
+        "",
+        lambda: [title for _, line in roots_processes() if (title := step_title(line))],
+        list[str],
     )
 
 

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable, Iterator
 
 from ..errors import Problem, quoted
 from ..system.machine import MAX_FILE_BYTES, Machine
+from . import versions
 from .syntax import BLANKS, logical_lines, split_pairs
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
 
 MAX_INCLUDE_DEPTH = 16
 MAX_FILES = 20000
@@ -102,6 +100,9 @@ class Reader:
         # Up to 22.05 a relative path starts at the including file; from 23.02, at slurm.conf.
         if beside_top == beside_parent or not self._machine.exists(beside_parent):
             return beside_top
-        if self._machine.exists(beside_top) and self._slurm_version() >= (23, 2):
+        if (
+            self._machine.exists(beside_top)
+            and self._slurm_version() >= versions.INCLUDE_STARTS_AT_SLURM_CONF
+        ):
             return beside_top
         return beside_parent

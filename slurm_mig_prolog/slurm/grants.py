@@ -35,7 +35,7 @@ def job_grant(machine: Machine, slurm: Installation, job_id: int, node: str) -> 
             report = _report(slurm, found[1]) if found else ""
         return parse_grant(report, job_id, node)
 
-    return machine.ask("grant", f"{job_id} {node}", read, [int])
+    return machine.ask("grant", f"{job_id} {node}", read, list[int])
 
 
 def grant_by_name(slurm: Installation, name: str, job_id: int, node: str) -> list[int]:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from ..errors import Problem, quoted
 from .files import Statement
 from .slurm_conf import expand, position
 from .syntax import BLANKS, whole_number
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable
 
 MAX_DEVICE_FILES = 8192
 

@@ -6,14 +6,13 @@ Order is kept as written, because it decides GRES indices.
 from __future__ import annotations
 
 import re
+from typing import Union
 
 from ..errors import Problem, quoted
 from .syntax import number_range, whole_number
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    Range = tuple[int, int, int]  # first, last, and the width to pad to
-    Part = str | list[Range]
+Range = tuple[int, int, int]  # first, last, and the width to pad to
+Part = Union[str, list[Range]]
 
 MAX_NAMES = 65536
 MAX_BRACKETS = 8

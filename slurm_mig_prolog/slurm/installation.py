@@ -36,7 +36,7 @@ class Installation:
 
         def within(folder: str) -> frozenset[str]:
             try:
-                return frozenset(self._machine.ask("plugins", folder, lambda: gpu_plugins(folder), [str]))
+                return frozenset(self._machine.ask("plugins", folder, lambda: gpu_plugins(folder), list[str]))
             except OSError:
                 return frozenset()
 

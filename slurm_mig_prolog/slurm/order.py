@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import re
 from collections import deque
+from collections.abc import Callable
 
 from ..errors import Problem, quoted
 from .gres_conf import Record, parse_count
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    Unit = tuple[Record, tuple[str, ...]]
+Unit = tuple[Record, tuple[str, ...]]
 
 UNTYPED = ""
 

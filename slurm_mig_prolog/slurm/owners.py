@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from typing import TypedDict
+from typing import Optional, TypedDict
 
 import psutil
 
@@ -24,12 +24,9 @@ _JOB_CGROUP = re.compile(
 
 class Owner(TypedDict):
     pid: int
-    uid: int | None
-    job: int | None
+    uid: Optional[int]
+    job: Optional[int]
     hidden: bool  # /proc does not show us enough to say that it has no job
-
-
-_SHAPE = {"pid": int, "uid": (int, None), "job": (int, None), "hidden": bool}
 
 
 def read_owners(machine: Machine, pids: list[int]) -> dict[int, Owner]:
@@ -45,7 +42,7 @@ def read_owners(machine: Machine, pids: list[int]) -> dict[int, Owner]:
         owners = [_owner(pid, stepds, cgroups) for pid in pids]
         return [owner for owner in owners if _exists(owner["pid"])]
 
-    return {owner["pid"]: owner for owner in machine.ask("owners", "", read, [_SHAPE])}
+    return {owner["pid"]: owner for owner in machine.ask("owners", "", read, list[Owner])}
 
 
 def job_cgroup(cgroups: str) -> str | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import TypedDict
+from typing import Optional, TypedDict
 
 from ..errors import Problem
 from ..system.machine import Machine
@@ -22,11 +22,8 @@ class Job(TypedDict):
     name: str  # as squeue shows it: 7, 7_2 or 7+0
     uid: int
     state: str
-    indices: list[int] | None
-    fault: str | None  # why the indices are not known
-
-
-_SHAPE = {"id": int, "name": str, "uid": int, "state": str, "indices": ([int], None), "fault": (str, None)}
+    indices: Optional[list[int]]
+    fault: Optional[str]  # why the indices are not known
 
 
 def listed_jobs(slurm: Installation, node: str) -> list[Job]:
@@ -49,7 +46,7 @@ def jobs_with_grants(machine: Machine, slurm: Installation, node: str) -> list[J
                 job["fault"] = problem.cause
         return jobs
 
-    return machine.ask("queue", node, read, [_SHAPE])
+    return machine.ask("queue", node, read, list[Job])
 
 
 def own_job(jobs: list[Job], job_id: int) -> Job:

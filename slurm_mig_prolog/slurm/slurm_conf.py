@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections.abc import Iterable, Iterator
 
 from ..errors import Problem, quoted
 from ..system.machine import Machine
 from . import daemons, hostlist
 from .files import Statement
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
 
 # All that we read of these files, and so all that a snapshot keeps.
 _HOOK_KEYS = ("epilog", "epilogtimeout", "prolog", "prologepilogtimeout", "prologtimeout", "taskprolog")

@@ -1,13 +1,8 @@
-"""The Key=Value syntax of Slurm's files, as its parse_config.c reads it.
-
-Our settings use it before every task, so it imports nothing, not even re.
-"""
+"""The Key=Value syntax of Slurm's files, as its parse_config.c reads it."""
 
 from __future__ import annotations
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
+from collections.abc import Iterator
 
 # Only ASCII blanks separate words: to Slurm a no-break space is a letter.
 BLANKS = " \t\r\v\f"

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-import posix
+import contextlib
+import os
+from dataclasses import dataclass
+from typing import Optional
 
 from ..errors import Problem, quoted
 from ..system.machine import Machine, read_text
@@ -15,105 +18,123 @@ _MAX_ANCESTORS = 64
 STEP, BATCH, INTERACTIVE, EXTERN = "step", "batch", "interactive", "extern"
 
 
+@dataclass(frozen=True)
 class Task:
-    """One task's facts, as text: the binding decides which of them to trust."""
+    """One task's facts. Any variable but SLURM_GPUS_ON_NODE may be inherited from another job or step."""
 
-    def __init__(self, machine: Machine) -> None:
-        get = machine.getenv
-        # The only variable that is never inherited from another job or step.
-        self.gpu_count = whole_number(get("SLURM_GPUS_ON_NODE") or "") or None
-        self.cuda_devices = get("CUDA_VISIBLE_DEVICES")
-        self.step_gpus = get("SLURM_STEP_GPUS")
-        self.job_gpus = get("SLURM_JOB_GPUS")
-        self.tres_bind = get("SLURMD_TRES_BIND")
-        self.node = get("SLURMD_NODENAME")
-        self.rank = whole_number(get("SLURM_PROCID") or "")
-        self.local_rank = whole_number(get("SLURM_LOCALID") or "")
-        self.node_rank = whole_number(get("SLURM_NODEID") or "")
-        self.tasks_per_node = get("SLURM_STEP_TASKS_PER_NODE")
-        self.asked_format = get("MIG_RESOLVE_FORMAT")
-        self.asked_spread = get("MIG_RESOLVE_SPREAD")
-
-        self.title = machine.ask("stepd", "", _nearest_title, (str, None))
-        job, _, step = (self.title or "").partition(".")
-        # In a heterogeneous job the variable names the first component; the title names this one.
-        self.job_id = whole_number(job) or whole_number(get("SLURM_JOB_ID") or "")
-        self.step_id = step or get("SLURM_STEP_ID")
-        self.context = step if step in (BATCH, INTERACTIVE, EXTERN) else STEP if step[:1].isdigit() else None
-
-        # Under --gpu-bind, 22.05 leaves out the count for shards and MPS, which lie on one device there.
-        # Versions that do count write "gres/gpu:".
-        self.uncounted_share = (
-            not self.gpu_count
-            and self.bound_by_slurm
-            and (self.tres_bind or "").startswith("gpu:")
-            and bool(get("SLURM_SHARDS_ON_NODE") or get("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"))
-        )
-        if self.uncounted_share:
-            self.gpu_count = 1
-
-        # mpirun's step, "srun --external-launcher", holds all of the job's devices. Where the job binds its
-        # tasks, 26.05 neither counts nor names them, and only --mem-bind=none tells it from --gres=none.
-        self.uncounted_launcher = (
-            not self.gpu_count and self.bound_by_slurm and get("SLURM_MEM_BIND_TYPE") == "none"
-        )
-        self.may_hold_gpus = bool(self.gpu_count or self.uncounted_launcher)
+    gpu_count: int | None = None  # SLURM_GPUS_ON_NODE: how many devices the step holds on this node
+    cuda_devices: str | None = None
+    step_gpus: str | None = None
+    job_gpus: str | None = None
+    tres_bind: str | None = None
+    context: str | None = None  # None if no slurmstepd is in sight, as under hidepid
+    node: str | None = None
+    job_id: int | None = None
+    step_id: str | None = None
+    rank: int | None = None
+    local_rank: int | None = None
+    local_tasks: int = 1  # how many tasks of this step run on this node
+    asked_format: str | None = None
+    asked_spread: str | None = None
+    is_uncounted_share: bool = False  # holds shards or MPS, and Slurm left SLURM_GPUS_ON_NODE unset
+    is_uncounted_launcher: bool = False  # is mpirun's step, and Slurm left SLURM_GPUS_ON_NODE unset
 
     @property
-    def bound_by_slurm(self) -> bool:
-        """Whether Slurm may have given this task only a part of the step's devices, or named none."""
+    def may_hold_gpus(self) -> bool:
+        return bool(self.gpu_count or self.is_uncounted_launcher)
+
+    @property
+    def has_gpu_bind(self) -> bool:
+        """Whether Slurm may have given this task only a part of the step's devices, or named none.
+
+        That is so under --gpus-per-task, --gpu-bind, --accel-bind=g and their like.
+        """
         if self.tres_bind:
-            # A batch job submitted from a bound task inherits the variable.
+            # A batch job that is submitted from such a task inherits the variable.
             return self.context in (STEP, None)
         # --accel-bind=g shows only by its effect: 22.05 names fewer devices, later versions none.
         named = self.step_gpus.count(",") + 1 if self.step_gpus else 0
         return self.context == STEP and named < (self.gpu_count or 0)
 
-    @property
-    def local_tasks(self) -> int:
-        """How many tasks of this step run on this node, from a value such as "2(x3),1"."""
-        if self.context not in (STEP, None) or self.node_rank is None:
-            return 1
-        nodes = 0
-        for group in (self.tasks_per_node or "").split(","):
-            tasks, _, repeats = group.rstrip(")").partition("(x")
-            nodes += whole_number(repeats) or 1
-            if self.node_rank < nodes:
-                return whole_number(tasks) or 1
-        return 1
+
+def read_task(machine: Machine) -> Task:
+    def number(name: str) -> int | None:
+        return whole_number(machine.getenv(name) or "")
+
+    get = machine.getenv
+    job, _, step = (machine.ask("stepd", "", _nearest_title, Optional[str]) or "").partition(".")
+    context = step if step in (BATCH, INTERACTIVE, EXTERN) else STEP if step[:1].isdigit() else None
+    may_be_step = context in (STEP, None)
+    count, tres_bind = number("SLURM_GPUS_ON_NODE"), get("SLURMD_TRES_BIND")
+    binding_without_count = tres_bind if tres_bind and may_be_step and not count else ""
+    # Under --gpu-bind, 22.05 leaves out the count for shards and MPS, which lie on one device there.
+    # Versions that do count write "gres/gpu:".
+    share = binding_without_count.startswith("gpu:") and bool(
+        get("SLURM_SHARDS_ON_NODE") or get("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")
+    )
+    # mpirun's step, "srun --external-launcher", holds all of the job's devices. If the job binds its
+    # tasks, 26.05 neither counts nor names them, and only --mem-bind=none tells it from --gres=none.
+    launcher = bool(binding_without_count) and not share and get("SLURM_MEM_BIND_TYPE") == "none"
+    local_tasks = _tasks_on_node(get("SLURM_STEP_TASKS_PER_NODE") or "", number("SLURM_NODEID"))
+    return Task(
+        gpu_count=1 if share else count or None,
+        cuda_devices=get("CUDA_VISIBLE_DEVICES"),
+        step_gpus=get("SLURM_STEP_GPUS"),
+        job_gpus=get("SLURM_JOB_GPUS"),
+        tres_bind=tres_bind,
+        context=context,
+        node=get("SLURMD_NODENAME"),
+        # In a heterogeneous job the variable names the first component; the title names this one.
+        job_id=whole_number(job) or number("SLURM_JOB_ID"),
+        step_id=step or get("SLURM_STEP_ID"),
+        rank=number("SLURM_PROCID"),
+        local_rank=number("SLURM_LOCALID"),
+        local_tasks=local_tasks if may_be_step else 1,
+        asked_format=get("MIG_RESOLVE_FORMAT"),
+        asked_spread=get("MIG_RESOLVE_SPREAD"),
+        is_uncounted_share=share,
+        is_uncounted_launcher=launcher,
+    )
+
+
+def _tasks_on_node(tasks_per_node: str, node_rank: int | None) -> int:
+    """From a value such as "2(x3),1": two tasks on each of three nodes, then one."""
+    nodes = 0
+    for group in tasks_per_node.split(","):
+        tasks, _, repeats = group.rstrip(")").partition("(x")
+        nodes += whole_number(repeats) or 1
+        if node_rank is not None and node_rank < nodes:
+            return whole_number(tasks) or 1
+    return 1
 
 
 def parse_indices(text: str) -> list[int]:
     """GRES indices such as "0,8" or "0-13", in order, each once."""
-    indices: dict[int, None] = {}
-    budget = MAX_INDEX + 1
+    indices: list[int] = []
     for item in text.split(","):
         span = number_range(item)
         if span is None:
             raise Problem(f"{quoted(text)} is not a list of GRES indices", "write one like 7, 0,8 or 0-13")
         first, last = span
-        budget -= last - first + 1
-        if budget < 0:
+        if len(indices) + last - first > MAX_INDEX:
             raise Problem(f"{quoted(text)} has more than {MAX_INDEX + 1} indices", "name fewer")
-        indices.update(dict.fromkeys(range(first, last + 1)))
-    return list(indices)
+        indices += range(first, last + 1)
+    return list(dict.fromkeys(indices))
 
 
 def step_title(command_line: str) -> str | None:
     """The "5.0" of a process titled "slurmstepd: [5.0]"; None for any other process."""
-    if not command_line.startswith("slurmstepd: ["):
+    prefix = "slurmstepd: ["
+    if not command_line.startswith(prefix):
         return None
-    return command_line[13:77].partition("]")[0].partition(" ")[0]
+    return command_line.removeprefix(prefix)[:64].partition("]")[0].partition(" ")[0]
 
 
 def _nearest_title() -> str | None:
-    pid = str(posix.getppid())
-    try:
+    pid = str(os.getppid())
+    with contextlib.suppress(OSError):  # We reached the top, or hidepid hides the rest.
         for _ in range(_MAX_ANCESTORS):
-            title = step_title(read_text(f"/proc/{pid}/cmdline"))
-            if title:
+            if title := step_title(read_text(f"/proc/{pid}/cmdline")):
                 return title
             pid = read_text(f"/proc/{pid}/stat").rpartition(")")[2].split()[1]
-    except OSError:
-        pass  # We reached the top, or hidepid hides the rest.
     return None

@@ -22,7 +22,7 @@ class Recorder(Machine):
     def __init__(self) -> None:
         self._answers: dict[tuple[str, str], Any] = {}
 
-    def ask(self, kind: str, subject: str, reader: Callable[[], Fact], shape: object) -> Fact:
+    def ask(self, kind: str, subject: str, reader: Callable[[], Fact], schema: object) -> Fact:
         if (kind, subject) not in self._answers:
             try:
                 self._answers[kind, subject] = reader()
@@ -36,7 +36,7 @@ class Recorder(Machine):
     def look_at_every_device_file(self) -> None:
         """So that a gres.conf other than the node's own can be tried against the snapshot."""
         paths = [caps.gpu_path(minor) for minor in caps.gpu_minors(self)]
-        for path in paths + [f"{caps.FOLDER}/{name}" for name in self.listdir(caps.FOLDER)]:
+        for path in paths + [f"{caps.DIRECTORY}/{name}" for name in self.listdir(caps.DIRECTORY)]:
             self.probe(path)
             with contextlib.suppress(OSError):
                 self.device_number(path)

@@ -7,10 +7,11 @@ import json
 import os
 import sys
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Optional, TypedDict, TypeVar
 
 from ..errors import Problem, quoted
 from ..system.machine import MAX_FILE_BYTES, Machine
+from ..system.schema import WrongSchema, parse
 from . import FORMAT, VERSION
 
 Fact = TypeVar("Fact")
@@ -24,12 +25,32 @@ _PATH_KINDS = (
     "changed",
     "device",
     "probe",
-    "readable",
     "plugins",
     "settings",
     *_SLURM_FILES,
 )
-_TOP = {"node": (str, None), "slurm_conf": (str, None), "facts": dict, "failures": dict}
+
+
+class _Header(TypedDict):
+    format: str
+    version: int
+
+
+class _Document(TypedDict):
+    node: Optional[str]
+    slurm_conf: Optional[str]
+    facts: dict[str, dict[str, Any]]  # by kind and subject
+    failures: dict[str, dict[str, Any]]
+
+
+class _RecordedOSError(TypedDict):
+    errno: int
+    text: str
+
+
+class _RecordedProblem(TypedDict):
+    cause: str
+    cure: str
 
 
 class DamagedSnapshot(Exception):
@@ -43,16 +64,14 @@ class Replay(Machine):
     """With `local_config`, Slurm's files come from this machine and all else from the snapshot."""
 
     def __init__(self, document: Any, name: str, local_config: bool = False) -> None:
-        if not fits(document, {"format": str, "version": int}) or document["format"] != FORMAT:
+        if not _fits(document, _Header) or document["format"] != FORMAT:
             raise DamagedSnapshot(name, "is not a snapshot")
         if document["version"] != VERSION:
             version = quoted(str(document["version"]), 20)
             raise Problem(
                 f"{name}: has version {version}, and this release reads {VERSION}", "upgrade mig-resolve"
             )
-        if not fits(document, _TOP) or not fits(
-            [*document["facts"].values(), *document["failures"].values()], [dict]
-        ):
+        if not _fits(document, _Document):
             raise DamagedSnapshot(name, "lacks its facts")
         self.node: str | None = document["node"]
         self.slurm_conf: str | None = document["slurm_conf"]
@@ -60,7 +79,7 @@ class Replay(Machine):
         self._name = name
         self._local_config = local_config
 
-    def ask(self, kind: str, subject: str, reader: Callable[[], Fact], shape: object) -> Fact:
+    def ask(self, kind: str, subject: str, reader: Callable[[], Fact], schema: object) -> Fact:
         is_config = kind in _SLURM_FILES or (
             kind == "changed" and not subject.startswith(("/proc/", "/dev/"))
         )
@@ -68,13 +87,13 @@ class Replay(Machine):
             return reader()
         if subject in self._failures.get(kind, {}):
             failure = self._failures[kind][subject]
-            if fits(failure, {"errno": int, "text": str}):
+            if _fits(failure, _RecordedOSError):
                 raise OSError(failure["errno"], failure["text"])
-            if fits(failure, {"cause": str, "cure": str}):
+            if _fits(failure, _RecordedProblem):
                 raise Problem(failure["cause"], failure["cure"])
         elif subject in self._facts.get(kind, {}) or kind == "variable":
             fact: Fact = self._facts.get(kind, {}).get(subject)
-            if fits(fact, shape):
+            if _fits(fact, schema):
                 return fact
         elif kind in _PATH_KINDS:
             raise OSError(errno.ENOENT, os.strerror(errno.ENOENT))
@@ -83,17 +102,12 @@ class Replay(Machine):
         raise DamagedSnapshot(self._name, f"its entry {quoted(f'{kind} {subject}'.strip())} is damaged")
 
 
-def fits(value: object, shape: object) -> bool:
-    """Whether JSON data has a shape, as Machine.ask describes them."""
-    if shape is None:
-        return value is None
-    if isinstance(shape, tuple):
-        return any(fits(value, choice) for choice in shape)
-    if isinstance(shape, list):
-        return isinstance(value, list) and all(fits(item, shape[0]) for item in value)
-    if isinstance(shape, dict):
-        return isinstance(value, dict) and all(key in value and fits(value[key], shape[key]) for key in shape)
-    return type(value) is shape
+def _fits(data: object, schema: object) -> bool:
+    try:
+        parse(schema, data)
+    except WrongSchema:
+        return False
+    return True
 
 
 def read_snapshot(path: str, local_config: bool = False) -> Replay:

@@ -8,18 +8,14 @@ from __future__ import annotations
 import marshal
 import os
 import select
+import signal
 import time
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar
 
 from ..errors import Problem
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any, NoReturn, TypeVar
-
-    Result = TypeVar("Result")
-
-_SIGKILL = 9
+Result = TypeVar("Result")
 
 
 def in_child(work: Callable[[], Result], timeout: float, name: str) -> Result:
@@ -34,7 +30,7 @@ def in_child(work: Callable[[], Result], timeout: float, name: str) -> Result:
         answer = _read_until(reader, deadline)
         _wait_until(pid, deadline)
     except BaseException:
-        os.kill(pid, _SIGKILL)
+        os.kill(pid, signal.SIGKILL)
         raise
     finally:
         os.close(reader)
@@ -59,7 +55,7 @@ def _serve(work: Callable[[], Any], writer: int) -> NoReturn:
         try:
             answer = marshal.dumps((work(), None))
         except Problem as problem:
-            answer = marshal.dumps((None, (problem.cause, problem.cure)))
+            answer = marshal.dumps((None, (problem.cause, problem.cure if problem.has_own_cure else None)))
         except Exception as error:
             answer = marshal.dumps((None, (f"{type(error).__name__}: {error}",)))
         with open(writer, "wb") as pipe:
@@ -82,7 +78,7 @@ def _wait_until(pid: int, deadline: float) -> None:
     try:
         while os.waitpid(pid, os.WNOHANG) == (0, 0):
             if time.monotonic() >= deadline:
-                os.kill(pid, _SIGKILL)
+                os.kill(pid, signal.SIGKILL)
                 return
             time.sleep(pause)
             pause = min(pause * 1.5, 0.05)

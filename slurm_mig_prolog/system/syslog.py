@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-import _socket
-import posix
+import contextlib
+import os
+import socket
 
 from ..errors import one_line
 
-INFO, WARNING = 14, 12  # user.info and user.warning
+ERROR, WARNING, INFO = 11, 12, 14  # in the facility "user"
 _MAX_CHARACTERS = 8000
 
 
 def log(program: str, priority: int, text: str) -> None:
-    line = f"<{priority}>{program}[{posix.getpid()}]: {one_line(text)[:_MAX_CHARACTERS]}\n".encode()
-    for kind in (_socket.SOCK_DGRAM, _socket.SOCK_STREAM):
-        try:
-            connection = _socket.socket(_socket.AF_UNIX, kind | _socket.SOCK_NONBLOCK)
-            try:
-                connection.connect("/dev/log")
-                connection.send(line)
-            finally:
-                connection.close()
+    line = f"<{priority}>{program}[{os.getpid()}]: {one_line(text)[:_MAX_CHARACTERS]}\n".encode()
+    for kind in (socket.SOCK_DGRAM, socket.SOCK_STREAM):
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, kind) as connection:
+            connection.setblocking(False)
+            connection.connect("/dev/log")
+            connection.send(line)
             return
-        except OSError:
-            continue

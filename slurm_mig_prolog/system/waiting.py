@@ -11,12 +11,12 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 
 def wait_for(condition: Callable[[], object], seconds: float) -> bool:
-    deadline, pause = time.monotonic() + seconds, 0.05
+    deadline, pause = time.monotonic() + seconds, 0.01
     while not condition():
         if time.monotonic() >= deadline:
             return False
         time.sleep(pause)
-        pause = min(pause * 1.3, 1)
+        pause = min(pause * 1.3, 0.5)
     return True
 
 

@@ -116,12 +116,12 @@ def test_a_job_name_that_imitates_a_record_claims_no_file(exporting):
 
 @newest
 @pytest.mark.parametrize("trap", ["mkdir /tmp/trap", "ln -s /etc /tmp/trap"])
-def test_a_folder_of_a_users_making_is_not_written_to(exporting, trap):
+def test_a_directory_that_a_user_made_is_not_written_to(exporting, trap):
     cluster = exporting(setting="dcgm:/tmp/trap,jobstats")
     cluster.run(f"rm -rf /tmp/trap; {trap}", user="user", check=True)
     cluster.hold(SMALL_GRES)
     assert (cluster.path("/tmp/trap/0.9").exists(), list(files(cluster, JOBSTATS))) == (False, [SMALL_SLICE])
-    assert "/tmp/trap is not a folder of root's alone" in cluster.syslog.lines("mig-prolog")[-1]
+    assert "/tmp/trap a user other than root can change" in cluster.syslog.lines("mig-prolog")[-1]
 
 
 @newest

@@ -181,10 +181,13 @@ def test_what_cannot_be_restored_is_left_in_a_file_that_restores_it(bare_node):
     node = bare_node("22.05", TWO)
     node.driver.fail("nvmlDeviceCreateGpuInstanceWithPlacement", gpu=1)
     message = refusal(apply(node, text=SEVEN_EACH))
-    assert "GPU 1 could not be restored (the earlier layout is in /run/mig-resolve-previous-layout" in message
+    assert (
+        "GPU 1 could not be restored (the earlier layout is in /run/slurm-mig-prolog/previous-layout"
+        in message
+    )
     assert shape(node.hardware)[0] == shape(TWO)[0]
     node.driver.heal()
-    apply(node, "/run/mig-resolve-previous-layout.yaml")
+    apply(node, "/run/slurm-mig-prolog/previous-layout.yaml")
     assert shape(node.hardware) == shape(TWO)
 
 

@@ -153,7 +153,7 @@ def test_tasks_with_a_map_never_call_the_driver_and_the_epilog_removes_it(boot, 
     [
         "truncate -s 900 $MAP",
         f"sed -i s/{TABLE[8]}/{TABLE[9]}/ $MAP",
-        "sed -i '1s/1$/2/' $MAP",
+        "sed -i '1s/map 2/map 3/' $MAP",
         "head -c 4000 /dev/urandom > $MAP",
         "chown user $MAP",
         "chmod 666 $MAP",

@@ -101,9 +101,7 @@ def test_an_upgrade_under_a_running_job_into_a_path_with_a_space(boot):
     pip = f"/opt/mig/bin/pip --python '{new}/bin/python' install --no-index --find-links /srv/wheelhouse"
     cluster.run(f"{pip} --no-compile --no-deps nvidia-ml-py /srv/dist/*.whl", check=True)
     # The next release may write another map format.
-    cluster.run(
-        f"sed -i 's/ map 1\"/ map 2\"/' '{new}'/lib/*/*/slurm_mig_prolog/nodemap/store.py", check=True
-    )
+    cluster.run(f"sed -i 's/ map 2 / map 3 /' '{new}'/lib/*/*/slurm_mig_prolog/nodemap/store.py", check=True)
     cluster.run(["sh", "-ec", f"{switch}; rm -r /opt/mig", new], check=True)
 
     assert cluster.srun(f"--jobid={job.id}")[0].devices == (TABLE[8],)

@@ -14,7 +14,7 @@ from unittest import mock
 
 from testnode import REFERENCE, cap_file, cap_minor
 
-from slurm_mig_prolog.binding.decision import Decision
+from slurm_mig_prolog.binding.decision import decide
 from slurm_mig_prolog.cli import main
 from slurm_mig_prolog.nodemap.survey import Survey
 from slurm_mig_prolog.settings import PATH as SETTINGS
@@ -93,13 +93,13 @@ class FakeMachine(Machine):
         return Survey(self, read_settings(self), **overrides)
 
     def decide(self):
-        return Decision(self, read_settings(self))
+        return decide(self.survey())
 
     def command(self, *words):
         with mock.patch.object(main, "Machine", return_value=self):
             return command(*words)
 
-    def ask(self, kind, subject, reader, shape):
+    def ask(self, kind, subject, reader, schema):
         self.asked.append((kind, subject))
         answer = self.facts[kind, subject] if (kind, subject) in self.facts else self._derive(kind, subject)
         if isinstance(answer, Exception):
@@ -125,7 +125,7 @@ class FakeMachine(Machine):
             if subject in self.device_files:
                 return "denied" if subject in self.denied else "reached"
             return "not a device" if subject in self.files else missing
-        if kind in ("plugins", "readable"):
+        if kind == "plugins":
             return missing
         if kind == "hook":
             return {"runnable": True, "readable": True, "calls": [os.path.basename(subject)]}

@@ -14,7 +14,7 @@ from testnode import REFERENCE, REFERENCE_TABLE
 
 from slurm_mig_prolog.errors import Problem
 from slurm_mig_prolog.nodemap import store
-from slurm_mig_prolog.settings import Settings
+from slurm_mig_prolog.settings import parse_settings
 from slurm_mig_prolog.slurm import hostlist
 from slurm_mig_prolog.slurm.files import Statement
 from slurm_mig_prolog.slurm.grants import parse_grant
@@ -88,7 +88,7 @@ def test_slurm_conf_and_cgroup_conf(text):
 @fuzz
 @given(texts)
 def test_settings(text):
-    result = Settings(text)
+    result = parse_settings(text)
     assert result.mode in ("enforce", "log", "off")
     assert all(message.isprintable() for message in result.messages)
 

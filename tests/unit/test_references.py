@@ -8,7 +8,7 @@ from references import CHECKOUT
 from references.interface import LEAVES
 from references.manual import page_of
 
-from slurm_mig_prolog.settings import _CHOICES, KEYS
+from slurm_mig_prolog.settings import CHOICES, KEYS
 
 
 @pytest.mark.parametrize("name", references.PARTS)
@@ -30,7 +30,7 @@ def test_the_man_page_has_each_setting_with_its_choices_and_the_default_first():
     )
     assert sorted(listed) == sorted(KEYS)
     choices = {key.lower(): tuple(values.split(" | ")) for key, values in listed.items() if "|" in values}
-    assert choices == _CHOICES
+    assert choices == CHOICES
     example = (CHECKOUT / "contrib/mig-resolve.conf.example").read_text().lower()
     assert all(f"\n#{key}={values[0]}\n" in example for key, values in choices.items())
 

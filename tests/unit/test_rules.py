@@ -65,7 +65,10 @@ def test_without_a_title_only_an_unambiguous_variable_serves():
     assert outcome(1, step="3", job="4", cuda="4", title=None) == [4]
     assert outcome(2, job="4,5", env=BOUND, title=None, grant=[8, 9]) == [8, 9]
     for doubt in (
-        {"files": {"/etc/slurm/cgroup.conf": "constraindevices=YES"}},
+        {
+            "slurm_conf": f"TaskPlugin=task/cgroup\nNodeName=node01 Gres={REFERENCE.gres()}",
+            "files": {"/etc/slurm/cgroup.conf": "constraindevices=YES"},
+        },
         {"gres_conf": "".join(LINES).replace("\n", " Flags=no_gpu_env\n")},
     ):
         assert "/proc hides which of them is inherited" in outcome(
@@ -175,7 +178,7 @@ def test_a_whole_gpu_gets_its_uuid_beside_slices_that_gres_conf_omits():
 
 def test_under_nvml_only_slurms_own_naming_stays():
     assert outcome(1, step="0", cuda=TABLE[5], **NVML) is None
-    assert outcome(1, step="0", cuda="1", hardware=MIXED, **NVML) is None
+    assert outcome(1, step="2", cuda="2", hardware=MIXED, gres="gpu:3", **NVML) == [MIXED.uuids[2]]
     for cuda in ("0", None, "MIG-gone"):
         assert "Slurm named no live device" in outcome(1, step="0", cuda=cuda, **NVML)
     inheriting = {**NVML, "gres_conf": "AutoDetect=nvml\nName=gpu Flags=no_gpu_env"}
@@ -189,7 +192,9 @@ def test_under_nvml_devices_that_slurm_conf_does_not_count_are_not_the_tasks():
 def test_a_number_is_not_trusted_where_slurm_may_have_failed_to_load_nvml():
     by_hand = {**NVML, "hardware": MIXED, "gres_conf": "AutoDetect=nvml\n" + MIXED.gres_conf()}
     assert "cannot tell whether" in outcome(1, step="1", cuda="1", **by_hand)
-    assert outcome(1, step="1", cuda="1", files={"/usr/lib64/libnvidia-ml.so": ""}, **by_hand) is None
+    assert outcome(
+        1, step="1", cuda="1", files={"/usr/lib64/libnvidia-ml.so": ""}, gres="gpu:3", **by_hand
+    ) == [MIXED.uuids[2]]
 
 
 def test_autodetect_counts_only_with_its_plugin():

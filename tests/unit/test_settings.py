@@ -1,9 +1,10 @@
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from slurm_mig_prolog.settings import KEYS, PATH, Settings
+from slurm_mig_prolog.settings import KEYS, PATH, Settings, parse_settings
 
 from .fakes import FakeMachine
 
@@ -11,17 +12,16 @@ ROOT = Path(__file__).parents[2]
 
 
 def test_the_sample_of_version_1_opens_whole():
-    assert vars(Settings((ROOT / "tests/samples/settings-1.conf").read_text())) == {
-        "mode": "log",
-        "on_error": "hide",
-        "format": "index",
-        "spread": True,
-        "also_export": ["APPTAINERENV_CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"],
-        "job_files": ["jobstats", "dcgm:/run/dcgm-jobs"],
-        "timeout": 5,
-        "gres": "gpu:1g.10gb:7,gpu:a100:1",
-        "complaints": [],
-    }
+    assert parse_settings((ROOT / "tests/samples/settings-1.conf").read_text()) == Settings(
+        mode="log",
+        on_error="hide",
+        format="index",
+        spread=True,
+        also_export=("APPTAINERENV_CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"),
+        job_files=("jobstats", "dcgm:/run/dcgm-jobs"),
+        timeout=5,
+        gres="gpu:1g.10gb:7,gpu:a100:1",
+    )
 
 
 def test_the_example_file_and_the_manual_show_every_default():
@@ -29,7 +29,7 @@ def test_the_example_file_and_the_manual_show_every_default():
     manual = re.findall(r"^\| `(\w+)` \| `(\w+)`", (ROOT / "docs/settings.md").read_text(), re.M)
     assert example == manual
     assert tuple(key for key, _ in example) == KEYS
-    assert vars(Settings("".join(f"{key}={value}\n" for key, value in example))) == vars(Settings())
+    assert parse_settings("".join(f"{key}={value}\n" for key, value in example)) == Settings()
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def test_the_example_file_and_the_manual_show_every_default():
     ],
 )
 def test_settings_read_the_same_however_they_are_typed(text):
-    assert vars(Settings(text)) == vars(Settings("Mode=log\nAlsoExport=A,B"))
+    assert parse_settings(text) == Settings(mode="log", also_export=("A", "B"))
 
 
 @pytest.mark.parametrize(
@@ -59,10 +59,10 @@ def test_settings_read_the_same_however_they_are_typed(text):
     ],
 )
 def test_a_bad_line_is_reported_and_the_rest_holds(line):
-    settings = Settings(f"OnError=hide\n{line}\n")
+    settings = parse_settings(f"OnError=hide\n{line}\n")
     (message,) = settings.messages
     assert message.startswith(f"{PATH}:2: ")
-    assert {**vars(settings), "complaints": []} == vars(Settings("OnError=hide"))
+    assert replace(settings, complaints=()) == Settings(on_error="hide")
 
 
 def test_an_unreadable_file_is_reported_and_the_defaults_hold():

@@ -19,7 +19,7 @@ from . import (  # noqa: F401
     rules_syntax,
     rules_types,
 )
-from .context import Subject
+from .context import CheckContext
 from .finding import ERROR, NOT_CHECKED, NOTE, RULES, SEVERITIES, WARNING, Finding, Rule
 
 __all__ = ["ERROR", "NOTE", "NOT_CHECKED", "RULES", "SEVERITIES", "WARNING", "Finding", "findings", "status"]
@@ -29,7 +29,7 @@ MAX_FINDINGS_OF_A_RULE = 100
 
 def findings(survey: Survey, ignore: Collection[str] = ()) -> list[Finding]:
     """All that is wrong, gravest first. Whatever stops a rule is an error of the rule "not-checked"."""
-    node = Subject(survey)
+    node = CheckContext(survey)
     found = [finding for rule in RULES.values() if rule.name not in ignore for finding in _apply(rule, node)]
     return sorted(
         dict.fromkeys(found),
@@ -43,7 +43,7 @@ def status(found: Collection[Finding]) -> int:
     return max((3 if f.rule == NOT_CHECKED else by_severity[f.severity] for f in found), default=0)
 
 
-def _apply(rule: Rule, node: Subject) -> Iterator[Finding]:
+def _apply(rule: Rule, node: CheckContext) -> Iterator[Finding]:
     try:
         for place, cause, cure, fix in islice(rule.look(node), MAX_FINDINGS_OF_A_RULE):
             path, line = (place.path, place.line) if place else (None, None)

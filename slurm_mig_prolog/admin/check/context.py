@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from ...errors import Problem
 from ...nodemap.model import BY_NVML, Row
 from ...nodemap.survey import Survey
 from ...nvidia import caps
+from ...nvidia.caps import Address
+from ...nvidia.inventory import Gpu
 from ...slurm.files import Reader, Statement
 from ...slurm.gres_conf import Fault, Record
 from ...slurm.order import wanted_counts
@@ -16,11 +18,7 @@ from ...slurm.slurm_conf import Setting, SlurmConf
 from ...system.machine import DENIED
 from . import facts
 from .entries import Entry, Flaw, judge
-from .repair import Mended
-
-if TYPE_CHECKING:
-    from ...nvidia.caps import Address
-    from ...nvidia.inventory import Gpu
+from .repair import RepairedGresConf
 
 Value = TypeVar("Value")
 
@@ -30,10 +28,10 @@ FIRST_TO_TRY_NVML_SONAME = (23, 2)
 class once(Generic[Value]):
     """A cached property that also remembers a Problem, so that a hung driver is waited for once."""
 
-    def __init__(self, find: Callable[[Subject], Value]) -> None:
+    def __init__(self, find: Callable[[CheckContext], Value]) -> None:
         self._find = find
 
-    def __get__(self, node: Subject, _: type) -> Value:
+    def __get__(self, node: CheckContext, _: type) -> Value:
         if self not in node.answers:
             try:
                 node.answers[self] = self._find(node)
@@ -45,7 +43,7 @@ class once(Generic[Value]):
         return answer  # type: ignore[return-value]
 
 
-class Subject:
+class CheckContext:
     def __init__(self, survey: Survey) -> None:
         self.survey = survey
         self.machine = survey.machine
@@ -99,9 +97,9 @@ class Subject:
         return self._after(self.mended).gres_conf.faults
 
     @once
-    def mended(self) -> Mended:
+    def mended(self) -> RepairedGresConf:
         reader = Reader(self.machine, "gres.conf", lambda: self.version)
-        return Mended(
+        return RepairedGresConf(
             reader.statements(self.gres_path) if self.machine.exists(self.gres_path) else (), self.name
         )
 
@@ -130,7 +128,7 @@ class Subject:
         return "" if detection == BY_NVML and self.lacks_nvml_link else detection
 
     @once
-    def detects_in_vain(self) -> bool:
+    def autodetect_plugin_missing(self) -> bool:
         """Whether AutoDetect is all that gres.conf has, and does not run."""
         return bool(self.mended.conf.autodetect) and not self.detection and not self.records
 
@@ -160,9 +158,9 @@ class Subject:
         return self._after(self.gpus).inventory["faults"] if self.expects_driver else []
 
     @once
-    def devices(self) -> list[Row]:
+    def devices(self) -> tuple[Row, ...]:
         """Every live slice and whole GPU."""
-        rows = self._after(self.gpus).hardware.device_rows() if self.expects_driver else []
+        rows = self._after(self.gpus).hardware.device_rows() if self.expects_driver else ()
         if any(self.machine.probe(path) == DENIED for row in rows for path in row.needs):
             raise Problem("a device cgroup hides GPUs from this process", "run the check outside any job")
         return rows

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import TYPE_CHECKING
 
 from ...nodemap.model import Row
+from ...nvidia.caps import Address
+from ...nvidia.inventory import Gpu
 from ...slurm.gres_conf import Record
 from ..gres_conf.type_names import PROFILE
 from .repair import with_files
-
-if TYPE_CHECKING:
-    from ...nvidia.caps import Address
-    from ...nvidia.inventory import Gpu
 
 
 class Flaw(Enum):
@@ -66,7 +63,7 @@ def judge(
     addresses: Mapping[str, Address | None],
     gpus: Mapping[int, Gpu],
     instances: Mapping[tuple[int, int], list[int]],
-    devices: list[Row],
+    devices: Sequence[Row],
 ) -> list[Entry]:
     def entry(record: Record, files: tuple[str, ...]) -> Entry:
         return Entry(record, files, [address for path in files if (address := addresses[path])])

@@ -29,8 +29,7 @@ class Hook(TypedDict):
 
 def hook(survey: Survey, pattern: str) -> Hook:
     """Which of our programs a hook of slurm.conf leads to. The site's scripts themselves are not kept."""
-    shape = {"runnable": bool, "readable": bool, "calls": [str]}
-    return survey.machine.ask("hook", pattern, lambda: _follow(pattern), shape)
+    return survey.machine.ask("hook", pattern, lambda: _follow(pattern), Hook)
 
 
 def has_nvml_link(survey: Survey) -> bool:
@@ -51,13 +50,13 @@ def closed_to_users(survey: Survey) -> list[str]:
     """The driver's device files and folder that only their owner may use."""
 
     def closed() -> list[str]:
-        paths = [caps.FOLDER, *glob.glob("/dev/nvidia[0-9]*"), *glob.glob(f"{caps.FOLDER}/*")]
+        paths = [caps.DIRECTORY, *glob.glob("/dev/nvidia[0-9]*"), *glob.glob(f"{caps.DIRECTORY}/*")]
         modes = {path: os.stat(path).st_mode for path in paths if os.path.exists(path)}
         return sorted(
-            path for path, mode in modes.items() if not mode & (0o011 if path == caps.FOLDER else 0o044)
+            path for path, mode in modes.items() if not mode & (0o011 if path == caps.DIRECTORY else 0o044)
         )
 
-    return survey.machine.ask("closed files", "", closed, [str])
+    return survey.machine.ask("closed files", "", closed, list[str])
 
 
 def _follow(pattern: str) -> Hook:

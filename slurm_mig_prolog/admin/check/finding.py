@@ -10,7 +10,7 @@ from ...errors import one_line
 from ...slurm.files import Statement
 
 if TYPE_CHECKING:
-    from .context import Subject
+    from .context import CheckContext
 
 ERROR, WARNING, NOTE = "error", "warning", "note"
 SEVERITIES = (ERROR, WARNING, NOTE)
@@ -32,7 +32,7 @@ class Remark(NamedTuple):
 
 
 Remarks = Iterator[Remark]
-Look = Callable[["Subject"], Remarks]
+Look = Callable[["CheckContext"], Remarks]
 
 
 @dataclass(frozen=True)

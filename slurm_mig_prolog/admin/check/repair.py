@@ -13,7 +13,7 @@ _PLAIN = str.maketrans({"\ufeff": "", "\u200b": "", "\xa0": " ", "\u201c": '"', 
 _MAX_PIECES = 16
 
 
-class Mended:
+class RepairedGresConf:
     def __init__(self, statements: Iterable[Statement], node: str) -> None:
         groups: list[list[Statement]] = []
         for statement in statements:

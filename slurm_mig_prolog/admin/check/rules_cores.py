@@ -8,7 +8,7 @@ from ...errors import quoted
 from ...slurm.files import Statement
 from ..gres_conf.topology import Geometry, configured_geometry, listed_cores, parse_cores
 from ..words import as_ranges, release
-from .context import Subject
+from .context import CheckContext
 from .finding import ERROR, NOTE, Remark, Remarks, rule
 from .repair import changed
 
@@ -17,7 +17,7 @@ FIRST_TO_WANT_ONE_SOCKET = (26, 5)  # or all of them
 
 
 @rule("bad-cores", ERROR)
-def bad_cores(node: Subject) -> Remarks:
+def bad_cores(node: CheckContext) -> Remarks:
     for statement, text, geometry in _lines_with_cores(node):
         cores = parse_cores(text)
         if cores is None:
@@ -30,28 +30,28 @@ def bad_cores(node: Subject) -> Remarks:
 
 
 @rule("cores-off-socket", ERROR)
-def cores_off_socket(node: Subject) -> Remarks:
+def cores_off_socket(node: CheckContext) -> Remarks:
     for since, remark in _off_socket(node):
         if node.version >= since:
             yield remark._replace(cause=f"{remark.cause}, so Slurm will not use the node")
 
 
 @rule("cores-after-upgrade", NOTE)
-def cores_after_upgrade(node: Subject) -> Remarks:
+def cores_after_upgrade(node: CheckContext) -> Remarks:
     for since, remark in _off_socket(node):
         if node.version < since:
             yield remark._replace(cause=f"{remark.cause}, which Slurm {release(since)} refuses")
             return
 
 
-def _lines_with_cores(node: Subject) -> Iterator[tuple[Statement, str, Geometry]]:
+def _lines_with_cores(node: CheckContext) -> Iterator[tuple[Statement, str, Geometry]]:
     geometry = configured_geometry(node.line)
     for record in node.records:
         if geometry and (text := listed_cores(record)):
             yield record.statement, text, geometry
 
 
-def _off_socket(node: Subject) -> Iterator[tuple[tuple[int, int], Remark]]:
+def _off_socket(node: CheckContext) -> Iterator[tuple[tuple[int, int], Remark]]:
     """With the first Slurm that refuses the line."""
     for statement, text, geometry in _lines_with_cores(node):
         cores = parse_cores(text)

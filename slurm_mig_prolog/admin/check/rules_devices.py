@@ -11,7 +11,7 @@ from ...slurm.files import Statement
 from ..gres_conf.text import Line, names_node, node_prefix
 from ..gres_conf.topology import listed_cores
 from ..gres_conf.type_names import infer_naming
-from .context import Subject
+from .context import CheckContext
 from .entries import Entry, Flaw
 from .finding import ERROR, WARNING, Place, Remark, Remarks, rule
 
@@ -20,13 +20,13 @@ APPLY_LAYOUT = 'run "mig-resolve layout apply"'
 
 
 @rule("driver-fault", ERROR)
-def driver_fault(node: Subject) -> Remarks:
+def driver_fault(node: CheckContext) -> Remarks:
     for fault in node.driver_faults:
         yield Remark(None, fault, 'see "nvidia-smi -L" and the kernel\'s log')
 
 
 @rule("no-instances", ERROR)
-def no_instances(node: Subject) -> Remarks:
+def no_instances(node: CheckContext) -> Remarks:
     sliced = {minor for minor, _ in node.survey.instances}
     for minor, gpu in node.gpus.items():
         if gpu["mig"] and minor not in sliced:
@@ -36,7 +36,7 @@ def no_instances(node: Subject) -> Remarks:
 
 
 @rule("mig-off", ERROR)
-def mig_off(node: Subject) -> Remarks:
+def mig_off(node: CheckContext) -> Remarks:
     for minor, entry in {e.instances[0][0]: e for e in reversed(node.flawed(Flaw.BARE_GPU))}.items():
         if not node.gpus[minor]["mig"]:
             cause = f"slices of GPU {minor} are listed, but its MIG mode is off, as after a reboot"
@@ -44,7 +44,7 @@ def mig_off(node: Subject) -> Remarks:
 
 
 @rule("no-such-device", ERROR)
-def no_such_device(node: Subject) -> Remarks:
+def no_such_device(node: CheckContext) -> Remarks:
     for entry in node.flawed(Flaw.GONE):
         address = max(entry.addresses, key=lambda address: -address.count(None))
         bare = node.survey.instances.get(entry.instances[0]) == [] if entry.instances else False
@@ -60,7 +60,7 @@ def no_such_device(node: Subject) -> Remarks:
 
 
 @rule("mixed-caps", ERROR)
-def mixed_caps(node: Subject) -> Remarks:
+def mixed_caps(node: CheckContext) -> Remarks:
     for entry in node.flawed(Flaw.MIXED):
         files = [
             path
@@ -72,7 +72,7 @@ def mixed_caps(node: Subject) -> Remarks:
 
 
 @rule("wrong-parent", ERROR)
-def wrong_parent(node: Subject) -> Remarks:
+def wrong_parent(node: CheckContext) -> Remarks:
     for entry in node.flawed(Flaw.WRONG_PARENT):
         minor = entry.instances[0][0]
         other = next(parent for parent in entry.parents if parent != minor)
@@ -82,14 +82,14 @@ def wrong_parent(node: Subject) -> Remarks:
 
 
 @rule("split-slice", ERROR)
-def split_slice(node: Subject) -> Remarks:
+def split_slice(node: CheckContext) -> Remarks:
     for entry in node.flawed(Flaw.SPLIT):
         cause = f"File= makes {len(entry.files)} GPUs out of the files of one slice"
         yield Remark(entry.record.statement, cause, "write MultipleFiles=", entry.fix)
 
 
 @rule("duplicate-device", ERROR)
-def duplicate_device(node: Subject) -> Remarks:
+def duplicate_device(node: CheckContext) -> Remarks:
     firsts = {entry.device: entry for entry in node.entries if not entry.flaw}
     for entry in node.flawed(Flaw.DUPLICATE):
         if entry.device:
@@ -101,14 +101,14 @@ def duplicate_device(node: Subject) -> Remarks:
 
 
 @rule("mig-gpu-as-whole", ERROR)
-def mig_gpu_as_whole(node: Subject) -> Remarks:
+def mig_gpu_as_whole(node: CheckContext) -> Remarks:
     for entry in node.flawed(Flaw.NOT_WHOLE):
         cause = f"GPU {entry.parents[0]} is listed whole, but is in MIG mode"
         yield Remark(entry.record.statement, cause, f"list its slices instead: {REWRITE}")
 
 
 @rule("ambiguous-instance", ERROR)
-def ambiguous_instance(node: Subject) -> Remarks:
+def ambiguous_instance(node: CheckContext) -> Remarks:
     for entry in node.flawed(Flaw.AMBIGUOUS):
         count = len(node.survey.instances[entry.instances[0]])
         instance = caps.describe(*entry.instances[0])
@@ -117,7 +117,7 @@ def ambiguous_instance(node: Subject) -> Remarks:
 
 
 @rule("parent-denied", ERROR)
-def parent_denied(node: Subject) -> Remarks:
+def parent_denied(node: CheckContext) -> Remarks:
     """The cgroup denies a job each listed file that none of its own lines has."""
     listed = {
         address: entry.record.statement for entry in reversed(node.entries) for address in entry.addresses
@@ -134,7 +134,7 @@ def parent_denied(node: Subject) -> Remarks:
 
 
 @rule("unlisted-device", WARNING)
-def unlisted_device(node: Subject) -> Remarks:
+def unlisted_device(node: CheckContext) -> Remarks:
     if node.detection or node.mended.lacks_lines or not node.has_mig:
         return
     if not node.records:
@@ -158,7 +158,7 @@ def unlisted_device(node: Subject) -> Remarks:
 
 
 @rule("gi-without-ci", WARNING)
-def gi_without_ci(node: Subject) -> Remarks:
+def gi_without_ci(node: CheckContext) -> Remarks:
     for (minor, gi), cis in node.survey.instances.items():
         if not cis:
             cause = f"{caps.describe(minor, gi)} has no compute instance, so no job can use it"
@@ -178,7 +178,7 @@ def _name(device: Row) -> str:
     )
 
 
-def _owner(node: Subject, path: str) -> str:
+def _owner(node: CheckContext, path: str) -> str:
     return caps.describe(*(node.addresses[path] or (0,)))
 
 

@@ -9,22 +9,22 @@ from ...nvidia import caps
 from ...slurm.files import Statement
 from ...system.machine import MISSING, NOT_A_DEVICE, UNREADABLE
 from ..words import first_of
-from .context import Subject
+from .context import CheckContext
 from .entries import Flaw
 from .facts import closed_to_users
 from .finding import ERROR, Remark, Remarks, rule
 
 
 @rule("missing-file", ERROR)
-def missing_file(node: Subject) -> Remarks:
+def missing_file(node: CheckContext) -> Remarks:
     for place, paths in _files_that_are(node, MISSING):
-        is_cap = all(path.startswith(caps.FOLDER) for path in paths)
+        is_cap = all(path.startswith(caps.DIRECTORY) for path in paths)
         cure = 'run "mig-resolve make-caps"' if is_cap else 'correct the path, or run "nvidia-smi" to make it'
         yield Remark(place, f"{first_of(paths)} {'is' if len(paths) == 1 else 'are'} missing", cure)
 
 
 @rule("unreadable-file", ERROR)
-def unreadable_file(node: Subject) -> Remarks:
+def unreadable_file(node: CheckContext) -> Remarks:
     # By their modes too, since root, who runs most checks, can read anything.
     closed = closed_to_users(node.survey)
     for place, paths in _grouped(
@@ -33,15 +33,15 @@ def unreadable_file(node: Subject) -> Remarks:
         if node.machine.probe(path) == UNREADABLE or path in closed or os.path.dirname(path) in closed
     ):
         cure = (
-            f"chmod 755 {caps.FOLDER}"
-            if caps.FOLDER in closed
+            f"chmod 755 {caps.DIRECTORY}"
+            if caps.DIRECTORY in closed
             else "give the caps mode 444, and the GPUs 666"
         )
         yield Remark(place, f"jobs cannot read {first_of(paths)}", cure)
 
 
 @rule("wrong-file", ERROR)
-def wrong_file(node: Subject) -> Remarks:
+def wrong_file(node: CheckContext) -> Remarks:
     cure = 'remove what is there, and run "mig-resolve make-caps"'
     for place, paths in _files_that_are(node, NOT_A_DEVICE):
         yield Remark(place, f"{first_of(paths)} should be a device file, but is not", cure)
@@ -53,7 +53,7 @@ def wrong_file(node: Subject) -> Remarks:
         yield Remark(place, f"the caps now have major number {major}, unlike {first_of(paths)}", cure)
 
 
-def _files_in_use(node: Subject) -> Iterator[tuple[Statement | None, str]]:
+def _files_in_use(node: CheckContext) -> Iterator[tuple[Statement | None, str]]:
     """The files of live devices, then any others on lines that no rule has faulted."""
     needed = dict.fromkeys(path for device in node.devices for path in device.needs)
     yield from ((None, path) for path in needed)
@@ -62,7 +62,7 @@ def _files_in_use(node: Subject) -> Iterator[tuple[Statement | None, str]]:
             yield from ((entry.record.statement, path) for path in entry.files if path not in needed)
 
 
-def _files_that_are(node: Subject, state: str) -> Iterable[tuple[Statement | None, list[str]]]:
+def _files_that_are(node: CheckContext, state: str) -> Iterable[tuple[Statement | None, list[str]]]:
     return _grouped((place, path) for place, path in _files_in_use(node) if node.machine.probe(path) == state)
 
 
@@ -73,9 +73,9 @@ def _grouped(files: Iterable[tuple[Statement | None, str]]) -> Iterable[tuple[St
     return groups.items()
 
 
-def _cap_major(node: Subject, path: str) -> int | None:
+def _cap_major(node: CheckContext, path: str) -> int | None:
     try:
-        number = node.machine.device_number(path) if path.startswith(caps.FOLDER) else None
+        number = node.machine.device_number(path) if path.startswith(caps.DIRECTORY) else None
     except OSError:
         return None
     return os.major(number) if number is not None and 0 <= number < 1 << 44 else None

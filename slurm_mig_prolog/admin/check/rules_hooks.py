@@ -9,13 +9,13 @@ from ...nodemap.model import BY_NVML
 from ...settings import PATH as SETTINGS_PATH
 from .. import layout
 from . import facts
-from .context import Subject
+from .context import CheckContext
 from .finding import ERROR, NOTE, WARNING, Place, Remark, Remarks, rule
 from .rules_slurm import place_of
 
 
 @rule("broken-task-prolog", ERROR)
-def broken_task_prolog(node: Subject) -> Remarks:
+def broken_task_prolog(node: CheckContext) -> Remarks:
     path = node.slurm_conf.value("taskprolog")
     if path and ("*" in path or not _hook(node, path)["runnable"]):
         cause = (
@@ -25,7 +25,7 @@ def broken_task_prolog(node: Subject) -> Remarks:
 
 
 @rule("no-task-prolog", WARNING)
-def no_task_prolog(node: Subject) -> Remarks:
+def no_task_prolog(node: CheckContext) -> Remarks:
     if not node.has_mig or node.detection == BY_NVML:
         return
     path, place = node.slurm_conf.value("taskprolog"), place_of(node, "taskprolog")
@@ -42,7 +42,7 @@ def no_task_prolog(node: Subject) -> Remarks:
 
 
 @rule("no-prolog", WARNING)
-def no_prolog(node: Subject) -> Remarks:
+def no_prolog(node: CheckContext) -> Remarks:
     for key in ("Prolog", "Epilog") if node.survey.settings.job_files else ():
         paths = [setting.value for setting in node.slurm_conf.settings.get(key.lower(), [])]
         if not _calls(node, paths, facts.PROLOG):
@@ -51,7 +51,7 @@ def no_prolog(node: Subject) -> Remarks:
 
 
 @rule("not-enforcing", NOTE)
-def not_enforcing(node: Subject) -> Remarks:
+def not_enforcing(node: CheckContext) -> Remarks:
     if node.has_mig and (mode := node.survey.settings.mode) != "enforce":
         yield Remark(
             Place(SETTINGS_PATH), f"Mode={mode} binds no task", "remove it when the roll-out is over"
@@ -59,14 +59,14 @@ def not_enforcing(node: Subject) -> Remarks:
 
 
 @rule("no-saved-layout", NOTE)
-def no_saved_layout(node: Subject) -> Remarks:
+def no_saved_layout(node: CheckContext) -> Remarks:
     folder, name = os.path.split(layout.DEFAULT_PATH)
     if node.survey.instances and name not in node.machine.listdir(folder):
         cause = "no layout is saved, and slices do not survive a reboot"
         yield Remark(None, cause, 'unless something else makes them, run "mig-resolve layout save"')
 
 
-def _hook(node: Subject, path: str) -> facts.Hook:
+def _hook(node: CheckContext, path: str) -> facts.Hook:
     try:
         # From 25.11 a path may be relative to slurm.conf.
         return facts.hook(node.survey, node.survey.beside_conf(path))
@@ -75,7 +75,7 @@ def _hook(node: Subject, path: str) -> facts.Hook:
         return {"runnable": True, "readable": False, "calls": []}
 
 
-def _calls(node: Subject, paths: list[str], program: str) -> bool:
+def _calls(node: CheckContext, paths: list[str], program: str) -> bool:
     """A script that we cannot read gets the benefit of the doubt."""
     hooks = [_hook(node, path) for path in paths]
     return any(program in hook["calls"] or not hook["readable"] for hook in hooks)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from ...errors import quoted
 from ...slurm.gres_conf import parse_count
 from ..gres_conf.text import SHARED, splits_multiple_files
-from .context import Subject
+from .context import CheckContext
 from .finding import ERROR, NOTE, Remark, Remarks, rule
 from .repair import changed
 
 
 @rule("shared-multiple-files", ERROR)
-def shared_multiple_files(node: Subject) -> Remarks:
+def shared_multiple_files(node: CheckContext) -> Remarks:
     record = next((record for record in node.records if record.multiple_files), None)
     if record and splits_multiple_files(node.survey):
         cause = "with mps or shard in GresTypes, Slurm 22.05 counts each file of MultipleFiles= as a GPU"
@@ -21,7 +21,7 @@ def shared_multiple_files(node: Subject) -> Remarks:
 
 
 @rule("shared-file-unlisted", ERROR)
-def shared_file_unlisted(node: Subject) -> Remarks:
+def shared_file_unlisted(node: CheckContext) -> Remarks:
     """Slurm compares each shared file with a GPU's whole list, so none ever matches MultipleFiles=."""
     shares = [record for record in node.mended.conf.records if record.name in SHARED and record.paths]
     if not shares or node.detection or node.mended.lacks_lines:
@@ -39,7 +39,7 @@ def shared_file_unlisted(node: Subject) -> Remarks:
 
 
 @rule("shared-count", ERROR)
-def shared_count(node: Subject) -> Remarks:
+def shared_count(node: CheckContext) -> Remarks:
     for name in () if node.mended.lacks_lines else SHARED:
         records = [record for record in node.mended.conf.records if record.name == name]
         counts = [parse_count(record.statement.values.get("count", "")) for record in records]
@@ -51,7 +51,7 @@ def shared_count(node: Subject) -> Remarks:
 
 
 @rule("mps-one-gpu", NOTE)
-def mps_one_gpu(node: Subject) -> Remarks:
+def mps_one_gpu(node: CheckContext) -> Remarks:
     records = [record for record in node.mended.conf.records if record.name == "mps"]
     if sum(node.wanted.values()) < 2 or any("all_sharing" in record.flags for record in records):
         return

@@ -6,7 +6,7 @@ from ...errors import Problem
 from ...nodemap.model import BY_NVML
 from ..loaded_files import changed_since_loaded
 from ..words import release
-from .context import Subject
+from .context import CheckContext
 from .finding import ERROR, NOTE, WARNING, Place, Remark, Remarks, rule
 
 OLDEST_SLURM = (22, 5)
@@ -21,7 +21,7 @@ _KNOWN_FAULTS = (
 
 
 @rule("gres-types", ERROR)
-def gres_types(node: Subject) -> Remarks:
+def gres_types(node: CheckContext) -> Remarks:
     listed = [name for name in node.slurm_conf.value("grestypes").split(",") if name]
     if (node.wanted or node.records) and "gpu" not in listed:
         fix = "GresTypes=" + ",".join(["gpu", *(name for name in listed if name.lower() != "gpu")])
@@ -31,7 +31,7 @@ def gres_types(node: Subject) -> Remarks:
 
 
 @rule("old-slurm", ERROR)
-def old_slurm(node: Subject) -> Remarks:
+def old_slurm(node: CheckContext) -> Remarks:
     if node.has_mig and (version := _version_if_known(node)) and version < OLDEST_SLURM:
         yield Remark(
             None,
@@ -41,7 +41,7 @@ def old_slurm(node: Subject) -> Remarks:
 
 
 @rule("no-isolation", WARNING)
-def no_isolation(node: Subject) -> Remarks:
+def no_isolation(node: CheckContext) -> Remarks:
     if not node.has_mig:
         return
     effect = "so a job that sets CUDA_VISIBLE_DEVICES itself can use any slice"
@@ -56,7 +56,7 @@ def no_isolation(node: Subject) -> Remarks:
 
 
 @rule("stale-slurmd", WARNING)
-def stale_slurmd(node: Subject) -> Remarks:
+def stale_slurmd(node: CheckContext) -> Remarks:
     if not node.has_mig:
         return
     paths = [node.gres_path, node.cgroup_path, *(record.statement.path for record in node.records)]
@@ -67,7 +67,7 @@ def stale_slurmd(node: Subject) -> Remarks:
 
 
 @rule("slurm-mig-fault", NOTE)
-def slurm_mig_fault(node: Subject) -> Remarks:
+def slurm_mig_fault(node: CheckContext) -> Remarks:
     version = _version_if_known(node) if node.has_mig else ()
     for mended_in, needs_nvml, fault in _KNOWN_FAULTS if version else ():
         if version < mended_in and (node.detection == BY_NVML or not needs_nvml):
@@ -79,7 +79,7 @@ def slurm_mig_fault(node: Subject) -> Remarks:
             yield Remark(None, f"Slurm {release(version)} {fault}", cure)
 
 
-def place_of(node: Subject, key: str) -> Place:
+def place_of(node: CheckContext, key: str) -> Place:
     """The line of slurm.conf that sets a key, or else the file."""
     said = node.slurm_conf.settings.get(key)
     return (
@@ -89,7 +89,7 @@ def place_of(node: Subject, key: str) -> Place:
     )
 
 
-def _version_if_known(node: Subject) -> tuple[int, ...]:
+def _version_if_known(node: CheckContext) -> tuple[int, ...]:
     """A node may have slurmd without scontrol."""
     try:
         return node.version

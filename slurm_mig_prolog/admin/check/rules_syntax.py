@@ -10,7 +10,7 @@ from ...slurm.files import Reader
 from ...slurm.gres_conf import continues_files, unreadable
 from ...slurm.order import wanted_counts
 from ...slurm.slurm_conf import CGROUP_KEYS, CLUSTER_KEYS, NODE_KEYS
-from .context import Subject
+from .context import CheckContext
 from .finding import ERROR, WARNING, Place, Remark, Remarks, rule
 from .repair import lookalike
 
@@ -20,7 +20,7 @@ _YES_OR_NO = ("yes", "up", "true", "1", "no", "down", "false", "0")
 
 
 @rule("syntax", ERROR)
-def syntax(node: Subject) -> Remarks:
+def syntax(node: CheckContext) -> Remarks:
     yield from _faults(node, "syntax")
     told = {fault.statement.where for fault in node.faults if fault.kind == "syntax"}
     for statement, char in node.mended.misread:
@@ -38,12 +38,12 @@ def syntax(node: Subject) -> Remarks:
 
 
 @rule("unknown-key", ERROR)
-def unknown_key(node: Subject) -> Remarks:
+def unknown_key(node: CheckContext) -> Remarks:
     yield from _faults(node, "unknown-key")
 
 
 @rule("wrapped-line", ERROR)
-def wrapped_line(node: Subject) -> Remarks:
+def wrapped_line(node: CheckContext) -> Remarks:
     told = set()
     for fault in node.faults:
         first = node.mended.first_pieces.get(fault.statement.where, fault.statement)
@@ -55,14 +55,14 @@ def wrapped_line(node: Subject) -> Remarks:
 
 
 @rule("bad-record", ERROR)
-def bad_record(node: Subject) -> Remarks:
+def bad_record(node: CheckContext) -> Remarks:
     for fault in node.mended.conf.faults:
         if fault.kind == "record":
             yield Remark(fault.statement, f"the line {fault.detail}", fault.cure)
 
 
 @rule("nameless-line", WARNING)
-def nameless_line(node: Subject) -> Remarks:
+def nameless_line(node: CheckContext) -> Remarks:
     for statement in node.mended.conf.nameless:
         yield Remark(
             statement, "the line has no Name=, so Slurm ignores it", "add Name=gpu, or join it to the next"
@@ -70,7 +70,7 @@ def nameless_line(node: Subject) -> Remarks:
 
 
 @rule("bad-gres", ERROR)
-def bad_gres(node: Subject) -> Remarks:
+def bad_gres(node: CheckContext) -> Remarks:
     gres = node.gres
     try:
         wanted_counts(gres)
@@ -79,13 +79,13 @@ def bad_gres(node: Subject) -> Remarks:
 
 
 @rule("bad-setting", WARNING)
-def bad_setting(node: Subject) -> Remarks:
+def bad_setting(node: CheckContext) -> Remarks:
     for line, cause, cure in node.survey.settings.complaints:
         subject = "" if line else "the file "
         yield Remark(Place(SETTINGS_PATH, line or None), f"{subject}{cause}, so it is ignored", cure)
 
 
-def _faults(node: Subject, kind: str) -> Remarks:
+def _faults(node: CheckContext, kind: str) -> Remarks:
     for fault in node.faults:
         if fault.kind == kind:
             statement = fault.statement
@@ -95,7 +95,7 @@ def _faults(node: Subject, kind: str) -> Remarks:
             yield Remark(statement, subject + fault.detail, fault.cure, fix)
 
 
-def _unparsed(node: Subject, kind: str, path: str) -> Remarks:
+def _unparsed(node: CheckContext, kind: str, path: str) -> Remarks:
     """Lines that we step over, but that stop Slurm's daemons."""
     for statement in Reader(node.machine, kind, lambda: node.version).statements(path):
         value = statement.values.get("constraindevices")

@@ -11,7 +11,7 @@ from ...slurm.gres_conf import ENV_FLAGS
 from ...slurm.order import UNTYPED
 from ..gres_conf.text import with_gpu_counts
 from ..gres_conf.type_names import PROFILE, fields_of
-from .context import Subject
+from .context import CheckContext
 from .entries import Flaw, fits
 from .finding import ERROR, NOTE, WARNING, Remark, Remarks, rule
 from .repair import changed
@@ -21,10 +21,10 @@ _DROPPED = "Slurm drops the rest, which every job can then open"
 
 
 @rule("count-mismatch", ERROR)
-def count_mismatch(node: Subject) -> Remarks:
+def count_mismatch(node: CheckContext) -> Remarks:
     if node.mended.lacks_lines or _mixes_types(node) or (not node.wanted and "gpu" in node.gres):
         return
-    if node.detects_in_vain and not node.lacks_nvml_link:
+    if node.autodetect_plugin_missing and not node.lacks_nvml_link:
         return
     if node.detection:
         yield from _too_few_detected(node)
@@ -57,7 +57,7 @@ def count_mismatch(node: Subject) -> Remarks:
 
 
 @rule("mixed-types", ERROR)
-def mixed_types(node: Subject) -> Remarks:
+def mixed_types(node: CheckContext) -> Remarks:
     if UNTYPED in node.wanted and len(node.wanted) > 1:
         yield Remark(node.gres_place, "Gres= has GPUs with and without a Type", "give every GPU a Type")
     if any(record.type for record in node.records):
@@ -69,7 +69,7 @@ def mixed_types(node: Subject) -> Remarks:
 
 
 @rule("mixed-flags", ERROR)
-def mixed_flags(node: Subject) -> Remarks:
+def mixed_flags(node: CheckContext) -> Remarks:
     """A line without such flags inherits the first line's."""
     for record in node.records[1:]:
         first = node.records[0]
@@ -81,7 +81,7 @@ def mixed_flags(node: Subject) -> Remarks:
 
 
 @rule("letter-case", ERROR)
-def letter_case(node: Subject) -> Remarks:
+def letter_case(node: CheckContext) -> Remarks:
     spelling: dict[str, str] = {}
     for kind in node.wanted:
         if (first := spelling.setdefault(kind.lower(), kind)) != kind:
@@ -104,7 +104,7 @@ def letter_case(node: Subject) -> Remarks:
 
 
 @rule("type-size", WARNING)
-def type_size(node: Subject) -> Remarks:
+def type_size(node: CheckContext) -> Remarks:
     for entry in node.entries:
         kind, device, statement = entry.record.type, entry.device, entry.record.statement
         if device and device.uuid and not entry.flaw and not fits(kind, device):
@@ -116,7 +116,7 @@ def type_size(node: Subject) -> Remarks:
 
 
 @rule("dotted-type", NOTE)
-def dotted_type(node: Subject) -> Remarks:
+def dotted_type(node: CheckContext) -> Remarks:
     if dotted := next((kind for kind in node.wanted if "." in kind), None):
         cause = (
             f"Open OnDemand's status page does not count GPUs whose Type has a dot, such as {quoted(dotted)}"
@@ -128,12 +128,12 @@ def dotted_type(node: Subject) -> Remarks:
         )
 
 
-def _mixes_types(node: Subject) -> bool:
+def _mixes_types(node: CheckContext) -> bool:
     in_gres_conf = len({bool(record.type) for record in node.records}) > 1
     return in_gres_conf or (UNTYPED in node.wanted and len(node.wanted) > 1)
 
 
-def _listed_types(node: Subject) -> list[str]:
+def _listed_types(node: CheckContext) -> list[str]:
     split = {entry.record for entry in node.flawed(Flaw.SPLIT)}
     return [record.type for record in node.records for _ in ([0] if record in split else record.units)]
 
@@ -142,7 +142,7 @@ def _counted(counts: Mapping[str, int], kinds: list[str]) -> str:
     return with_gpu_counts("", {kind[:100]: counts[kind] for kind in kinds[:16]}) or "none"
 
 
-def _too_few_detected(node: Subject) -> Remarks:
+def _too_few_detected(node: CheckContext) -> Remarks:
     """AutoDetect matches a Type to any device whose name contains it."""
     if node.detection not in (BY_NVML, "nvidia"):
         return
@@ -160,7 +160,7 @@ def _too_few_detected(node: Subject) -> Remarks:
         yield Remark(node.gres_place, cause, 'use the Types and counts that "slurmd -G" prints')
 
 
-def _detected_names(node: Subject, device: Row) -> str:
+def _detected_names(node: CheckContext, device: Row) -> str:
     """All that some Slurm may call a device: 22.05 rounds a slice's memory for itself."""
     name = fields_of(node.gpus[device.minor]["name"])["name"] if device.minor in node.gpus else ""
     gb = (device.memory_mib or 0) // 1024

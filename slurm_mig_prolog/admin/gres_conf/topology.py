@@ -10,7 +10,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 from ...errors import Problem
 from ...nodemap.survey import Survey
@@ -25,7 +25,16 @@ CPUS = "/sys/devices/system/cpu"
 MAX_CORES = 1 << 16
 
 _AFFINITY_WORDS, _WORD_BITS = 64, 64
-_CORE = {"package": int, "cpus": [int]}
+
+
+class _Core(TypedDict):
+    package: int
+    cpus: list[int]
+
+
+class _Affinity(TypedDict):
+    minor: int
+    cpus: list[int]
 
 
 @dataclass(frozen=True)
@@ -86,10 +95,10 @@ def cores_near_gpus(survey: Survey) -> dict[int, str]:
         "affinity",
         "",
         lambda: with_driver(_affinity, survey.settings.timeout),
-        [{"minor": int, "cpus": [int]}],
+        list[_Affinity],
     )
     try:
-        cores: list[Any] = survey.machine.ask("cores", "", _cores_in_order, [_CORE])
+        cores = survey.machine.ask("cores", "", _cores_in_order, list[_Core])
     except OSError as error:
         raise Problem(f"cannot read {CPUS}: {error.strerror}", "mount /sys") from None
     packages = list(dict.fromkeys(core["package"] for core in cores))
@@ -120,8 +129,8 @@ def cores_near_gpus(survey: Survey) -> dict[int, str]:
     return near
 
 
-def _affinity(nvml: Any) -> list[dict[str, Any]]:
-    gpus = []
+def _affinity(nvml: Any) -> list[_Affinity]:
+    gpus: list[_Affinity] = []
     for handle in map(nvml.nvmlDeviceGetHandleByIndex, range(nvml.nvmlDeviceGetCount())):
         words = list(nvml.nvmlDeviceGetCpuAffinity(handle, _AFFINITY_WORDS))
         cpus = [
@@ -131,7 +140,7 @@ def _affinity(nvml: Any) -> list[dict[str, Any]]:
     return gpus
 
 
-def _cores_in_order() -> list[dict[str, Any]]:
+def _cores_in_order() -> list[_Core]:
     """As hwloc, and so Slurm, orders them: packages, their NUMA nodes and their cores, each by lowest CPU."""
     cores: dict[tuple[int, str, str], list[int]] = {}
     for cpu in sorted(int(name[3:]) for name in os.listdir(CPUS) if re.fullmatch("cpu[0-9]+", name)):

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from ...errors import Problem, WrongCall, quoted
+from ...nodemap.join import rows_of
 from ...nodemap.survey import Survey
 from ...slurm.order import UNTYPED, wanted_counts
 
@@ -98,7 +99,7 @@ def _present_types(survey: Survey, gpu_names: dict[int, str]) -> list[tuple[str,
     units = [(record, unit) for record in records for unit in record.units]
     return [
         (row.type, (gpu_names[row.minor], row.profile) if row.uuid and row.minor in gpu_names else None)
-        for row in survey.hardware.listed_rows(units)
+        for row in survey.hardware.joined_rows(rows_of(units))
     ] or [(record.type, None) for record in records]
 
 

@@ -84,7 +84,7 @@ def read_occupancy(survey: Survey, ask_slurmctld: bool = True) -> Occupancy:
     return result
 
 
-def _rows(survey: Survey, notices: list[str]) -> list[Row]:
+def _rows(survey: Survey, notices: list[str]) -> tuple[Row, ...]:
     live = survey.hardware.device_rows()
     try:
         node_map = survey.node_map

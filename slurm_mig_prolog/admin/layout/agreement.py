@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ...errors import Problem
+from ...nodemap.join import rows_of
 from ...nodemap.survey import Survey
 from ..check.entries import fits
 
@@ -21,7 +22,9 @@ def first_mismatch(survey: Survey) -> str | None:
     if survey.inventory["faults"]:
         raise Problem(survey.inventory["faults"][0], 'try "nvidia-smi -L"')
     records = survey.gres_conf.gpus
-    rows = survey.hardware.listed_rows([(record, unit) for record in records for unit in record.units])
+    rows = survey.hardware.joined_rows(
+        rows_of([(record, unit) for record in records for unit in record.units])
+    )
     for row in rows:
         if row.fault:
             return f"{row.source} {row.fault}"

@@ -13,14 +13,14 @@ from ...nodemap.survey import Survey
 from ...nvidia.cap_files import make_cap_files
 from ...nvidia.partitions import SEE_DMESG, Gpu, read_gpus
 from ...nvidia.repartition import Obstacle, set_instances, set_mode
-from ...system.files import write_atomically
+from ...system.files import RUN_DIR, write_atomically
 from ...system.locks import only_one
 from .plan import Step, changing, make_plan, plan_step, summary
 from .reading import Entry
 from .users import require_free
 from .writing import layout_text
 
-RESCUE_PATH = "/run/mig-resolve-previous-layout.yaml"
+RESCUE_PATH = f"{RUN_DIR}/previous-layout.yaml"
 
 
 def apply_layout(
@@ -35,7 +35,7 @@ def apply_layout(
     with only_one("layout apply", timeout, say):
         before = make_plan(entries, read_gpus(machine, timeout), rebuild)
         if gpus := changing(before):
-            require_free(gpus, survey.anew())
+            require_free(gpus, survey.reread())
             before_changing()
         after = _carry_out(before, survey, say)
         if any(step.gpu.mig for step in after) and (withheld := make_cap_files(machine).withheld):

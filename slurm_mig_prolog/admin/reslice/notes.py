@@ -8,7 +8,7 @@ from ...system.machine import read_text
 
 class Note:
     def __init__(self, name: str) -> None:
-        self._path = f"/run/mig-resolve-reslice.{name}"
+        self._path = f"{files.RUN_DIR}/reslice.{name}"
 
     def read(self) -> str | None:
         try:

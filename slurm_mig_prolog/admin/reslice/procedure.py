@@ -199,7 +199,7 @@ class Reslice:
 
     def _change_files(self, just_changed: bool) -> None:
         self._change_boot_layout()
-        survey, path = self._survey.anew(), self._request.gres_conf
+        survey, path = self._survey.reread(), self._request.gres_conf
         lines = self._gres.new_lines(survey, just_changed)
         if lines and (self.gres_conf_obstacle or path is None):
             raise Pause(
@@ -210,7 +210,7 @@ class Reslice:
             )
         if lines and path:
             self._write(path, files.with_gpu_lines(path, survey, lines))
-        self._survey = self._survey.anew()
+        self._survey = self._survey.reread()
         self._counts = self._gres.counts(self._survey)
         if self.options_file:
             self._write(self.options_file, files.with_gres_option(self.options_file, self._counts))
@@ -239,7 +239,7 @@ class Reslice:
             raise Problem(f"slurmd did not register within {self._timeout} s", f"see its log, {_AGAIN}")
 
     def _check(self) -> None:
-        survey = self._survey.anew()
+        survey = self._survey.reread()
         if self.dynamic and not self._agrees(wanted_counts(survey.node_gres[0])):
             raise Pause(
                 "slurmd needs the new Gres=",

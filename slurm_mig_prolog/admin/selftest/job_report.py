@@ -25,7 +25,7 @@ class Listed(TypedDict):
     denied: bool  # by the kernel, to this task
 
 
-class Testimony(TypedDict):
+class JobReport(TypedDict):
     job: int
     exported: str | None
     mode: str
@@ -37,9 +37,9 @@ class Testimony(TypedDict):
     fault: str | None
 
 
-def testify(machine: Machine) -> Testimony:
+def testify(machine: Machine) -> JobReport:
     settings = read_settings(machine)
-    said: Testimony = {
+    said: JobReport = {
         "job": int(machine.getenv("SLURM_JOB_ID") or 0),
         "exported": machine.getenv(VARIABLE),
         "mode": settings.mode,

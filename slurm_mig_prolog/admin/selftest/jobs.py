@@ -29,7 +29,7 @@ class Trial:
     srun: subprocess.Popen[bytes]
     output: bytes = b""
     ended: bool = False
-    testimony: job_report.Testimony | None = None
+    testimony: job_report.JobReport | None = None
 
     @property
     def settled(self) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ...errors import quoted
-from .job_report import Testimony
+from .job_report import JobReport
 
 AGREES, DIFFERS, UNCONFINED, ABSENT = "agrees", "differs", "unconfined", "absent"
 _RUN_CHECK = 'run "mig-resolve check" on the node'
@@ -29,7 +29,7 @@ class Verdict:
     faults: list[str] = field(default_factory=list)
 
 
-def judge(gpu_type: str, said: Testimony, grant: list[int]) -> Verdict:
+def judge(gpu_type: str, said: JobReport, grant: list[int]) -> Verdict:
     verdict = Verdict(gpu_type or None, said["job"], exported=said["exported"], cuda_uuids=said["cuda"])
     verdict.faults = list(_faults(verdict, said, grant))
     return verdict
@@ -45,7 +45,7 @@ def mark_distinct(verdicts: list[Verdict]) -> None:
                 verdict.faults.append(f"another job got {verdict.exported} too; {_RUN_CHECK}")
 
 
-def _faults(verdict: Verdict, said: Testimony, grant: list[int]) -> Iterator[str]:
+def _faults(verdict: Verdict, said: JobReport, grant: list[int]) -> Iterator[str]:
     if len(grant) != 1:
         yield f"slurmctld granted {len(grant)} devices where one was asked for; look at the site's job_submit"
         return
@@ -83,7 +83,7 @@ def _faults(verdict: Verdict, said: Testimony, grant: list[int]) -> Iterator[str
         yield f"CUDA opened {opened}, not {verdict.granted}; {_RUN_CHECK}"
 
 
-def _find_granted(verdict: Verdict, said: Testimony) -> Iterator[str]:
+def _find_granted(verdict: Verdict, said: JobReport) -> Iterator[str]:
     """Set the granted device, by the node map and by the kernel, and yield where they fall out."""
     devices = said["devices"]
     reached = [device for device in devices if not device["denied"]]
@@ -108,7 +108,7 @@ def _find_granted(verdict: Verdict, said: Testimony) -> Iterator[str]:
             yield f"index {verdict.index} is {verdict.type} to slurmctld, but {here} here; {stale}"
 
 
-def _autodetected(said: Testimony) -> bool:
+def _autodetected(said: JobReport) -> bool:
     return all(device["index"] is None for device in said["devices"])
 
 

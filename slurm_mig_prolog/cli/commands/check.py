@@ -24,7 +24,7 @@ from collections import Counter
 from ...admin import check
 from ...admin.check import RULES, SEVERITIES, Finding, facts
 from ...admin.check.metrics import prometheus_text
-from ...admin.own_node import mix_up
+from ...admin.own_node import node_name_mismatch
 from ...admin.replacing import write_file
 from ...admin.words import counted
 from ...errors import Problem, WrongCall, one_line, quoted
@@ -66,7 +66,7 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
     ignored = _ignored(arguments.ignore) | {
         rule.name for rule in RULES.values() if rule.severity not in severities
     }
-    if arguments.snapshot is None and (cause := mix_up(survey)):
+    if arguments.snapshot is None and (cause := node_name_mismatch(survey)):
         say(f"{cause}, so the devices here stand in for that node's")
     found = check.findings(survey, ignored)
     status = check.status(found)

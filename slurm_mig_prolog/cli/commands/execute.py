@@ -13,7 +13,7 @@ import argparse
 import os
 import signal
 
-from ...binding.decision import Decision
+from ...binding.decision import decide
 from ...errors import WrongCall, quoted
 from ...nodemap.survey import Survey
 from ..output import say
@@ -30,7 +30,7 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
     words = arguments.words[arguments.words[:1] == ["--"] :]
     if not words or not words[0]:
         raise WrongCall("exec has no command to run", 'write "mig-resolve exec -- COMMAND"')
-    decision = Decision(survey.machine, survey.settings, survey)
+    decision = decide(survey)
     for message in decision.messages:
         say(message)
     if decision.ends_task:

@@ -11,7 +11,8 @@ import argparse
 from typing import Any
 
 from ...admin.words import as_ranges
-from ...binding.decision import VARIABLE, Decision, Probes
+from ...binding.decision import VARIABLE, bind_even_without_mig, decide, probe_files
+from ...binding.model import Access
 from ...errors import Problem
 from ...nodemap.model import Row
 from ...nodemap.survey import Survey
@@ -28,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def record(survey: Survey) -> None:
-    Decision(survey.machine, survey.settings, survey).without_rule_1()
+    bind_even_without_mig(survey, decide(survey).task)
 
 
 def run(arguments: argparse.Namespace, survey: Survey) -> int:
@@ -36,7 +37,7 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
         return _explain_task(survey, arguments.json)
     rows = rows_at(arguments.index, survey)
     gres, where = survey.node_gres
-    access = Probes(survey.machine)
+    access = probe_files(survey.machine, survey.node_map)
     devices = [_device(row, survey, access) for row in rows]
     if arguments.json:
         show_json({"node": survey.node, "gres": gres, "gres_source": where, "devices": devices})
@@ -52,9 +53,9 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
 
 
 def _explain_task(survey: Survey, as_json: bool) -> int:
-    decision = Decision(survey.machine, survey.settings, survey)
+    decision = decide(survey)
     task, binding = decision.task, decision.binding
-    rows = decision.node_map.rows if decision.node_map else []
+    rows = decision.node_map.rows if decision.node_map else ()
     denied = [row for row in rows if any(decision.access[path] == DENIED for path in row.files)]
     report: Report = {
         "node": task.node or (decision.node_map and decision.node_map.node) or None,
@@ -76,7 +77,7 @@ def _explain_task(survey: Survey, as_json: bool) -> int:
         },
         "map_file": decision.map_path,
         "mode": survey.settings.mode,
-        "rule": binding.rule,
+        "rule": binding.rule and binding.rule.value,
         "reason": binding.reason,
         "devices": [_device(row, survey, decision.access) for row in binding.rows],
         "value": binding.value,
@@ -94,7 +95,7 @@ def _label(row: Row) -> int | str:
     return row.files[-1] if row.index is None else row.index
 
 
-def _device(row: Row, survey: Survey, access: Probes) -> Report:
+def _device(row: Row, survey: Survey, access: Access) -> Report:
     files = dict.fromkeys(row.files + row.needs)
     return {**row_json(row), "line": _line_of(row, survey), "access": {path: access[path] for path in files}}
 
@@ -108,7 +109,7 @@ def _line_of(row: Row, survey: Survey) -> str | None:
     return next((record.statement.text for record, files in units if files == row.files), None)
 
 
-def _show_task(report: Report, rows: list[Row]) -> None:
+def _show_task(report: Report, rows: tuple[Row, ...]) -> None:
     place = [f"{key} {report[key]}" for key in ("node", "job", "step", "task") if report[key] is not None]
     said = [
         (name, "(unset)" if value is None else value or "(empty)") for name, value in report["slurm"].items()
@@ -145,7 +146,7 @@ def _labels(labels: list[Any]) -> str:
     return " ".join(labels) or "nothing"
 
 
-def _show_devices(rows: list[Row], devices: list[Report], last: bool = False) -> None:
+def _show_devices(rows: tuple[Row, ...], devices: list[Report], last: bool = False) -> None:
     for row, device in zip(rows, devices):
         ids = (("GPU", row.minor), ("GI", row.gi), ("CI", row.ci))
         lines = [

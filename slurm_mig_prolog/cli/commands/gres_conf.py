@@ -24,7 +24,7 @@ from ...admin.gres_conf.text import GresText, names_node, node_prefix
 from ...admin.gres_conf.topology import cores_near_gpus
 from ...admin.gres_conf.type_names import Naming, infer_naming
 from ...admin.host_ranges import fold
-from ...admin.own_node import mix_up
+from ...admin.own_node import node_name_mismatch
 from ...errors import Problem, WrongCall, quoted
 from ...nodemap.survey import Survey
 from ...settings import read_settings
@@ -51,7 +51,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace, survey: Survey) -> int:
     if arguments.snapshots:
         return _run_for_many(arguments)
-    if arguments.snapshot is None and (cause := mix_up(survey)):
+    if arguments.snapshot is None and (cause := node_name_mismatch(survey)):
         say(f"{cause}, so the devices here stand in for that node's")
     text = _text(arguments, survey)
     for remark in text.remarks:

@@ -142,7 +142,7 @@ def _apply(arguments: argparse.Namespace, survey: Survey) -> int:
     entries = read_layout(survey.machine, arguments.file)
     steps, after = apply_layout(entries, survey, say, arguments.rebuild)
     changed = len(changing(steps))
-    matches, verdict = _gres_conf_verdict(survey.anew())
+    matches, verdict = _gres_conf_verdict(survey.reread())
     if arguments.json:
         show_json({"changed": bool(changed), "gres_conf_matches": matches, "gpus": plan_json(steps)})
     else:

@@ -9,16 +9,13 @@ from __future__ import annotations
 
 import argparse
 import re
-from typing import TYPE_CHECKING
 
 from ...nodemap.model import NO_SLURM, NodeMap
 from ...nodemap.survey import Survey
+from ...nvidia.inventory import Gpu
 from ..output import say, show, show_json, show_table
 from ..render.bars import Bar, Piece, show_bars
 from ..render.rows import memory_text, profile_text, row_json
-
-if TYPE_CHECKING:
-    from ...nvidia.inventory import Gpu
 
 _GI_PROFILE = re.compile(r"([0-9]{1,2})g\..*")  # the end of a name such as "1c.3g.40gb"
 _MAX_UNITS = 64
@@ -67,7 +64,8 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
 def _report_shortfall(node_map: NodeMap) -> int:
     if not node_map.shortfall:
         return 0
-    say(f'{node_map.shortfall}; indices from {node_map.sure_rows} on are uncertain: run "mig-resolve check"')
+    uncertain = f"indices from {node_map.first_uncertain_index} on are uncertain"
+    say(f'{node_map.shortfall}; {uncertain}: run "mig-resolve check"')
     return 1
 
 

@@ -23,9 +23,9 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
     if arguments.json:
         show_json(made._asdict())
     elif made.created or made.mended:
-        show(f"{caps.FOLDER}: {len(made.created)} created, {len(made.mended)} mended")
+        show(f"{caps.DIRECTORY}: {len(made.created)} created, {len(made.mended)} mended")
     elif not made.withheld:
-        show(f"{caps.FOLDER}: nothing is missing")
+        show(f"{caps.DIRECTORY}: nothing is missing")
     if made.withheld:
         say(
             f"{made.withheld[0]} is missing, but the driver forbids making it (DeviceFileModify: 0); "

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import argparse
 
-from ...binding.decision import Decision
+from ...binding.decision import bind_even_without_mig, decide
+from ...binding.model import Rule
 from ...errors import Problem, WrongCall
 from ...nodemap.model import Row, uuids_of
 from ...nodemap.survey import Survey
@@ -26,7 +27,7 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
     return 0
 
 
-def rows_at(text: str, survey: Survey) -> list[Row]:
+def rows_at(text: str, survey: Survey) -> tuple[Row, ...]:
     try:
         indices = parse_indices(text)
     except Problem as problem:
@@ -34,11 +35,11 @@ def rows_at(text: str, survey: Survey) -> list[Row]:
     return survey.node_map.at(indices)
 
 
-def _own_devices(survey: Survey) -> tuple[list[Row], list[str]]:
-    decision = Decision(survey.machine, survey.settings, survey)
+def _own_devices(survey: Survey) -> tuple[tuple[Row, ...], list[str]]:
+    decision = decide(survey)
     binding = decision.binding
-    if binding.rule == 1 and decision.task.gpu_count:
-        binding = decision.without_rule_1()
+    if binding.rule is Rule.NO_MIG and decision.task.gpu_count:
+        binding = bind_even_without_mig(survey, decision.task)
     if binding.refusal:
         raise binding.refusal
     if not binding.rows:

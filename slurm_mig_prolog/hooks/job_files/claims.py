@@ -8,7 +8,6 @@ no driver, and cannot undo the work of the next job's Prolog.
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import json
 import os
 import re
@@ -16,13 +15,13 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import TypedDict
 
-from ...nodemap.store import FOLDER
-from ...system.files import remove, write_atomically
+from ...system.files import RUN_DIR, remove, write_atomically
+from ...system.locks import only_one
 from ...system.machine import read_text
-from ..folders import make_roots_folder
 
 JOBSTATS, DCGM = "jobstats", "dcgm"
 VERSION = 1
+_LOCK_SECONDS = 60
 
 _CLAIM_NAME = re.compile(r"job-([0-9]+)\.files")
 _EXPORTERS_NAME = re.compile(r"(?:MIG|GPU)-[-0-9a-f]{36}|[0-9]{1,3}(?:\.[0-9]{1,3})?")
@@ -82,21 +81,18 @@ def parse(text: str) -> Claim | None:
 
 
 def _path(job: int) -> str:
-    return f"{FOLDER}/job-{job}.files"
+    return f"{RUN_DIR}/job-{job}.files"
 
 
 @contextlib.contextmanager
 def _locked() -> Iterator[dict[int, Claim]]:
-    make_roots_folder(FOLDER)
-    # Root's alone: anyone who can open a file can lock it, and would stall every job.
-    with open(os.open(f"{FOLDER}/job-files.lock", os.O_WRONLY | os.O_CREAT, 0o600), "wb") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with only_one("job files", _LOCK_SECONDS):
         claims = {}
-        for name in filter(_CLAIM_NAME.fullmatch, os.listdir(FOLDER)):
-            if held := parse(read_text(f"{FOLDER}/{name}")):
+        for name in filter(_CLAIM_NAME.fullmatch, os.listdir(RUN_DIR)):
+            if held := parse(read_text(f"{RUN_DIR}/{name}")):
                 claims[held["job"]] = held
             else:
-                remove(f"{FOLDER}/{name}")
+                remove(f"{RUN_DIR}/{name}")
         yield claims
 
 
@@ -128,7 +124,7 @@ def _write(paths: set[str], claims: dict[int, Claim]) -> None:
 def _names_only_ended_jobs(path: str, live: set[int]) -> bool:
     """A site's own Prolog may have written the file, for a job that still runs."""
     try:
-        text = read_text(path, only_roots=True)
+        text = read_text(path, root_owned=True)
     except OSError:
         return False
     return bool(_EXPORTERS_TEXT.fullmatch(text)) and live.isdisjoint(

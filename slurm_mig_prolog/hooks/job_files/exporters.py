@@ -13,7 +13,7 @@ from ...nvidia import caps
 from ...slurm.grants import grant_by_name
 from ...slurm.queue import listed_jobs, own_job
 from ...system.child import in_child
-from ..folders import make_roots_folder
+from ...system.files import ensure_root_owned_dir
 from . import claims
 
 JOBSTATS_FOLDER = "/run/gpustat"
@@ -48,12 +48,12 @@ def remove_job(job_id: int, timeout: float) -> None:
     in_child(lambda: claims.release(job_id), timeout, "the job files' folder")
 
 
-def _folders(setting: list[str]) -> tuple[dict[str, str], list[Problem]]:
+def _folders(setting: tuple[str, ...]) -> tuple[dict[str, str], list[Problem]]:
     folders, faults = {}, []
     for item in setting:
         kind, _, folder = item.partition(":")
         try:
-            make_roots_folder(folder or JOBSTATS_FOLDER)
+            ensure_root_owned_dir(folder or JOBSTATS_FOLDER)
             folders[os.path.realpath(folder or JOBSTATS_FOLDER)] = kind
         except Problem as problem:
             faults.append(problem)
