@@ -112,10 +112,9 @@ def test_under_autodetect_the_kernel_says_what_was_granted(shared, slurm):
 
 
 @newest
-def test_under_autodetect_an_unconfined_whole_gpu_keeps_a_number_and_fails(boot, slurm):
+def test_under_autodetect_an_unconfined_whole_gpu_gets_its_uuid_and_passes(boot, slurm):
     rows = selftest(boot(slurm, **AUTODETECTED))
-    assert {row["exported"] for row in rows if row["passed"]} == {SMALL_SLICE, LARGE_SLICE}
-    assert ["set ConstrainDevices=yes" in row["faults"][0] for row in rows if not row["passed"]] == [True]
+    assert {row["exported"] for row in rows if row["passed"]} == set(SMALL.uuids)
 
 
 @newest

@@ -65,8 +65,6 @@ def _faults(verdict: Verdict, said: JobReport, grant: list[int]) -> Iterator[str
         yield "the node's slurm.conf has no TaskProlog; set TaskProlog= to mig-task-prolog's full path"
     elif said["mode"] != "enforce":
         yield f"Mode={said['mode']}, so the TaskProlog changes nothing; set Mode=enforce"
-    elif not bound and verdict.cgroup == UNCONFINED and _autodetected(said):
-        yield "under AutoDetect without a cgroup, Slurm's number for a GPU stays; set ConstrainDevices=yes"
     elif not bound:
         yield (
             f"CUDA_VISIBLE_DEVICES is not a UUID, so {said['task_prolog']} did not bind the task;"
