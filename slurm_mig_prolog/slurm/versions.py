@@ -1,13 +1,75 @@
 """Every Slurm version at which a behaviour that matters to us changes, each with its source.
 
-A name says what holds from that version on: `slurm.version() >= versions.NAME`.
+A name says what holds from that version on: `slurm.version() >= versions.NAME`. "Run on" means that we
+saw it on those versions only; the boundary is then the first of them that behaves the new way.
+Some boundaries need no test in the code, which handles both sides alike. They are here for the reader.
 """
+
+# Configuration files
+
+# Slurm's source, parse_config.c: before it, a relative path starts at the including file.
+INCLUDE_STARTS_AT_SLURM_CONF = (23, 2)
+# Slurm's commit 4438cab1d8: before it, mps or shard in GresTypes makes a GPU of each file of a slice.
+SHARING_TAKES_MULTIPLE_FILES = (23, 2, 7)
+# Run on 22.05 and 24.11: slurmctld refuses a Cores= with part of a socket, or past the last core.
+CORES_MUST_BE_WHOLE_SOCKETS = (24, 11)
+# Slurm's commit 06fa614909, and run on 26.05: it refuses some sockets too, unless they are all of them.
+CORES_MUST_BE_ONE_SOCKET_OR_ALL = (25, 11)
+
+# AutoDetect
+
+# Slurm's changelog: before it, AutoDetect=nvml takes the wrong caps where a GPU's minor is not its index.
+NVML_FINDS_CAPS_BY_MINOR = (22, 5, 6)
+# Slurm's source, gpu_nvml.c: 22.05 rounds a slice's memory itself, and calls an H100's 7g.80gb "7g.79gb".
+NVML_MAY_NAME_SLICES_AS_THE_DRIVER = (23, 2)
+# Run on 24.11 and 26.05. We do not know which release between these two changed it.
+NVML_NAMES_SLICES_AS_THE_DRIVER = (24, 11)
+# Slurm's changelog: before it, AutoDetect=nvml can confine a job to the wrong slices.
+NVML_CONFINES_TO_THE_RIGHT_SLICES = (23, 2, 7)
+# Slurm's changelog: before it, AutoDetect=nvml gives all tasks of --gpus-per-task the same UUID.
+NVML_GIVES_EACH_TASK_ITS_UUID = (23, 11, 4)
+# Slurm's commit 12cea079f4: it falls back to libnvidia-ml.so.1. Before, it needs the link libnvidia-ml.so.
+NVML_LOADS_BY_SONAME = (24, 5, 5)
+# Run on Debian's 22.05, 24.11 and 26.05. In this series alone, slurmd stops if the nvml plugin is missing.
+DEBIAN_SERIES_THAT_NEEDS_THE_NVML_PLUGIN = (24, 11)
+# Slurm's gres.conf(5).
+AUTODETECT_KNOWS_NVIDIA = (24, 11)
+# Slurm's gres.conf(5): AutoDetect=full, which is also the default for a dynamic node without GPU lines.
+DYNAMIC_NODES_AUTODETECT = (26, 5)
+
+# A task's environment
 
 # Slurm's source, slurmstepd/task.c: before it, a TaskProlog's exit status is ignored.
 TASK_PROLOG_CAN_REFUSE = (22, 5)
-# Slurm's source, parse_config.c: before it, a relative path starts at the including file.
-INCLUDE_STARTS_AT_SLURM_CONF = (23, 2)
+# Slurm's source, run_command.c: in 22.05.0 a TaskProlog starts with standard input and error closed.
+TASK_PROLOG_HAS_STANDARD_ERROR = (22, 5, 1)
+# Slurm's changelog, and run on 22.05: before it, a typed --gpus-per-task names no device.
+TYPED_GPUS_PER_TASK_NAMES_DEVICES = (23, 2, 0)
+# Slurm's source, gres.c: up to 25.11, any Flags= without an env flag turns CUDA_VISIBLE_DEVICES off.
+ANY_FLAG_DROPS_THE_DEFAULT_VARIABLES = (23, 2)
+ONLY_ENV_FLAGS_DROP_THE_DEFAULT_VARIABLES = (26, 5)
+# Slurm's source, gres.c (bit_consolidate): in 23.11, allow-task-sharing gives a task its true indices.
+TASK_SHARING_GIVES_POSITIONS = (24, 5, 2)
+# Run on 22.05 and 24.11: before it, --gpu-bind leaves out the count for shards and MPS.
+BOUND_SHARES_ARE_COUNTED = (24, 11)
+# Run on 24.11 and 26.05: the step that mpirun starts has no SLURM_GPUS_ON_NODE.
+MPIRUN_STEP_HAS_NO_COUNT = (26, 5)
+
+# Hooks, daemons and cgroups
+
 # Slurm's release notes for 23.11; run on 24.11 and 26.05. "scontrol show slurmd" then shows the time.
 RECONFIGURE_RESTARTS_DAEMONS = (23, 11)
+# Slurm's slurm.conf(5): PrologFlags=RunInJob, which confines the Prolog.
+PROLOG_CAN_RUN_IN_THE_JOB = (24, 5)
 # Run on 22.05, which hands out too many shards after slurmctld restarts, and on 24.11 and 26.05.
 SHARDS_SURVIVE_A_RESTART = (24, 11)
+# Run on 22.05 and 24.11: slurmctld writes its complaint about GRES over a node's drain reason.
+GRES_COMPLAINT_REPLACES_THE_REASON = (24, 11)
+# Slurm's slurm.conf(5): PrologTimeout and EpilogTimeout, beside PrologEpilogTimeout.
+EACH_HOOK_HAS_A_TIMEOUT = (25, 5)
+# Slurm's source, slurmstepd/task.c: the path may be relative to slurm.conf, and configless ships the file.
+TASK_PROLOG_MAY_BE_RELATIVE = (25, 11)
+# Slurm's source: with CLONE_NEWUSER and disable_bpf_token in namespace.yaml, only the job is confined.
+STEPS_MAY_BE_UNCONFINED_IN_A_CONFINED_JOB = (25, 11, 3)
+# Run on 26.05, under cgroup v2: a job's cgroup is named by its SLUID, not by its id.
+JOB_CGROUP_IS_NAMED_BY_SLUID = (26, 5)
