@@ -51,9 +51,10 @@ def _processes_on(nvml: Nvml, handle: object) -> list[Process]:
 def _listed(nvml: Nvml, kind: str, handle: object) -> dict[int, int | None]:
     name = f"nvmlDeviceGet{kind}RunningProcesses"
     try:
-        listed = getattr(nvml, name)(handle)
+        # By its version: the call without one turns FUNCTION_NOT_FOUND into an exception of another family.
+        listed = getattr(nvml, f"{name}_v3")(handle)
     except nvml.NVMLError as error:
-        # Older drivers lack the _v3 that this calls, and older nvidia-ml-py has no _v2.
+        # Older drivers have no _v3, and older nvidia-ml-py has no _v2.
         if error.value != nvml.NVML_ERROR_FUNCTION_NOT_FOUND or not hasattr(nvml, f"{name}_v2"):
             raise
         listed = getattr(nvml, f"{name}_v2")(handle)
