@@ -27,7 +27,7 @@ OURS = ["node01", "node[01-03]", "login,node0[1,7]", "node[00-01],gpu[1-2]x[1-2]
 NOT_OURS = ["node1", "node[1-9]", "node010", "NODE01", "node[02-11]"]
 REPORT = """
 for file in /dev/nvidia[0-9]* /dev/nvidia-caps/nvidia-cap??* /dev/nvidia-caps/nvidia-cap[3-9]; do
-    [ ! -c $file ] || [ -r $file ] || echo $file
+    [ ! -c $file ] || [ $file = /dev/nvidia-caps/nvidia-cap4323 ] || [ -r $file ] || echo $file
 done > .$SLURM_JOB_GPUS
 mv .$SLURM_JOB_GPUS denied-$SLURM_JOB_GPUS
 exec sleep 100

@@ -16,6 +16,7 @@ from testnode import (
     Ci,
     Gpu,
     Hardware,
+    Ids,
     Nvml,
     Slice,
     cap_file,
@@ -89,7 +90,7 @@ def test_only_gpus_that_differ_are_touched_and_a_dry_run_touches_none(bare_node)
 
 
 def test_other_ids_are_reported_and_rebuild_restores_them(bare_node):
-    hardware = Hardware([Gpu(slices=[Slice("2g.20gb", 5)])])
+    hardware = Hardware([Gpu(slices=[Slice("2g.20gb", 5)], ids=Ids.BY_ORDER)])
     files = {"/etc/slurm/slurm.conf": "NodeName=node01", "/etc/slurm/gres.conf": hardware.gres_conf()}
     node = bare_node("22.05", hardware, files=files)
     node.run("rm -rf /etc/mig-resolve; umask 077; mig-resolve layout save", check=True)
@@ -104,9 +105,8 @@ def test_other_ids_are_reported_and_rebuild_restores_them(bare_node):
 
 
 def test_ids_that_the_driver_will_not_give_do_not_make_each_run_start_over(bare_node):
-    node = bare_node(
-        "22.05", Hardware([Gpu(slices=[Slice("1g.10gb", gi) for gi in (7, 8, 9, 11, 12, 13, 14)])])
-    )
+    slices = [Slice("1g.10gb", gi) for gi in (7, 8, 9, 11, 12, 13, 14)]
+    node = bare_node("22.05", Hardware([Gpu(slices=slices, ids=Ids.BY_ORDER)]))
     node.run("mig-resolve layout save", check=True)
     node.driver.reboot()
     assert "other ids than the file gives; save the layout again" in apply(node).stderr
@@ -172,7 +172,7 @@ def test_what_the_driver_does_not_list_is_not_saved_as_absent(bare_node):
 
 
 def test_slices_found_not_to_fit_once_mig_is_on_turn_it_off_again(bare_node):
-    node = bare_node("22.05", Hardware([Gpu()]))
+    node = bare_node("22.05", Hardware([Gpu()], profiles_need_mig=True))
     assert 'no profile "1g.5gb", so the earlier' in refusal(apply(node, text=layout(all="{1g.5gb: 7}")))
     assert not node.hardware.gpus[0].mig
 

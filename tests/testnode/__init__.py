@@ -3,10 +3,10 @@
 See docs/test-node.md.
 """
 
-from .cards import A30, A100_40, H100_80, V100
+from .cards import A30, A100_40, A100_80, H100_80, H100_NVL, H200, V100
 from .cluster import BootError, Cluster, DaemonDied, NodeInvalid
 from .driver import Nvml
-from .hardware import Ci, Gpu, Hardware, Slice, cap_file, cap_minor
+from .hardware import Ci, Gpu, Hardware, Ids, Slice, cap_file, cap_minor
 from .jobs import PROBE, JobFailed
 from .node import SETTINGS, Node
 from .reference import FIFTY_SIX, NO_GPUS, REFERENCE, REFERENCE_TABLE
@@ -17,9 +17,12 @@ DEFAULT_VERSIONS = "22.05,24.11"
 __all__ = [
     "A30",
     "A100_40",
+    "A100_80",
     "DEFAULT_VERSIONS",
     "FIFTY_SIX",
     "H100_80",
+    "H100_NVL",
+    "H200",
     "NO_GPUS",
     "PROBE",
     "REFERENCE",
@@ -32,6 +35,7 @@ __all__ = [
     "DaemonDied",
     "Gpu",
     "Hardware",
+    "Ids",
     "JobFailed",
     "Node",
     "NodeInvalid",

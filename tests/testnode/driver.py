@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import stat
 import subprocess
 from dataclasses import replace
@@ -9,10 +10,12 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from .cards import CARDS
-from .hardware import Ci, Gpu, Hardware, Slice, cap_minor
+from .hardware import Ci, Gpu, Ids, Slice, cap_minor, ids_by_place
 
 FOLDER = "/var/lib/nvidia-standin"
+CAPABILITIES = "/proc/driver/nvidia/capabilities"
 HANG = -1
+FIRST_WITH_IMEX = 550
 
 
 class Nvml(IntEnum):
@@ -46,6 +49,7 @@ class Driver:
         self._first = hardware
         self._renumbers = {"renumber": True, "no_permission": False}[hiding]
         self._generation = 0
+        self._ids = {}
         self._store(hardware, loaded=bool(hardware.gpus))
         node.mkdir(f"{FOLDER}/users")
         node.path(f"{FOLDER}/users").chmod(0o1777)
@@ -107,13 +111,13 @@ class Driver:
 
     def make_caps(self):
         """Make the missing cap files, as running nvidia-smi does."""
-        minors = [1, 2]
+        minors = [1, 2, *([4323] if int(self._first.driver.split(".")[0]) >= FIRST_WITH_IMEX else [])]
         for gpu in self.hardware.gpus:
             for piece in gpu.slices:
                 minors += [cap_minor(gpu.minor, piece.gi, ci) for ci in (None, *(c.id for c in piece.cis))]
         self._node.mkdir("/dev/nvidia-caps")
         for minor in minors:
-            mode = 0o400 if minor == 1 else 0o444
+            mode = 0o400 if minor in (1, 4323) else 0o444
             self._mknod(f"/dev/nvidia-caps/nvidia-cap{minor}", self._first.caps_major, minor, mode)
 
     @contextlib.contextmanager
@@ -168,13 +172,42 @@ class Driver:
     def _change(self, minor, slices):
         self._generation += 1
         gpus = [replace(g, slices=slices, mig=True) if g.minor == minor else g for g in self.hardware.gpus]
-        self._store(Hardware(gpus, self._first.driver, seed=f"generation {self._generation}"))
+        self._store(replace(self._first, gpus=gpus, seed=f"generation {self._generation}"))
 
     def _store(self, hardware, loaded=True):
-        lines = [("driver", hardware.driver, int(loaded), int(self._renumbers))]
-        lines += [line for gpu in hardware.gpus for line in _lines(gpu)]
+        self._remove_old_entries(hardware)
+        lines = [
+            ("driver", hardware.driver, *map(int, (loaded, self._renumbers, hardware.profiles_need_mig)))
+        ]
+        lines += [line for gpu in hardware.gpus for line in _lines(gpu, self._ids_of(gpu))]
         self._node.write(f"{FOLDER}/state", "".join(" ".join(map(str, line)) + "\n" for line in lines))
         self._node.run(["sync-procfs"], check=True)
+
+    def _remove_old_entries(self, hardware):
+        """An instance that takes another's ids gets procfs entries of its own."""
+        for old in _parse(self._node.read(f"{FOLDER}/state", missing="")):
+            new = next((gpu for gpu in hardware.gpus if (gpu.minor, gpu.uuid) == (old.minor, old.uuid)), None)
+            kept = [(piece.gi, piece.profile, list(piece.cis)) for piece in new.slices] if new else []
+            gone = [
+                f"{CAPABILITIES}/gpu{old.minor}/mig/gi{piece.gi}"
+                for piece in old.slices
+                if (piece.gi, piece.profile, piece.cis) not in kept
+            ]
+            if not new:
+                gone += [f"{CAPABILITIES}/gpu{old.minor}", f"/proc/driver/nvidia/gpus/{old.bus_id}"]
+            for path in gone:
+                shutil.rmtree(self._node.path(path), ignore_errors=True)
+
+    def _ids_of(self, gpu):
+        """Size -> the ids of its placements. A card keeps the id that a test gives a slice, at that place."""
+        usual = {profile.size: ids_by_place(gpu, profile) for profile in gpu.card.profiles}
+        by_size = self._ids.setdefault((gpu.uuid, gpu.card, gpu.ids), usual)
+        for piece in gpu.slices:
+            size = gpu.card.profile(piece.profile).size
+            ids, place = by_size[size], piece.start // size
+            if piece.gi in ids:
+                ids[ids.index(piece.gi)], ids[place] = ids[place], piece.gi
+        return by_size
 
     def _mknod(self, path, major, minor, mode):
         file = self._node.path(path)
@@ -187,7 +220,7 @@ def _mask(numbers):
     return sum(1 << number for number in numbers)
 
 
-def _lines(gpu):
+def _lines(gpu, ids):
     mig, card, cpus = int(gpu.mig), gpu.card, (gpu.cpus[0], gpu.cpus[-1])
     yield (
         "gpu",
@@ -199,10 +232,12 @@ def _lines(gpu):
         _mask(gpu.holes),
         *cpus,
         card.memory_mb,
+        gpu.ids.value,
         card.model,
     )
     for p in card.profiles:
-        yield "profile", p.id, p.name, p.compute, p.memory_mb, p.size, _mask(p.starts), _mask(p.gi_ids)
+        places = p.size, _mask(p.starts), "".join(f"{gi:x}" for gi in ids[p.size])
+        yield "profile", p.id, p.name, p.compute, p.memory_mb, p.multiprocessors, *places
     for piece in gpu.slices:
         yield "gi", piece.gi, card.profile(piece.profile).id, piece.start
         for ci in piece.cis:
@@ -213,10 +248,11 @@ def _parse(text):
     gpus = []
     for kind, *fields in map(str.split, text.splitlines()):
         if kind == "gpu":
-            minor, uuid, bus_id, mig, _, mask, first, last, _, *model = fields
+            minor, uuid, bus_id, mig, _, mask, first, last, _, ids, *model = fields
             holes = [place for place in range(8) if int(mask) >> place & 1]
             cpus = range(int(first), int(last) + 1)
-            gpus.append(Gpu(int(minor), [], CARDS[" ".join(model)], mig == "1", uuid, bus_id, holes, cpus))
+            card = CARDS[" ".join(model)]
+            gpus.append(Gpu(int(minor), [], card, mig == "1", uuid, bus_id, holes, cpus, Ids(ids)))
         elif kind == "gi":
             gi, profile_id, start = map(int, fields)
             (name,) = (profile.name for profile in gpus[-1].card.profiles if profile.id == profile_id)

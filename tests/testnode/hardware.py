@@ -8,9 +8,18 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from enum import Enum
 from uuid import NAMESPACE_OID, uuid5
 
 from .cards import H100_80, Card
+
+
+class Ids(Enum):
+    """How a card numbers new GPU instances. Closed firmware decides, and reports point to the placement."""
+
+    BY_PLACEMENT = "placement"  # rising from left to right
+    MIRRORED = "mirrored"  # by placement too, but with the card's halves exchanged
+    BY_ORDER = "order"  # the lowest that is free
 
 
 @dataclass(frozen=True)
@@ -45,6 +54,7 @@ class Gpu:
     bus_id: str | None = None
     holes: Sequence[int] = ()
     cpus: range = range(56)
+    ids: Ids = Ids.BY_PLACEMENT
 
 
 @dataclass(frozen=True)
@@ -69,6 +79,7 @@ class Hardware:
     driver: str = "570.86.15"
     caps_major: int = 511
     seed: str = ""
+    profiles_need_mig: bool = False  # a driver that lists no profiles while MIG is off
 
     def __post_init__(self):
         gpus = tuple(_complete_gpu(gpu, position, self.seed) for position, gpu in enumerate(self.gpus))
@@ -124,6 +135,12 @@ def cap_file(minor, gi, ci=None):
     return f"/dev/nvidia-caps/nvidia-cap{cap_minor(minor, gi, ci)}"
 
 
+def ids_by_place(gpu, profile):
+    """The ids of a profile's placements, from left to right."""
+    half = len(profile.gi_ids) // 2 if gpu.ids is Ids.MIRRORED else 0
+    return [*profile.gi_ids[half:], *profile.gi_ids[:half]]
+
+
 def _given(value, default):
     return default if value is None else value
 
@@ -138,7 +155,11 @@ def _complete_gpu(gpu, position, seed):
     slices = []
     for piece, start in zip(gpu.slices, starts):
         profile = gpu.card.profile(piece.profile)
-        gi = piece.gi if piece.gi is not None else min(set(profile.gi_ids) - taken)
+        gi = piece.gi
+        if gi is None and gpu.ids is Ids.MIRRORED:
+            gi = ids_by_place(gpu, profile)[start // profile.size]
+        elif gi is None:
+            gi = min(set(profile.gi_ids) - taken)
         taken.add(gi)
         cis = []
         for number, ci in enumerate(_given(piece.cis, [Ci(uuid=piece.uuid)])):

@@ -28,7 +28,7 @@ class Node(Sandbox):
         hiding="renumber",
         **sandbox,
     ):
-        stack = [roots.root(slurm)]
+        stack = [roots.root(slurm), roots.busybox(slurm)]
         stack += [roots.packages(slurm, *packages)] if packages else []
         stack += [roots.nvml_plugin(slurm)] if nvml_plugin else []
         stack += [roots.stand_ins(), checkout.dependencies(slurm)]

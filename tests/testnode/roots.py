@@ -73,6 +73,18 @@ def nvml_plugin(slurm):
 
 
 @cache
+def busybox(slurm):
+    """A third shell, beside dash and bash."""
+    script = """
+        cd /run
+        apt-get download busybox
+        dpkg -x busybox*.deb unpacked
+        cp "$(find unpacked -path '*/bin/busybox')" /usr/bin
+    """
+    return layer(f"busybox-{slurm}", [root(slurm)], script)
+
+
+@cache
 def stand_ins():
     """All that is written in C: the stand-in NVML and the tools."""
     library = sorted(HERE.glob("nvml/*.c"))
@@ -96,5 +108,7 @@ def stand_ins():
         gcc("usr/lib/libcuda.so.1", "-shared", "-fPIC", "-fvisibility=hidden", HERE / "cuda/cuda.c", *library)
         gcc("usr/local/bin/use-gpu", HERE / "tools/use-gpu.c", *library)
         gcc("usr/local/bin/probe", "-static", HERE / "tools/probe.c")
+        on_host("install", "-D", HERE / "tools/nvidia-modprobe", folder / "usr/bin/nvidia-modprobe")
 
-    return cached("stand-ins", fingerprint([*sorted(HERE.glob("*/*.[ch]")), Path(__file__)], HERE), build)
+    sources = [*sorted(HERE.glob("*/*.[ch]")), HERE / "tools/nvidia-modprobe", Path(__file__)]
+    return cached("stand-ins", fingerprint(sources, HERE), build)

@@ -63,7 +63,7 @@ Status nvmlGpuInstanceGetComputeInstancePossiblePlacements(Handle handle, unsign
 {
     ENTER_PROFILE(__func__, handle, id);
     if (atoi(state.version) < FIRST_WITH_CI_PLACEMENTS)
-        return (Status)FUNCTION_NOT_FOUND;
+        return FUNCTION_NOT_FOUND;
     *count = parent->compute - SIZES[id] + 1;
     for (unsigned start = 0; places && start < *count; start++)
         places[start] = (Placement){start, SIZES[id]};
@@ -72,6 +72,7 @@ Status nvmlGpuInstanceGetComputeInstancePossiblePlacements(Handle handle, unsign
 
 static Status create(Device device, unsigned id, int start, Handle *made)
 {
+    LOCK_STATE;
     Ci *cis = device.gpu->gis[device.gi].cis;
     int number = NONE;
     for (int c = MAX_CIS; c--;)
@@ -103,7 +104,7 @@ Status nvmlGpuInstanceCreateComputeInstanceWithPlacement(Handle handle, unsigned
 {
     ENTER_PROFILE(__func__, handle, id);
     if (atoi(state.version) < FIRST_WITH_CI_PLACEMENTS)
-        return (Status)FUNCTION_NOT_FOUND;
+        return FUNCTION_NOT_FOUND;
     if ((int)place->size != SIZES[id] || place->start > (unsigned)(parent->compute - SIZES[id]))
         return INVALID_ARGUMENT;
     return create(device, id, place->start, made);
@@ -124,6 +125,7 @@ Status nvmlComputeInstanceGetInfo_v2(Handle handle, CiInfo *info)
 Status nvmlComputeInstanceDestroy(Handle handle)
 {
     ENTER_AS_ROOT(__func__, handle);
+    LOCK_STATE;
     if (device.ci == NONE)
         return INVALID_ARGUMENT;
     if (in_use(device.gpu->minor, device.gi, device.ci))

@@ -98,14 +98,14 @@ Status nvmlDeviceGetGpuInstanceId(Handle handle, unsigned *id)
 {
     ENTER_DEVICE(__func__, handle);
     *id = device.gi;
-    return device.gi == NONE ? NOT_SUPPORTED : SUCCESS;
+    return device.gi == NONE ? INVALID_ARGUMENT : SUCCESS;
 }
 
 Status nvmlDeviceGetComputeInstanceId(Handle handle, unsigned *id)
 {
     ENTER_DEVICE(__func__, handle);
     *id = device.ci;
-    return device.gi == NONE ? NOT_SUPPORTED : SUCCESS;
+    return device.gi == NONE ? INVALID_ARGUMENT : SUCCESS;
 }
 
 Status nvmlDeviceGetAttributes_v2(Handle handle, Attributes *attributes)
@@ -114,7 +114,7 @@ Status nvmlDeviceGetAttributes_v2(Handle handle, Attributes *attributes)
     if (device.gi == NONE)
         return NOT_SUPPORTED;
     *attributes = (Attributes){
-        .multiprocessors = 16 * ci_of(device)->compute,
+        .multiprocessors = profile_of(device)->multiprocessors * ci_of(device)->compute / profile_of(device)->compute,
         .gi_slices = profile_of(device)->compute,
         .ci_slices = ci_of(device)->compute,
         .memory_mb = profile_of(device)->memory_mb,

@@ -21,11 +21,12 @@ typedef struct {
     Placement placement;
 } GiInfo;
 
-enum { PROFILE_KINDS = 18 };
+enum { PROFILE_KINDS = 17 };
 
 Status nvmlDeviceSetMigMode(Handle handle, unsigned mode, unsigned *activation)
 {
     ENTER_AS_ROOT(__func__, handle);
+    LOCK_STATE;
     Gpu *gpu = device.gpu;
     if (!gpu->profile_count)
         return NOT_SUPPORTED;
@@ -67,14 +68,19 @@ static unsigned most_instances(const Profile *profile)
     return has_media_engines(profile) ? 1 : __builtin_popcount(profile->starts);
 }
 
+static bool lists_profiles(const Gpu *gpu)
+{
+    return gpu->mig || !state.profiles_need_mig;
+}
+
 static Status describe(const Gpu *gpu, unsigned kind, NamedProfileInfo *info)
 {
     if (kind >= PROFILE_KINDS)
         return INVALID_ARGUMENT;
-    for (const Profile *p = gpu->profiles; gpu->mig && p < gpu->profiles + gpu->profile_count; p++)
+    for (const Profile *p = gpu->profiles; lists_profiles(gpu) && p < gpu->profiles + gpu->profile_count; p++)
         if (kind_of(p) == kind) {
-            *info = (NamedProfileInfo){info->version, p->id, 0, p->compute, most_instances(p), 16 * p->compute,
-                                       .memory_mb = p->memory_mb};
+            *info = (NamedProfileInfo){info->version, p->id, 0, p->compute, most_instances(p),
+                                       p->multiprocessors, .memory_mb = p->memory_mb};
             snprintf(info->name, sizeof info->name, "MIG %s", p->name);
             return SUCCESS;
         }
@@ -85,7 +91,7 @@ Status nvmlDeviceGetGpuInstanceProfileInfoV(Handle handle, unsigned kind, NamedP
 {
     ENTER_DEVICE("nvmlDeviceGetGpuInstanceProfileInfo", handle);
     if (atoi(state.version) < FIRST_WITH_NAMES)
-        return (Status)FUNCTION_NOT_FOUND;
+        return FUNCTION_NOT_FOUND;
     return info->version == (2 << 24 | sizeof *info) ? describe(device.gpu, kind, info) : INVALID_ARGUMENT;
 }
 
@@ -101,7 +107,7 @@ Status nvmlDeviceGetGpuInstanceProfileInfo(Handle handle, unsigned kind, Profile
 #define ENTER_PROFILE(function, handle, id) \
     ENTER_AS_ROOT(function, handle); \
     const Profile *profile = profile_by_id(device.gpu, id); \
-    if (!device.gpu->mig || !profile) \
+    if (!lists_profiles(device.gpu) || !profile) \
         return NOT_SUPPORTED
 
 Status nvmlDeviceGetGpuInstancePossiblePlacements_v2(Handle handle, unsigned id, Placement *places, unsigned *count)
@@ -117,12 +123,16 @@ Status nvmlDeviceGetGpuInstancePossiblePlacements_v2(Handle handle, unsigned id,
 Status nvmlDeviceGetGpuInstances(Handle handle, unsigned id, Handle *found, unsigned *count)
 {
     ENTER_PROFILE(__func__, handle, id);
+    if (!device.gpu->mig)
+        return NOT_SUPPORTED;
     *count = 0;
     for (int g = 0; g < MAX_GIS; g++)
         if (device.gpu->gis[g].live && device.gpu->gis[g].profile_id == profile->id)
             found[(*count)++] = handle_of(device.gpu->minor, g, NONE);
     return SUCCESS;
 }
+
+static const char DIGITS[] = "0123456789abcde";
 
 /* Ids are the nodes of a binary tree: 0; 1-2; 3-6; 7-14. */
 static bool descends(int id, int ancestor)
@@ -134,11 +144,11 @@ static bool descends(int id, int ancestor)
 
 /* The lowest id of the profile's level with no instance above or below it, so the order of creation decides.
    Placements do not follow the tree here, so that there may be none such; then the lowest unused one. */
-static int free_id(const Gpu *gpu, const Profile *profile)
+static int id_by_order(const Gpu *gpu, const Profile *profile)
 {
     int unused = NONE;
     for (int id = 0; id < MAX_GIS; id++) {
-        if (!(profile->gi_ids >> id & 1) || gpu->gis[id].live)
+        if (!strchr(profile->gi_ids, DIGITS[id]) || gpu->gis[id].live)
             continue;
         bool clear = true;
         for (int g = 0; g < MAX_GIS; g++)
@@ -151,10 +161,20 @@ static int free_id(const Gpu *gpu, const Profile *profile)
     return unused;
 }
 
+static int new_id(const Gpu *gpu, const Profile *profile, int start)
+{
+    int id = strchr(DIGITS, profile->gi_ids[start / profile->size]) - DIGITS;
+    /* A test may have given a slice an id of another level. */
+    return !strcmp(gpu->ids, "order") || gpu->gis[id].live ? id_by_order(gpu, profile) : id;
+}
+
 Status nvmlDeviceCreateGpuInstanceWithPlacement(Handle handle, unsigned id, const Placement *place, Handle *made)
 {
     ENTER_PROFILE(__func__, handle, id);
+    LOCK_STATE;
     Gpu *gpu = device.gpu;
+    if (!gpu->mig)
+        return NOT_SUPPORTED;
     if (place->start >= 16 || !(profile->starts >> place->start & 1) || (int)place->size != profile->size)
         return INVALID_ARGUMENT;
     for (const Gi *gi = gpu->gis; gi < gpu->gis + MAX_GIS; gi++) {
@@ -163,7 +183,7 @@ Status nvmlDeviceCreateGpuInstanceWithPlacement(Handle handle, unsigned id, cons
                       (has_media_engines(other) && has_media_engines(profile))))
             return INSUFFICIENT_RESOURCES;
     }
-    int gi = free_id(gpu, profile);
+    int gi = new_id(gpu, profile, place->start);
     if (gi == NONE)
         return INSUFFICIENT_RESOURCES;
     gpu->gis[gi] = (Gi){.live = true, .profile_id = id, .start = place->start};
@@ -185,6 +205,7 @@ Status nvmlGpuInstanceGetInfo(Handle handle, GiInfo *info)
 Status nvmlGpuInstanceDestroy(Handle handle)
 {
     ENTER_AS_ROOT(__func__, handle);
+    LOCK_STATE;
     if (device.gi == NONE)
         return INVALID_ARGUMENT;
     Gi *gi = &device.gpu->gis[device.gi];

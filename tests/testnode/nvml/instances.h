@@ -3,13 +3,16 @@
 #include "standin.h"
 #include <unistd.h>
 
-enum { FUNCTION_NOT_FOUND = 13, FIRST_WITH_NAMES = 510, FIRST_WITH_CI_PLACEMENTS = 525 };
+enum { FIRST_WITH_NAMES = 510, FIRST_WITH_CI_PLACEMENTS = 525 };
 
 typedef struct {
     unsigned start, size;
 } Placement;
 
 #define ENTER_AS_ROOT(function, handle) ENTER_DEVICE(function, handle); if (geteuid()) return NO_PERMISSION
+
+/* Until the function returns, no other process changes the state. */
+#define LOCK_STATE __attribute__((cleanup(state_unlock))) const int lock = state_lock()
 
 static inline int units(int start, int size)
 {

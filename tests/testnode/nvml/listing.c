@@ -78,7 +78,7 @@ static unsigned most_slices(const Gpu *gpu)
 Status nvmlDeviceGetMaxMigDeviceCount(Handle handle, unsigned *count)
 {
     ENTER_DEVICE(__func__, handle);
-    *count = most_slices(device.gpu);
+    *count = device.gpu->mig ? most_slices(device.gpu) : 0;
     return SUCCESS;
 }
 

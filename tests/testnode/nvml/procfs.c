@@ -1,12 +1,16 @@
-/* Brings /proc/driver in step with the state. Entries that stay are not touched. */
+/* Brings /proc/driver in step with the state. Entries that stay are not touched, so each keeps its inode, its
+   times and whatever root has written to it. */
 #include "standin.h"
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #define NVIDIA "/proc/driver/nvidia"
+
+enum { FIRST_WITH_IMEX = 550 };
 
 int cap_minor(int minor, int gi, int ci)
 {
@@ -101,6 +105,8 @@ void procfs_sync(void)
     write_mig_minors();
     describe_cap(create(NVIDIA "/capabilities/mig/config"), 1, 0400);
     describe_cap(create(NVIDIA "/capabilities/mig/monitor"), 2, 0444);
+    if (atoi(state.version) >= FIRST_WITH_IMEX)
+        describe_cap(create(NVIDIA "/capabilities/fabric-imex-mgmt"), 4323, 0400);
     for (int i = 0; i < state.gpu_count; i++)
         sync_gpu(&state.gpus[i]);
 }

@@ -14,6 +14,7 @@ typedef enum {
     NOT_FOUND = 6,
     INSUFFICIENT_SIZE = 7,
     DRIVER_NOT_LOADED = 9,
+    FUNCTION_NOT_FOUND = 13,
     GPU_IS_LOST = 15,
     RESET_REQUIRED = 16,
     LIB_RM_VERSION_MISMATCH = 18,
@@ -24,10 +25,10 @@ typedef enum {
 
 enum { MAX_GPUS = 16, MAX_GIS = 15, MAX_CIS = 8, MAX_PROFILES = 16, NONE = -1 };
 
-/* `starts` and `gi_ids` are bit masks. */
+/* `starts` is a bit mask. `gi_ids` has a hexadecimal digit for each place, from left to right. */
 typedef struct {
-    int id, compute, memory_mb, size, starts, gi_ids;
-    char name[32];
+    int id, compute, memory_mb, multiprocessors, size, starts;
+    char name[32], gi_ids[16];
 } Profile;
 
 typedef struct {
@@ -45,13 +46,14 @@ typedef struct {
 typedef struct {
     int minor, mig, pending_mig, holes, first_cpu, last_cpu, memory_mb, profile_count;
     char uuid[96], bus_id[16], model[64];
+    char ids[16];                   /* a value of Ids in hardware.py */
     Profile profiles[MAX_PROFILES]; /* none on a card without MIG */
     Gi gis[MAX_GIS];                /* by id */
 } Gpu;
 
 typedef struct {
     char version[32];
-    int loaded, renumbers, gpu_count;
+    int loaded, renumbers, profiles_need_mig, gpu_count;
     Gpu gpus[MAX_GPUS];
 } State;
 
@@ -60,6 +62,8 @@ extern State state;
 bool file_changed(const char *path, long long stamp[2]);
 void state_load(void);
 bool state_save(void);
+int state_lock(void);
+void state_unlock(const int *lock);
 const Profile *profile_by_id(const Gpu *gpu, int id);
 
 /* procfs.c; gi and ci may be NONE where that makes sense. */

@@ -1,8 +1,11 @@
 /* The state file, which driver.py also reads and writes. A line belongs to the gpu or gi line above it. */
 #include "standin.h"
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 State state;
 
@@ -32,16 +35,17 @@ void state_load(void)
         int id, profile_id, start;
         Ci ci = {.live = true, .start = NONE};
         if (!strncmp(line, "driver ", 7)) {
-            sscanf(line, "driver %31s %d %d", state.version, &state.loaded, &state.renumbers);
+            sscanf(line, "driver %31s %d %d %d", state.version, &state.loaded, &state.renumbers,
+                   &state.profiles_need_mig);
         } else if (!strncmp(line, "gpu ", 4)) {
             gpu = memset(&state.gpus[state.gpu_count++], 0, sizeof *gpu);
-            sscanf(line, "gpu %d %95s %15s %d %d %d %d %d %d %63[^\n]", &gpu->minor, gpu->uuid, gpu->bus_id,
-                   &gpu->mig, &gpu->pending_mig, &gpu->holes, &gpu->first_cpu, &gpu->last_cpu,
-                   &gpu->memory_mb, gpu->model);
+            sscanf(line, "gpu %d %95s %15s %d %d %d %d %d %d %15s %63[^\n]", &gpu->minor, gpu->uuid,
+                   gpu->bus_id, &gpu->mig, &gpu->pending_mig, &gpu->holes, &gpu->first_cpu, &gpu->last_cpu,
+                   &gpu->memory_mb, gpu->ids, gpu->model);
         } else if (!strncmp(line, "profile ", 8)) {
             Profile *p = &gpu->profiles[gpu->profile_count++];
-            sscanf(line, "profile %d %31s %d %d %d %d %d", &p->id, p->name, &p->compute, &p->memory_mb,
-                   &p->size, &p->starts, &p->gi_ids);
+            sscanf(line, "profile %d %31s %d %d %d %d %d %15s", &p->id, p->name, &p->compute, &p->memory_mb,
+                   &p->multiprocessors, &p->size, &p->starts, p->gi_ids);
         } else if (sscanf(line, "gi %d %d %d", &id, &profile_id, &start) == 3) {
             gi = &gpu->gis[id];
             next_start = 0;
@@ -58,11 +62,11 @@ void state_load(void)
 
 static void save_gpu(FILE *file, const Gpu *gpu)
 {
-    fprintf(file, "gpu %d %s %s %d %d %d %d %d %d %s\n", gpu->minor, gpu->uuid, gpu->bus_id, gpu->mig,
-            gpu->pending_mig, gpu->holes, gpu->first_cpu, gpu->last_cpu, gpu->memory_mb, gpu->model);
+    fprintf(file, "gpu %d %s %s %d %d %d %d %d %d %s %s\n", gpu->minor, gpu->uuid, gpu->bus_id, gpu->mig,
+            gpu->pending_mig, gpu->holes, gpu->first_cpu, gpu->last_cpu, gpu->memory_mb, gpu->ids, gpu->model);
     for (const Profile *p = gpu->profiles; p < gpu->profiles + gpu->profile_count; p++)
-        fprintf(file, "profile %d %s %d %d %d %d %d\n", p->id, p->name, p->compute, p->memory_mb, p->size,
-                p->starts, p->gi_ids);
+        fprintf(file, "profile %d %s %d %d %d %d %d %s\n", p->id, p->name, p->compute, p->memory_mb,
+                p->multiprocessors, p->size, p->starts, p->gi_ids);
     for (int g = 0; g < MAX_GIS; g++) {
         const Gi *gi = &gpu->gis[g];
         if (!gi->live)
@@ -82,13 +86,26 @@ bool state_save(void)
     if (!file)
         return false;
     fchmod(fileno(file), 0644);
-    fprintf(file, "driver %s %d %d\n", state.version, state.loaded, state.renumbers);
+    fprintf(file, "driver %s %d %d %d\n", state.version, state.loaded, state.renumbers, state.profiles_need_mig);
     for (int i = 0; i < state.gpu_count; i++)
         save_gpu(file, &state.gpus[i]);
     if (fclose(file) || rename(STATE_FOLDER "/state.new", STATE_FOLDER "/state"))
         return false;
     procfs_sync();
     return true;
+}
+
+int state_lock(void)
+{
+    int lock = open(STATE_FOLDER, O_RDONLY | O_CLOEXEC);
+    flock(lock, LOCK_EX);
+    state_load();
+    return lock;
+}
+
+void state_unlock(const int *lock)
+{
+    close(*lock);
 }
 
 const Profile *profile_by_id(const Gpu *gpu, int id)

@@ -4,6 +4,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -68,9 +69,14 @@ typedef struct {
     unsigned gi, ci;
 } ProcessInfo;
 
-static Status list(const char *function, char kind, Handle handle, unsigned *count, ProcessInfo *infos)
+enum { FIRST_WITH_v2 = 0, FIRST_WITH_v3 = 510 };
+
+static Status list(const char *function, int first_driver, char kind, Handle handle, unsigned *count,
+                   ProcessInfo *infos)
 {
     ENTER_DEVICE(function, handle);
+    if (atoi(state.version) < first_driver)
+        return FUNCTION_NOT_FOUND;
     /* The sum over a GPU's slices is privileged; a slice's own list is not. */
     if (device.gi == NONE && device.gpu->mig && geteuid())
         return NO_PERMISSION;
@@ -88,7 +94,7 @@ static Status list(const char *function, char kind, Handle handle, unsigned *cou
 #define LIST(name, version, kind) \
     Status name##version(Handle handle, unsigned *count, ProcessInfo *infos) \
     { \
-        return list(#name, kind, handle, count, infos); \
+        return list(#name, FIRST_WITH##version, kind, handle, count, infos); \
     }
 
 LIST(nvmlDeviceGetComputeRunningProcesses, _v2, 'C')
