@@ -1,8 +1,9 @@
-"""The jobs that slurmctld has on one node."""
+"""The jobs that slurmctld has on one node, and those that wait."""
 
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass
 from typing import Optional, TypedDict
 
 from ..errors import Problem
@@ -16,8 +17,31 @@ _LINE = re.compile(r"^([0-9]{1,10}) ([0-9_+]+) ([0-9]{1,10}) (\w+)$", re.MULTILI
 # A completing job has already lost its GRES in slurmctld's report.
 _WITHOUT_GRANT = ("COMPLETING", "PENDING")
 
+# --gres and --gpus-per-node, --gpus, --gpus-per-task, --gpus-per-socket
+_REQUEST_FIELDS = ("tres-per-node", "tres-per-job", "tres-per-task", "tres-per-socket")
+# Such as "gres:gpu:2" in 22.05, and later "gres/gpu:a100:2" or "gres/gpu:a100=2".
+_GPU_REQUEST = re.compile(r"(?:gres[:/])?gpu(?::([^:=]+?))??(?:[:=][0-9]+)?")
+
+
+@dataclass(frozen=True)
+class RunningJob:
+    name: str  # as squeue shows it: 7, 7_2 or 7+0
+    user: str
+    end_time: str  # such as "2026-03-01T19:33:39", in the system's time zone; empty without a time limit
+
+
+@dataclass(frozen=True)
+class WaitingJob:
+    name: str  # each waiting task of an array is a job: 7_1, 7_2
+    user: str
+    partitions: tuple[str, ...]
+    required_nodes: str  # the host list of --nodelist, or empty
+    gpu_types: frozenset[str]  # "" stands for a request without a Type
+
 
 class Job(TypedDict):
+    """A job on this node, as a snapshot keeps it: without its owner's name."""
+
     id: int
     name: str  # as squeue shows it: 7, 7_2 or 7+0
     uid: int
@@ -54,3 +78,33 @@ def own_job(jobs: list[Job], job_id: int) -> Job:
         if job["id"] == job_id:
             return job
     raise Problem(f"slurmctld does not list job {job_id} on this node", 'see "squeue"')
+
+
+def running_jobs(slurm: Installation, node: str) -> list[RunningJob]:
+    """Live only. The same jobs as listed_jobs, by their ids."""
+    rows = _squeue(slurm, ("JobArrayID", "UserName", "EndTime"), f"--nodelist={node}", "--sort=i")
+    return [RunningJob(name, user, end if end[:1].isdigit() else "") for name, user, end in rows]
+
+
+def waiting_jobs(slurm: Installation) -> list[WaitingJob]:
+    """Live only. The cluster's pending jobs that ask for GPUs, held ones too, with one call of squeue."""
+    fields = ("JobArrayID", "UserName", "Partition", "ReqNodes", *_REQUEST_FIELDS)
+    jobs = []
+    for name, user, partitions, nodes, *requests in _squeue(slurm, fields, "--states=PD", "--array"):
+        if gpu_types := requested_types(",".join(requests)):
+            jobs.append(WaitingJob(name, user, tuple(partitions.split(",")), nodes, gpu_types))
+    return jobs
+
+
+def requested_types(requests: str) -> frozenset[str]:
+    """The GPU Types in a value such as "gres/gpu:1g.10gb:2,gres/nic:1"."""
+    matches = map(_GPU_REQUEST.fullmatch, requests.split(","))
+    return frozenset(match[1] or "" for match in matches if match)
+
+
+def _squeue(slurm: Installation, fields: tuple[str, ...], *options: str) -> list[list[str]]:
+    # A width of 0 cuts nothing off.
+    columns = ",".join(f"{field}:0|" for field in fields)
+    listed = slurm.run("squeue", "--noheader", "--all", f"--Format={columns}", *options)
+    rows = (line.split("|")[:-1] for line in listed.splitlines())
+    return [row for row in rows if len(row) == len(fields)]

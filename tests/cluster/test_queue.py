@@ -1,0 +1,44 @@
+"""What we read of the queue, from each Slurm's own squeue."""
+
+import json
+
+from watching import ON_SMALL
+
+READ = """
+import json
+from slurm_mig_prolog.slurm.installation import Installation
+from slurm_mig_prolog.slurm.queue import running_jobs, waiting_jobs
+from slurm_mig_prolog.system.machine import Machine
+jobs = {}
+print(json.dumps([vars(job) for job in jobs], default=sorted))
+"""
+SLURM = "Installation(Machine(), None, 30)"
+
+
+def read(cluster, call):
+    return json.loads(cluster.run(["/opt/mig/bin/python", "-c", READ.format(call)], check=True).stdout)
+
+
+def test_every_way_to_ask_for_a_gpu_gives_its_type(shared, slurm):
+    cluster = shared(slurm, "none", **ON_SMALL)
+    requests = {
+        "--gres=gpu:H100:1,gpu:H100_3g.40gb:1": ["H100", "H100_3g.40gb"],
+        "--gres=gpu:H100": ["H100"],
+        "--gres=gpu": [""],
+        "--gpus=H100_3g.40gb:1": ["H100_3g.40gb"],
+        "--gpus-per-node=2": [""],
+        "--gpus-per-task=H100_1g.10gb:1 -n1": ["H100_1g.10gb"],
+        "--gpus-per-socket=H100:1 --sockets-per-node=1": ["H100"],
+    }
+    jobs = {str(cluster.sbatch("--hold", *words.split()).id): types for words, types in requests.items()}
+    cluster.sbatch("--hold")
+    assert {job["name"]: job["gpu_types"] for job in read(cluster, f"waiting_jobs({SLURM})")} == jobs
+
+
+def test_a_running_job_has_its_owner_and_end_time(shared, slurm):
+    cluster = shared(slurm, "none", **ON_SMALL)
+    limited, endless = cluster.hold("--time=5"), cluster.hold(user="other")
+    assert read(cluster, f"running_jobs({SLURM}, 'node01')") == [
+        {"name": str(limited.id), "user": "user", "end_time": limited.field("EndTime")},
+        {"name": str(endless.id), "user": "other", "end_time": ""},
+    ]
