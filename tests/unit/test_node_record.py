@@ -3,22 +3,28 @@
 import pytest
 
 from slurm_mig_prolog.errors import Problem
-from slurm_mig_prolog.slurm.node_record import UnknownNode, indices_in_use, read_node
+from slurm_mig_prolog.slurm.node_record import UnknownNode, read_node, read_nodes
 
 REPORT = """\
 NodeName=node01 Arch=x86_64 CoresPerSocket=56
-   Gres=gpu:H100_1g.10gb:1,gpu:H100:1,gpu:H100_3g.40gb:1
+   CPUAlloc=1 CPUEfctv=112 CPUTot=112 CPULoad=0.79
+   Gres={gres}
    GresDrain=N/A
-   GresUsed=gpu:H100_1g.10gb:0(IDX:N/A),gpu:H100:0(IDX:N/A),gpu:H100_3g.40gb:1(IDX:2),shard:0
+   GresUsed={used}
    RealMemory=1030000 AllocMem=0 FreeMem=23167 Sockets=2 Boards=1
    State={state} ThreadsPerCore=1 TmpDisk=0 Weight=1 Owner=N/A MCS_label=N/A
    Partitions=main,b
+   Comment=State=DOWN
+   Gres=gpu:9
+
 """
+GRES = "gpu:H100_1g.10gb:1,gpu:H100:1,gpu:H100_3g.40gb:1"
+USED = "gpu:H100_1g.10gb:0(IDX:N/A),gpu:H100:0(IDX:N/A),gpu:H100_3g.40gb:1(IDX:2),shard:0"
 
 
 class Controller:
-    def __init__(self, state="MIXED", is_up=True):
-        self.report, self.is_up = REPORT.format(state=state), is_up
+    def __init__(self, state="MIXED", is_up=True, gres=GRES, used=USED):
+        self.report, self.is_up = REPORT.format(state=state, gres=gres, used=used), is_up
 
     def run(self, *words):
         if not self.is_up or words[-1] not in ("node", "node01"):
@@ -32,16 +38,30 @@ def test_a_record_has_the_types_in_order_and_the_indices_in_use():
 
 
 @pytest.mark.parametrize(
-    ("gres_used", "indices"),
+    ("gres", "used", "indices", "unused"),
     [
-        ("gpu:a:3(IDX:0,2-3),gpu:b:1(IDX:7)", {0, 2, 3, 7}),
-        ("gpu:0,shard:(null):1(IDX:0)", {0}),
-        ("gpu:(null):1(IDX:2),shard:(null):1(0/4,1/4,0/4)", {1, 2}),
-        ("gpu:(null):0(IDX:N/A),nic:mlx:1(IDX:0)", set()),
+        ("gpu:a:7,gpu:b:1", "gpu:a:3(IDX:0,2-3),gpu:b:1(IDX:7)", {0, 2, 3, 7}, {"a": 4, "b": 0}),
+        ("gpu:2,shard:8", "gpu:0,shard:(null):1(IDX:0)", {0}, {"": 1}),
+        ("gpu:3,shard:12", "gpu:(null):1(IDX:2),shard:(null):3(0/4,3/4,0/4)", {1, 2}, {"": 1}),
+        (
+            "gpu:a:1,gpu:b:2,shard:a:4,shard:b:8",
+            "gpu:a:0(IDX:N/A),gpu:b:0(IDX:N/A),shard:a:0(0/4),shard:b:1(1/4,0/4)",
+            {1},
+            {"a": 1, "b": 1},
+        ),
+        ("gpu:1,nic:mlx:1", "gpu:(null):0(IDX:N/A),nic:mlx:1(IDX:0)", set(), {"": 1}),
+        ("gpu:3", "gpu:1", {0, 1, 2}, {"": 2}),
     ],
+    ids=["typed", "shard-22.05", "shard", "typed-shard", "other-gres", "only-a-count"],
 )
-def test_gpus_and_their_shards_count_as_in_use(gres_used, indices):
-    assert indices_in_use(gres_used) == indices
+def test_gpus_and_their_shards_count_as_in_use(gres, used, indices, unused):
+    record = read_node(Controller(gres=gres, used=used), "node01")
+    assert (record.used_indices, record.unused_gpus) == (indices, unused)
+
+
+def test_a_comment_does_not_change_a_record():
+    (record,) = read_nodes(Controller()).values()
+    assert (record.state, sum(record.gpus.values())) == ("MIXED", 3)
 
 
 @pytest.mark.parametrize(
