@@ -14,7 +14,7 @@ from ..slurm.slurm_conf import find
 from ..system.child import in_child
 from ..system.machine import read_text
 
-_CONFIGLESS_FOLDERS = ("/run/slurm/conf", "/conf-cache")
+_CONFIGLESS_DIRECTORIES = ("/run/slurm/conf", "/conf-cache")
 
 
 def changed_since_loaded(survey: Survey, paths: Iterable[str]) -> list[str] | None:
@@ -23,7 +23,7 @@ def changed_since_loaded(survey: Survey, paths: Iterable[str]) -> list[str] | No
     if not slurmd or not survey.conf_path or survey.conf_path != find(survey.machine):
         return None
     # A configless slurmd writes the files itself, after it has started.
-    if os.path.dirname(survey.conf_path).endswith(_CONFIGLESS_FOLDERS):
+    if os.path.dirname(survey.conf_path).endswith(_CONFIGLESS_DIRECTORIES):
         return []
     try:
         started = _started(survey, slurmd["pid"])

@@ -43,7 +43,7 @@ def replace_file(path: str, text: str) -> str | None:
 
 @contextlib.contextmanager
 def _writing(path: str) -> Iterator[str]:
-    """The file behind a path. Another user's link, as in node_exporter's folder, must not steer root."""
+    """The file behind a path. Another user's link, as in node_exporter's directory, must not steer root."""
     target = path
     try:
         for _ in range(_MAX_LINKS):
@@ -57,5 +57,5 @@ def _writing(path: str) -> Iterator[str]:
         yield target
     except OSError as error:
         raise Problem(
-            f"cannot write {path}: {error.strerror}", "mend that and run the command again"
+            f"cannot write {path}: {error.strerror}", "fix that and run the command again"
         ) from None

@@ -14,13 +14,13 @@ from ..system.machine import Machine
 from . import caps, procfs
 
 
-class Made(NamedTuple):
+class CapChanges(NamedTuple):
     created: list[str]
     mended: list[str]  # had another number, mode or owner
     withheld: list[str]  # missing, and the driver was loaded with ModifyDeviceFiles=0
 
 
-def make_cap_files(machine: Machine) -> Made:
+def make_cap_files(machine: Machine) -> CapChanges:
     """Files of instances that are gone stay: a running slurmd may still name them."""
     major = caps.caps_major(machine)
     if major is None:
@@ -28,12 +28,12 @@ def make_cap_files(machine: Machine) -> Made:
     sources = [f"{procfs.CAPABILITIES}/mig/{name}" for name in ("config", "monitor")]
     for (minor, gi), cis in procfs.instances(machine).items():
         sources += [procfs.access_file(minor, gi, ci) for ci in (None, *cis)]
-    made = Made([], [], [])
+    made = CapChanges([], [], [])
     for source in sources:
         try:
             _make(_fields(machine, source), major, made)
         except OSError as error:
-            cure = "run this as root" if os.geteuid() else "mend that and run the command again"
+            cure = "run this as root" if os.geteuid() else "fix that and run the command again"
             raise Problem(f"cannot make the files in {caps.DIRECTORY}: {error.strerror}", cure) from None
     return made
 
@@ -46,7 +46,7 @@ def _fields(machine: Machine, source: str) -> dict[str, int]:
     return {key: int(value) for key, value in re.findall(r"^DeviceFile(\w+): *([0-9]+)$", text, re.MULTILINE)}
 
 
-def _make(fields: dict[str, int], major: int, made: Made) -> None:
+def _make(fields: dict[str, int], major: int, made: CapChanges) -> None:
     if "Minor" not in fields:
         return
     path = f"{caps.DIRECTORY}/nvidia-cap{fields['Minor']}"
@@ -54,7 +54,7 @@ def _make(fields: dict[str, int], major: int, made: Made) -> None:
         if not os.path.exists(path):
             made.withheld.append(path)
         return
-    _make_folder(made)
+    _make_directory(made)
     number = os.makedev(major, fields["Minor"])
     mode, owner = fields.get("Mode", 0o400) & 0o777, (fields.get("UID", 0), fields.get("GID", 0))
     old = os.lstat(path) if os.path.lexists(path) else None
@@ -73,12 +73,12 @@ def _make(fields: dict[str, int], major: int, made: Made) -> None:
         finally:
             files.remove(temporary)
         (made.mended if old else made.created).append(path)
-    # systemd resolves a container's devices through these links, where the system has their folder.
+    # systemd resolves a container's devices through these links, where the system has their directory.
     with contextlib.suppress(OSError):
         os.symlink(os.path.relpath(path, "/dev/char"), f"/dev/char/{major}:{fields['Minor']}")
 
 
-def _make_folder(made: Made) -> None:
+def _make_directory(made: CapChanges) -> None:
     existed = os.path.isdir(caps.DIRECTORY)
     os.makedirs(caps.DIRECTORY, exist_ok=True)
     status = os.stat(caps.DIRECTORY)

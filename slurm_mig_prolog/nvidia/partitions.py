@@ -1,4 +1,4 @@
-"""How each GPU is cut up, and how it could be. The driver shows this to root alone."""
+"""The instances of each GPU, and the profiles that it offers. The driver shows this to root alone."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from . import caps, procfs
 from .nvml import Nvml, with_driver
 
 
-class Compute(NamedTuple):
-    """A compute instance. In a wish, None leaves the choice open."""
+class ComputeInstance(NamedTuple):
+    """A compute instance. In a layout file, None lets the driver choose."""
 
     size: int
     start: Optional[int] = None
@@ -24,25 +24,26 @@ class Compute(NamedTuple):
     profile_id: Optional[int] = None  # only where it is not the usual profile of its size
 
 
-class Instance(NamedTuple):
-    """A GPU instance. In a wish, None leaves the choice open; for `compute` it means one that fills it."""
+class GpuInstance(NamedTuple):
+    """A GPU instance. In a layout file, None lets us choose; for `compute` it means one that fills it."""
 
     profile: str
     start: Optional[int] = None
     id: Optional[int] = None
-    compute: Optional[tuple[Compute, ...]] = None
+    compute: Optional[tuple[ComputeInstance, ...]] = None
 
 
 class Profile(NamedTuple):
     name: str
     id: int
-    compute: int
-    most: int
-    size: int
+    compute: int  # the 3 of 3g.40gb
+    most: int  # how many fit on one GPU
+    size: int  # in the units of a placement, of which most cards have 8
     starts: list[int]
+    memory_mib: Optional[int] = None  # older snapshots lack it
 
 
-class Gpu(NamedTuple):
+class GpuLayout(NamedTuple):
     position: int  # NVML's index: PCI order, as nvidia-smi counts
     minor: int
     uuid: str
@@ -51,7 +52,7 @@ class Gpu(NamedTuple):
     mig: Optional[bool]  # None on a card without MIG
     pending: Optional[bool]  # the mode after the next reset
     profiles: dict[str, Profile]  # many drivers list none while MIG is off
-    instances: tuple[Instance, ...]
+    instances: tuple[GpuInstance, ...]
 
     @property
     def name(self) -> str:
@@ -65,10 +66,10 @@ SEE_DMESG = 'look for the reason in "dmesg"'
 # How many NVML_*_INSTANCE_PROFILE_* constants API 13 has. These "kinds" are not the profiles' ids.
 _GI_KINDS, _CI_KINDS = 18, 9
 _MEDIA_KINDS = (7, 8)
-_ROOM = 64  # far more than any of the driver's lists holds
+_MAX_ITEMS = 64  # far more than any of the driver's lists holds
 
 
-def read_gpus(machine: Machine, timeout: float) -> list[Gpu]:
+def read_gpus(machine: Machine, timeout: float) -> list[GpuLayout]:
     """All GPUs or a Problem: a part would shift their numbers, or be saved as if it were the whole."""
     if caps.some_gpu_is_denied(machine):
         raise Problem("a device cgroup hides GPUs from this process", "run the command outside any job")
@@ -89,11 +90,11 @@ def read_gpus(machine: Machine, timeout: float) -> list[Gpu]:
     return gpus
 
 
-def _gpu(data: dict[str, Any]) -> Gpu:
+def _gpu(data: dict[str, Any]) -> GpuLayout:
     """In the driver's report, and so in a snapshot, the profiles are a list."""
     try:
         profiles = {profile.name: profile._asdict() for profile in parse(list[Profile], data.get("profiles"))}
-        gpu: Gpu = parse(Gpu, {**data, "profiles": profiles})
+        gpu: GpuLayout = parse(GpuLayout, {**data, "profiles": profiles})
     except WrongSchema:
         raise Problem("the record of the GPUs' layout is damaged", "take the snapshot again") from None
     return gpu
@@ -158,9 +159,8 @@ def profiles_of(nvml: Nvml, gpu: object) -> list[Profile]:
                 f"{info.sliceCount}g.{-(-info.memorySizeMB // 1024)}gb" + "+me" * (kind in _MEDIA_KINDS)
             )
             starts = sorted(place.start for place in places)
-            profiles.append(
-                Profile(name, info.id, info.sliceCount, info.instanceCount, places[0].size, starts)
-            )
+            size, memory = places[0].size, info.memorySizeMB
+            profiles.append(Profile(name, info.id, info.sliceCount, info.instanceCount, size, starts, memory))
     return profiles
 
 
@@ -174,13 +174,13 @@ def _profile_info(nvml: Nvml, gpu: object, kind: int) -> Any:
     return nvml.nvmlDeviceGetGpuInstanceProfileInfo(gpu, kind, version=1)
 
 
-def gpu_instances(nvml: Nvml, gpu: object, profiles: list[Profile]) -> list[tuple[Any, Instance]]:
+def gpu_instances(nvml: Nvml, gpu: object, profiles: list[Profile]) -> list[tuple[Any, GpuInstance]]:
     """(handle, instance without its compute instances), from left to right."""
     found = []
     for profile in profiles:
         for handle in listed(nvml.nvmlDeviceGetGpuInstances, gpu, profile.id, nvml.c_nvmlGpuInstance_t):
             info = nvml.nvmlGpuInstanceGetInfo(handle)
-            found.append((handle, Instance(profile.name, info.placement.start, info.id)))
+            found.append((handle, GpuInstance(profile.name, info.placement.start, info.id)))
     return sorted(found, key=lambda pair: pair[1].start or 0)
 
 
@@ -197,28 +197,28 @@ def compute_profiles(nvml: Nvml, gi: object) -> list[Any]:
     )
 
 
-def compute_instances(nvml: Nvml, gi: object) -> list[tuple[Any, Compute]]:
+def compute_instances(nvml: Nvml, gi: object) -> list[tuple[Any, ComputeInstance]]:
     found = []
     for size, profiles in itertools.groupby(compute_profiles(nvml, gi), lambda info: info.sliceCount):
         for unusual, profile in enumerate(profiles):
             call = nvml.nvmlGpuInstanceGetComputeInstances
             for handle in listed(call, gi, profile.id, nvml.c_nvmlComputeInstance_t):
                 info = nvml.nvmlComputeInstanceGetInfo(handle)
-                part = Compute(size, info.placement.start, info.id, profile.id if unusual else None)
+                part = ComputeInstance(size, info.placement.start, info.id, profile.id if unusual else None)
                 found.append((handle, part))
     return sorted(found, key=lambda pair: pair[1].id or 0)
 
 
 def listed(call: Callable[..., object], parent: object, profile_id: int, item: Any) -> list[Any]:
     """nvidia-ml-py leaves the buffer of these calls to its caller."""
-    items, count = (item * _ROOM)(), ctypes.c_uint(_ROOM)
+    items, count = (item * _MAX_ITEMS)(), ctypes.c_uint(_MAX_ITEMS)
     call(parent, profile_id, items, ctypes.byref(count))
     return list(items[: count.value])
 
 
 def _kinds(nvml: Nvml, ask: Callable[[int], Any], known: int) -> Iterator[tuple[int, Any]]:
     """Each kind that is offered. A newer driver has more, and nvml.h says to go on until one is invalid."""
-    for kind in range(_ROOM):
+    for kind in range(_MAX_ITEMS):
         try:
             yield kind, ask(kind)
         except nvml.NVMLError as error:

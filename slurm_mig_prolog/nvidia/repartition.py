@@ -14,9 +14,9 @@ from ..errors import Problem
 from .nvml import Nvml, with_driver
 from .partitions import (
     SEE_DMESG,
-    Compute,
-    Gpu,
-    Instance,
+    ComputeInstance,
+    GpuInstance,
+    GpuLayout,
     Profile,
     compute_instances,
     compute_profiles,
@@ -37,7 +37,7 @@ class Obstacle(Enum):
     IN_USE = auto()  # by any client of the driver, such as DCGM, which no list of processes shows
 
 
-def set_mode(gpu: Gpu, mig: bool, timeout: float) -> Obstacle | None:
+def set_mode(gpu: GpuLayout, mig: bool, timeout: float) -> Obstacle | None:
     """None if the mode took hold."""
     what = f"turn MIG {'on' if mig else 'off'} for {gpu.name}"
 
@@ -60,7 +60,7 @@ def set_mode(gpu: Gpu, mig: bool, timeout: float) -> Obstacle | None:
     return None if current == mig else Obstacle.IN_USE if in_use else Obstacle.NEEDS_RESET
 
 
-def set_instances(gpu: Gpu, wanted: Sequence[Instance], timeout: float) -> None:
+def set_instances(gpu: GpuLayout, wanted: Sequence[GpuInstance], timeout: float) -> None:
     """Leave a GPU with just these instances, which are placed. With MIG off there is none to remove."""
 
     def work(nvml: Nvml) -> None:
@@ -86,7 +86,7 @@ class _Cutter:
         self._nvml, self._name, self._gpu = nvml, name, gpu
         self._profiles = {profile.name: profile for profile in profiles_of(nvml, gpu)}
 
-    def cut(self, wanted: Sequence[Instance]) -> None:
+    def cut(self, wanted: Sequence[GpuInstance]) -> None:
         # Open ids must not depend on what was here before, or they would differ after a reboot.
         pinned = all(instance.id is not None for instance in wanted)
         keep = {instance._replace(compute=None) for instance in wanted if pinned}
@@ -109,14 +109,14 @@ class _Cutter:
                     gi = self._create(self._gi_maker(profile), filler, instance.start, instance.id)
                 self._fill(gi, instance.compute or ())
 
-    def _turn(self, instance: Instance) -> tuple[float, ...]:
+    def _turn(self, instance: GpuInstance) -> tuple[float, ...]:
         """Ids are nodes of a binary tree (0; 1-2; 3-6; 7-14): take them from left to right, then the rest."""
         if instance.id is None:
             return 1, -self._profiles[instance.profile].size, instance.start or 0
         level = 1 << (instance.id + 1).bit_length() - 1
         return 0, (instance.id + 1 - level) / level, level
 
-    def _fill(self, gi: object, wanted: Sequence[Compute]) -> None:
+    def _fill(self, gi: object, wanted: Sequence[ComputeInstance]) -> None:
         missing = list(wanted)
         for ci, live in compute_instances(self._nvml, gi):
             same = [part for part in missing if part in (live, live._replace(start=None))]
@@ -175,7 +175,7 @@ class _Cutter:
             profile.starts,
         )
 
-    def _ci_maker(self, gi: object, part: Compute) -> _Maker:
+    def _ci_maker(self, gi: object, part: ComputeInstance) -> _Maker:
         nvml = self._nvml
         offered = [
             info.id

@@ -188,7 +188,7 @@ def test_it_asks_and_changes_nothing_without_a_yes(running):
         'mount --bind -o ro /etc/slurm /etc/slurm && "$@" --dry-run',
         "-",
     ]
-    assert "as its folder is read-only" in cluster.run([*read_only, *RESLICE]).stdout
+    assert "as its directory is read-only" in cluster.run([*read_only, *RESLICE]).stdout
     keyboard, terminal = pty.openpty()
     os.write(keyboard, b"n\n")
     refused = cluster.run(RESLICE, stdin=terminal)

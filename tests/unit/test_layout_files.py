@@ -12,7 +12,7 @@ from testnode import A30, H100_80, REFERENCE, V100, Gpu, Hardware, Slice
 from slurm_mig_prolog.admin.layout.placing import place
 from slurm_mig_prolog.admin.layout.reading import parse_layout
 from slurm_mig_prolog.errors import Problem
-from slurm_mig_prolog.nvidia.partitions import Instance, Profile
+from slurm_mig_prolog.nvidia.partitions import GpuInstance, Profile
 
 from .fakes import FakeMachine
 
@@ -131,7 +131,7 @@ BAD = [
     ((START + "    # \xe9\n").encode("latin-1"), "l:4: is not plain text"),
     (START + "    slice: []", 'l:4: an entry of gpus has no key "slice"'),
     (START + "    slices:\n", "l:4: slices has neither counts nor a list"),
-    (START + "    slices: {1g.10gb: 1, 1g.10gb: 2}", 'l:4: "1g.10gb" stands twice'),
+    (START + "    slices: {1g.10gb: 1, 1g.10gb: 2}", 'l:4: "1g.10gb" appears twice'),
     (START + "    slices: {1g.10gb: -1}", 'l:4: the count of 1g.10gb is "-1"'),
     (START + "    slices:\n      - 1g.10gb: 7", "l:5: has a count inside a list"),
     (START + "    slices: [{profile: 1g.10gb, id: 7}, {profile: 1g.10gb, id: 7}]", "has id 7 twice"),
@@ -177,7 +177,7 @@ def test_counts_are_placed_exactly_when_nvidias_table_has_room_for_them(card):
     for numbers in itertools.product(*(range(len(profile.starts) + 1) for profile in plain)):
         names = tuple(p.name for p, number in zip(plain, numbers) for _ in range(number))
         try:
-            placed = place([Instance(name) for name in names], offered)
+            placed = place([GpuInstance(name) for name in names], offered)
         except Problem:
             assert names not in fitting
         else:

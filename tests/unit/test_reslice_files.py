@@ -28,7 +28,7 @@ def test_only_the_gpu_lines_change(site):
         "# GPU 0 MIG 0 /proc/driver/nvidia/capabilities/gpu0/mig/gi1/access\n"
         "Name=gpu Type=old \\\n  File=/dev/nvidia0\nName=nic Count=2\nName=gpu Type=old File=/dev/nvidia1"
     )
-    assert files.why_not_ours(path, survey) is None
+    assert files.why_not_own_gres_conf(path, survey) is None
     assert files.with_gpu_lines(path, survey, ["new 1", "new 2"]) == (
         "# Ask Operations first\nAutoDetect=off\nnew 1\nnew 2\nName=nic Count=2\n"
     )
@@ -36,15 +36,15 @@ def test_only_the_gpu_lines_change(site):
 
 def test_a_file_with_another_nodes_line_is_shared(site):
     path, survey = site("NodeName=gpu1 Name=gpu File=/dev/nvidia0\nNodeName=gpu2 Name=gpu File=/dev/nvidia0")
-    assert files.why_not_ours(path, survey) == "it is shared: line 2 names other nodes"
+    assert files.why_not_own_gres_conf(path, survey) == "it is shared: line 2 names other nodes"
 
 
 def test_the_included_file_is_the_one_to_name(site, tmp_path):
     (tmp_path / "own.conf").write_text("Name=gpu File=/dev/nvidia0")
     path, survey = site(f"Include {tmp_path}/own.conf")
-    assert files.why_not_ours(str(tmp_path / "own.conf"), survey) is None
+    assert files.why_not_own_gres_conf(str(tmp_path / "own.conf"), survey) is None
     with pytest.raises(WrongCall, match=r"GPUs are in .*own\.conf"):
-        files.why_not_ours(path, survey)
+        files.why_not_own_gres_conf(path, survey)
 
 
 @pytest.mark.parametrize(

@@ -11,43 +11,43 @@ from collections.abc import Callable, Sequence
 from ...errors import Problem
 from ...nodemap.survey import Survey
 from ...nvidia.cap_files import make_cap_files
-from ...nvidia.partitions import SEE_DMESG, Gpu, read_gpus
+from ...nvidia.partitions import SEE_DMESG, GpuLayout, read_gpus
 from ...nvidia.repartition import Obstacle, set_instances, set_mode
 from ...system.files import RUN_DIR, write_atomically
 from ...system.locks import only_one
-from .plan import Step, changing, make_plan, plan_step, summary
-from .reading import Entry
-from .users import require_free
+from .in_use import require_free
+from .plan import GpuPlan, changing, plan_gpu, plan_gpus, summary
+from .reading import LayoutEntry
 from .writing import layout_text
 
 RESCUE_PATH = f"{RUN_DIR}/previous-layout.yaml"
 
 
 def apply_layout(
-    entries: Sequence[Entry],
+    entries: Sequence[LayoutEntry],
     survey: Survey,
     say: Callable[[str], None],
     rebuild: bool = False,
     before_changing: Callable[[], object] = lambda: None,
-) -> tuple[list[Step], list[Step]]:
+) -> tuple[list[GpuPlan], list[GpuPlan]]:
     """Return the layout held against the hardware as it was, and as it is now."""
     machine, timeout = survey.machine, survey.settings.timeout
     with only_one("layout apply", timeout, say):
-        before = make_plan(entries, read_gpus(machine, timeout), rebuild)
+        before = plan_gpus(entries, read_gpus(machine, timeout), rebuild)
         if gpus := changing(before):
             require_free(gpus, survey.reread())
             before_changing()
         after = _carry_out(before, survey, say)
-        if any(step.gpu.mig for step in after) and (withheld := make_cap_files(machine).withheld):
+        if any(plan.gpu.mig for plan in after) and (withheld := make_cap_files(machine).withheld):
             say(f'{withheld[0]} is missing, and the driver forbids making it; see "mig-resolve make-caps"')
     return before, after
 
 
-def _carry_out(steps: Sequence[Step], survey: Survey, say: Callable[[str], None]) -> list[Step]:
-    run = _Run(survey, say)
+def _carry_out(plans: Sequence[GpuPlan], survey: Survey, say: Callable[[str], None]) -> list[GpuPlan]:
+    run = _Application(survey, say)
     try:
         try:
-            return run.forward(steps)
+            return run.forward(plans)
         except Problem as problem:
             raise Problem(f"{problem.cause}{run.restore()}", problem.cure) from None
     except KeyboardInterrupt:
@@ -55,34 +55,34 @@ def _carry_out(steps: Sequence[Step], survey: Survey, say: Callable[[str], None]
         raise
 
 
-class _Run:
+class _Application:
     def __init__(self, survey: Survey, say: Callable[[str], None]) -> None:
         self._machine, self._timeout, self._say = survey.machine, survey.settings.timeout, say
-        self._touched: dict[str, Gpu] = {}  # each as it was
+        self._touched: dict[str, GpuLayout] = {}  # each as it was
         self._pending: dict[str, Obstacle] = {}
 
-    def forward(self, steps: Sequence[Step]) -> list[Step]:
-        todo = [step for step in steps if step.differs]
+    def forward(self, plans: Sequence[GpuPlan]) -> list[GpuPlan]:
+        todo = [plan for plan in plans if plan.differs]
         # First what destroys nothing: only then does every driver say whether the slices fit.
-        for step in todo:
-            if step.mig and not (step.gpu.mig and step.gpu.pending):
-                self._switch(step)
+        for plan in todo:
+            if plan.mig and not (plan.gpu.mig and plan.gpu.pending):
+                self._switch(plan)
         self._stop_if_pending()
         if self._touched:
-            todo = [step for step in self._anew(todo) if step.differs]
-        for step in todo:
-            self._touched.setdefault(step.gpu.uuid, step.gpu)
-            doing = f"making {summary(True, step.slices)}" if step.mig else "turning MIG off"
-            self._say(f"{step.gpu.name}: {doing}")
-            set_instances(step.gpu, step.slices, self._timeout)
-            if not step.mig:
-                self._switch(step)
+            todo = [plan for plan in self._plan_again(todo) if plan.differs]
+        for plan in todo:
+            self._touched.setdefault(plan.gpu.uuid, plan.gpu)
+            doing = f"making {summary(True, plan.slices)}" if plan.mig else "turning MIG off"
+            self._say(f"{plan.gpu.name}: {doing}")
+            set_instances(plan.gpu, plan.slices, self._timeout)
+            if not plan.mig:
+                self._switch(plan)
         self._stop_if_pending()
-        after = self._anew(steps) if self._touched else list(steps)
-        for step in after:
-            if step.differs:
+        after = self._plan_again(plans) if self._touched else list(plans)
+        for plan in after:
+            if plan.differs:
                 raise Problem(
-                    f"the driver gave {step.gpu.name} other slices than were asked for",
+                    f"the driver gave {plan.gpu.name} other slices than were asked for",
                     "leave the starts out of the layout",
                 )
         return after
@@ -114,10 +114,10 @@ class _Run:
             outcome += f" (the earlier layout is in {RESCUE_PATH})"
         return outcome
 
-    def _switch(self, step: Step) -> None:
-        self._touched.setdefault(step.gpu.uuid, step.gpu)
-        if obstacle := set_mode(step.gpu, step.mig, self._timeout):
-            self._pending[step.gpu.uuid] = obstacle
+    def _switch(self, plan: GpuPlan) -> None:
+        self._touched.setdefault(plan.gpu.uuid, plan.gpu)
+        if obstacle := set_mode(plan.gpu, plan.mig, self._timeout):
+            self._pending[plan.gpu.uuid] = obstacle
 
     def _stop_if_pending(self) -> None:
         if not self._pending:
@@ -132,15 +132,15 @@ class _Run:
             f"the new MIG mode of {_names(gpus)} is pending {until}", f"{cure}, then run this command again"
         )
 
-    def _anew(self, steps: Sequence[Step]) -> list[Step]:
+    def _plan_again(self, plans: Sequence[GpuPlan]) -> list[GpuPlan]:
         gpus = {gpu.uuid: gpu for gpu in self._read()}
-        if gone := [step.gpu for step in steps if step.gpu.uuid not in gpus]:
+        if gone := [plan.gpu for plan in plans if plan.gpu.uuid not in gpus]:
             raise Problem(f"the driver no longer shows {_names(gone)}", SEE_DMESG)
-        return [plan_step(gpus[s.gpu.uuid], s.entry, gpus[s.gpu.uuid].profiles or s.profiles) for s in steps]
+        return [plan_gpu(gpus[p.gpu.uuid], p.entry, gpus[p.gpu.uuid].profiles or p.profiles) for p in plans]
 
-    def _read(self) -> list[Gpu]:
+    def _read(self) -> list[GpuLayout]:
         return read_gpus(self._machine, self._timeout)
 
 
-def _names(gpus: Sequence[Gpu]) -> str:
+def _names(gpus: Sequence[GpuLayout]) -> str:
     return ", ".join(gpu.name for gpu in gpus)

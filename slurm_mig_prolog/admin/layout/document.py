@@ -17,7 +17,7 @@ MAX_DEPTH = 16
 MAX_VALUES = 20000  # with every alias written out
 
 
-class Value:
+class YamlValue:
     def __init__(self, path: str, node: yaml.Node) -> None:
         self._path, self._node = path, node
         self.where = f"{path}:{node.start_mark.line + 1}"
@@ -39,54 +39,56 @@ class Value:
             raise self.problem(f"{what} is {quoted(self.text(what))}", f"give a whole number up to {most}")
         return number
 
-    def items(self, what: str) -> list[Value]:
+    def items(self, what: str) -> list[YamlValue]:
         if not self.is_list:
             raise self.problem(f"{what} is not a list", 'start each of its items with "- "')
-        return [Value(self._path, node) for node in self._node.value]
+        return [YamlValue(self._path, node) for node in self._node.value]
 
-    def pairs(self, what: str) -> dict[str, Value]:
+    def pairs(self, what: str) -> dict[str, YamlValue]:
         """By key, in lower case."""
         if not self.is_mapping:
-            raise self.problem(f"{what} has no keys", 'write "key: value", with a blank after the colon')
-        found: dict[str, Value] = {}
+            raise self.problem(f"{what} has no keys", 'write "key: value", with a space after the colon')
+        found: dict[str, YamlValue] = {}
         for key_node, node in self._node.value:
-            key = Value(self._path, key_node)
+            key = YamlValue(self._path, key_node)
             name = key.text("a key").lower()
             if name in found:
                 raise key.problem(
-                    f"{quoted(name)} stands twice in {what}", 'remove one, or look for a lost "- "'
+                    f"{quoted(name)} appears twice in {what}", 'remove one, or look for a lost "- "'
                 )
-            found[name] = Value(self._path, node)
+            found[name] = YamlValue(self._path, node)
             if not (found[name].is_list or found[name].is_mapping):
                 found[name].where = key.where
         return found
 
-    def fields(self, what: str, needed: Sequence[str], optional: Sequence[str] = ()) -> dict[str, Value]:
+    def fields(self, what: str, needed: Sequence[str], optional: Sequence[str] = ()) -> dict[str, YamlValue]:
         found = self.pairs(what)
         for (key_node, _), name in zip(self._node.value, found):
             if name not in (*needed, *optional):
                 known = ", ".join((*needed, *optional))
-                raise Value(self._path, key_node).problem(f"{what} has no key {quoted(name)}", f"use {known}")
+                raise YamlValue(self._path, key_node).problem(
+                    f"{what} has no key {quoted(name)}", f"use {known}"
+                )
         for name in needed:
             if name not in found:
                 raise self.problem(f'{what} lacks "{name}:"', "add it")
         return found
 
 
-def read_document(path: str, data: bytes) -> Value:
+def read_document(path: str, data: bytes) -> YamlValue:
     if len(data) > MAX_BYTES:
         raise Problem(f"{path}: is larger than {MAX_BYTES >> 10} KiB", "name a layout file")
     try:
-        _vet_size(path, data)
+        _check_size(path, data)
         node = yaml.compose(data, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         if (at := data.find("\N{NO-BREAK SPACE}".encode())) >= 0:
             line = data.count(b"\n", 0, at) + 1
             if b"#" not in data[:at].rpartition(b"\n")[2]:
-                raise Problem(f"{path}:{line}: has a no-break space", "type a plain blank there") from None
+                raise Problem(f"{path}:{line}: has a no-break space", "type a plain space there") from None
         mark = error.problem_mark or error.context_mark
         said = ", ".join(filter(None, (error.context, error.problem)))
-        cure = "indent with blanks, not tabs" if "'\\t'" in said else "mend that line, or the one above"
+        cure = "indent with spaces, not tabs" if "'\\t'" in said else "fix that line, or the one above"
         raise Problem(f"{path}:{mark.line + 1 if mark else 1}: is not YAML ({said})", cure) from None
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
@@ -95,10 +97,10 @@ def read_document(path: str, data: bytes) -> Value:
         raise Problem(f"{path}: has a bad escape or directive", "remove it") from None
     if node is None:
         raise Problem(f"{path}: is empty", 'write it with "mig-resolve layout save"')
-    return Value(path, node)
+    return YamlValue(path, node)
 
 
-def _vet_size(path: str, data: bytes) -> None:
+def _check_size(path: str, data: bytes) -> None:
     """Before the tree is built, which takes a level of recursion for each level of nesting."""
     count = 0
     sizes: dict[str | None, int] = {}

@@ -1,4 +1,4 @@
-"""A layout file as values, with all that can be vetted without the hardware."""
+"""A layout file as values, with all that can be checked without the hardware."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ import re
 from typing import NamedTuple
 
 from ...errors import Problem, quoted
-from ...nvidia.partitions import Compute, Instance
+from ...nvidia.partitions import ComputeInstance, GpuInstance
 from ...settings import YES_OR_NO
 from ...system.machine import Machine, read_text
 from . import DEFAULT_PATH, VERSION
-from .document import MAX_BYTES, Value, read_document
+from .document import MAX_BYTES, YamlValue, read_document
 
 ALL = "all"
 MAX_GPUS = 64
@@ -22,14 +22,14 @@ _UUID = re.compile(r"gpu-([0-9a-f-]{36})")
 _RANGE = re.compile(r"([0-9]{1,3})(?: *- *([0-9]{1,3}))?")
 
 
-class Entry(NamedTuple):
+class LayoutEntry(NamedTuple):
     where: str
     gpus: tuple[str, ...]  # ALL, or each a number, a bus id or a UUID in the driver's spelling
     mig: bool
-    slices: tuple[Instance, ...]
+    slices: tuple[GpuInstance, ...]
 
 
-def read_layout(machine: Machine, path: str | None) -> list[Entry]:
+def read_layout(machine: Machine, path: str | None) -> list[LayoutEntry]:
     """The node's own file is a fact of the node. One that the admin names is local, even under --snapshot."""
     try:
         if path is None:
@@ -46,7 +46,7 @@ def read_layout(machine: Machine, path: str | None) -> list[Entry]:
     return parse_layout(DEFAULT_PATH if path is None else path, data)
 
 
-def parse_layout(path: str, data: bytes) -> list[Entry]:
+def parse_layout(path: str, data: bytes) -> list[LayoutEntry]:
     top = read_document(path, data)
     keys = top.pairs("the layout")
     if "mig-configs" in keys:
@@ -68,7 +68,7 @@ def parse_layout(path: str, data: bytes) -> list[Entry]:
     return [_entry(item) for item in items]
 
 
-def _entry(item: Value) -> Entry:
+def _entry(item: YamlValue) -> LayoutEntry:
     fields = item.fields("an entry of gpus", ["gpu"], ["mig", "slices"])
     if "slices" not in fields and "mig" not in fields:
         raise item.problem("says nothing of its GPU", 'add "slices:", or "mig: false"')
@@ -79,14 +79,14 @@ def _entry(item: Value) -> Entry:
     mig = YES_OR_NO[word.lower()] == "yes"
     if slices and not mig:
         raise item.problem("has slices, but turns MIG off", "remove one or the other")
-    return Entry(item.where, _names(fields["gpu"]), mig, slices)
+    return LayoutEntry(item.where, _names(fields["gpu"]), mig, slices)
 
 
-def _names(value: Value) -> tuple[str, ...]:
+def _names(value: YamlValue) -> tuple[str, ...]:
     names: list[str] = []
     for item in value.items("gpu") if value.is_list else [value]:
         for word in item.text("gpu").split(","):
-            names += _spelt_out(word.strip().lower(), item)
+            names += _gpu_names(word.strip().lower(), item)
             if len(names) > MAX_GPUS:
                 raise value.problem(f"names more than {MAX_GPUS} GPUs", f'name fewer, or write "{ALL}"')
     if not names or (ALL in names and len(names) > 1):
@@ -94,7 +94,7 @@ def _names(value: Value) -> tuple[str, ...]:
     return tuple(names)
 
 
-def _spelt_out(word: str, item: Value) -> list[str]:
+def _gpu_names(word: str, item: YamlValue) -> list[str]:
     if word == ALL:
         return [ALL]
     if found := _BUS_ID.fullmatch(word):
@@ -109,13 +109,13 @@ def _spelt_out(word: str, item: Value) -> list[str]:
     )
 
 
-def _slices(value: Value) -> tuple[Instance, ...]:
+def _slices(value: YamlValue) -> tuple[GpuInstance, ...]:
     if value.is_mapping:
         counts = {
             name: count.number(f"the count of {name}", MAX_SLICES)
             for name, count in value.pairs("slices").items()
         }
-        slices = [Instance(name) for name, count in counts.items() for _ in range(count)]
+        slices = [GpuInstance(name) for name, count in counts.items() for _ in range(count)]
     elif value.is_list:
         slices = [_slice(item) for item in value.items("slices")]
     else:
@@ -123,13 +123,13 @@ def _slices(value: Value) -> tuple[Instance, ...]:
         raise value.problem("slices has neither counts nor a list", "write {1g.10gb: 7}, or [] for none")
     if len(slices) > MAX_SLICES:
         raise value.problem(f"has more than {MAX_SLICES} slices for one GPU", "list fewer")
-    _vet_ids([piece.id for piece in slices], value)
+    _check_ids([instance.id for instance in slices], value)
     return tuple(slices)
 
 
-def _slice(item: Value) -> Instance:
+def _slice(item: YamlValue) -> GpuInstance:
     if not item.is_mapping:
-        return Instance(item.text("a slice").lower())
+        return GpuInstance(item.text("a slice").lower())
     if any(name[:1].isdigit() for name in item.pairs("a slice")):
         raise item.problem("has a count inside a list", 'remove the "- " before each count')
     fields = item.fields("a slice", ["profile"], ["start", "id", "compute"])
@@ -138,25 +138,25 @@ def _slice(item: Value) -> Instance:
         compute = tuple(map(_compute, fields["compute"].items("compute")))
         if len(compute) > _LAST_CI + 1:
             raise fields["compute"].problem(f"has {len(compute)} compute instances", "list fewer")
-        _vet_ids([part.id for part in compute], fields["compute"])
+        _check_ids([part.id for part in compute], fields["compute"])
     start, number = _optional(fields, "start", MAX_SLICES), _optional(fields, "id", _LAST_GI)
-    return Instance(fields["profile"].text("profile").lower(), start, number, compute)
+    return GpuInstance(fields["profile"].text("profile").lower(), start, number, compute)
 
 
-def _compute(item: Value) -> Compute:
+def _compute(item: YamlValue) -> ComputeInstance:
     optional = ["start", "id", "profile_id"]
     fields = item.fields("a compute instance", ["size"], optional) if item.is_mapping else {"size": item}
     size = fields["size"].number("a compute instance's size", _LAST_CI + 1)
     if not size:
         raise item.problem("has a compute instance of size 0", "remove it")
-    return Compute(size, *map(_optional, [fields] * 3, optional, (MAX_SLICES, _LAST_CI, 255)))
+    return ComputeInstance(size, *map(_optional, [fields] * 3, optional, (MAX_SLICES, _LAST_CI, 255)))
 
 
-def _optional(fields: dict[str, Value], name: str, most: int) -> int | None:
+def _optional(fields: dict[str, YamlValue], name: str, most: int) -> int | None:
     return fields[name].number(name, most) if name in fields else None
 
 
-def _vet_ids(ids: list[int | None], value: Value) -> None:
+def _check_ids(ids: list[int | None], value: YamlValue) -> None:
     for number in ids:
         if number is not None and ids.count(number) > 1:
             raise value.problem(f"the list from here has id {number} twice", "change one, or leave it out")

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 
 from ...errors import Problem, one_line
-from ...nvidia.partitions import Compute, Gpu, Instance
+from ...nvidia.partitions import ComputeInstance, GpuInstance, GpuLayout
 from . import VERSION
 
 _HEADER = f"""\
@@ -19,7 +19,7 @@ gpus:
 """
 
 
-def layout_text(gpus: Sequence[Gpu]) -> str:
+def layout_text(gpus: Sequence[GpuLayout]) -> str:
     """GPUs go by bus id: it is the same on equal nodes and, unlike a number, stays when another GPU dies."""
     lines = []
     for gpu in gpus:
@@ -32,13 +32,13 @@ def layout_text(gpus: Sequence[Gpu]) -> str:
     return _HEADER + "".join(f"{line}\n" for line in lines)
 
 
-def _instance_lines(instance: Instance, gpu: Gpu) -> list[str]:
+def _instance_lines(instance: GpuInstance, gpu: GpuLayout) -> list[str]:
     # A name such as "1g.24gb+me,gfx" would end at its comma.
     profile = (
         instance.profile if re.fullmatch(r"[\w.+-]+", instance.profile) else json.dumps(instance.profile)
     )
     fields = [f"profile: {profile}", f"start: {instance.start}", f"id: {instance.id}"]
-    if instance.compute == (Compute(gpu.profiles[instance.profile].compute, 0, 0),):
+    if instance.compute == (ComputeInstance(gpu.profiles[instance.profile].compute, 0, 0),):
         return [f"      - {{{', '.join(fields)}}}"]
     parts = [
         ", ".join(f"{key}: {value}" for key, value in part._asdict().items() if value is not None)

@@ -12,21 +12,16 @@ from ...errors import Problem, one_line, quoted
 from ...slurm.installation import Installation
 from ...slurm.node_record import NodeRecord, read_node
 from ...slurm.queue import Job, listed_jobs
-from .notes import DRAINED
+from .markers import DRAINED
 
 MARK = "mig-resolve reslice:"
 _LONGEST_PAUSE = 10.0
 
 
-def is_out(record: NodeRecord) -> bool:
-    """Whether the node takes no new jobs until somebody resumes it."""
-    return not {"DRAIN", "DOWN", "FAIL"}.isdisjoint(record.state.replace("*", "").split("+"))
-
-
-def is_ours(record: NodeRecord) -> bool:
+def is_our_drain(record: NodeRecord) -> bool:
     """From some release after 22.05, slurmctld writes its complaint about GRES over any other reason."""
     overwritten = record.reason.startswith("gres/") and DRAINED.read() is not None
-    return is_out(record) and (record.reason.startswith(MARK) or overwritten)
+    return record.is_out_of_service and (record.reason.startswith(MARK) or overwritten)
 
 
 def is_invalid(record: NodeRecord) -> bool:
@@ -45,7 +40,7 @@ class Drain:
     def hold(self, stage: str) -> None:
         """Drain the node, or bring our reason up to date. Someone else's reason stays."""
         record = self.record()
-        if is_ours(record) or not is_out(record):
+        if is_our_drain(record) or not record.is_out_of_service:
             self.claim(stage, record)
         else:
             DRAINED.remove()
@@ -66,7 +61,7 @@ class Drain:
             except Problem as problem:
                 progress(problem)  # A wait of days must outlast a restart of slurmctld.
             else:
-                if not is_out(record):
+                if not record.is_out_of_service:
                     raise Problem(f"someone has resumed {self._node}", "agree with them, and run this again")
                 if not jobs:
                     return
@@ -76,9 +71,9 @@ class Drain:
 
     def resume(self) -> None:
         record = self.record()
-        if is_ours(record):
+        if is_our_drain(record):
             self._update("State=RESUME")
-        elif is_out(record):
+        elif record.is_out_of_service:
             DRAINED.remove()
             raise Problem(
                 f"the new layout is ready, but someone else drained {self._node} ({quoted(record.reason)})",

@@ -25,7 +25,7 @@ _NETWORK_FILE_SYSTEMS = re.compile(
 _GRES_OPTION = re.compile(r"""^([^#\n]*\bGres=)([\w:.,+-]+)(?=[\s"']|$)""", re.IGNORECASE | re.MULTILINE)
 
 
-def why_not_ours(path: str | None, survey: Survey) -> str | None:
+def why_not_own_gres_conf(path: str | None, survey: Survey) -> str | None:
     """Why we must not write a gres.conf; None if it is this node's own."""
     if path is None:
         return "no --gres-conf names it as this node's own"
@@ -57,8 +57,12 @@ def why_unwritable(path: str, node: str) -> str | None:
         rf"(?<![a-zA-Z0-9]){re.escape(node)}(?![a-zA-Z0-9])", real
     ):
         return f"it is on a shared file system ({kind})"
-    folder = os.path.dirname(real)
-    return "its folder is read-only" if os.path.isdir(folder) and not os.access(folder, os.W_OK) else None
+    directory = os.path.dirname(real)
+    return (
+        "its directory is read-only"
+        if os.path.isdir(directory) and not os.access(directory, os.W_OK)
+        else None
+    )
 
 
 def with_gpu_lines(path: str, survey: Survey, lines: Sequence[str]) -> str:

@@ -12,7 +12,7 @@ from ..gres_conf.text import GresText, names_node, node_prefix
 from ..gres_conf.topology import listed_cores
 from ..gres_conf.type_names import PROFILE, fields_of, infer_naming
 from ..layout.agreement import first_mismatch, lists_devices
-from ..layout.plan import Step
+from ..layout.plan import GpuPlan
 
 # 22.05 works out a detected slice's memory for itself, and calls an H100's 7g.80gb 7g.79gb.
 _FIRST_KNOWN_NOT_TO_ROUND = (24, 11)
@@ -21,29 +21,29 @@ _FIRST_KNOWN_NOT_TO_ROUND = (24, 11)
 class Gres:
     """Made before the hardware changes, while the site's Types can still be matched to its devices."""
 
-    def __init__(self, survey: Survey, steps: Sequence[Step], present: str) -> None:
+    def __init__(self, survey: Survey, plans: Sequence[GpuPlan], present: str) -> None:
         self._naming = infer_naming(survey)
         self._present = wanted_counts(present)
         self._untyped = UNTYPED in self._present
         self._detected = not lists_devices(survey)
         self._rounds_memory = self._detected and survey.slurm.version() < _FIRST_KNOWN_NOT_TO_ROUND
-        self._steps = steps
+        self._steps = plans
         # A card that neither gres.conf nor the layout names, such as one for the console, stays out of Slurm.
         listed = {path for record in survey.gres_conf.gpus for path in record.paths}
         self._unused = {
-            gpu_path(step.gpu.minor) for step in steps if listed and not step.entry and not step.mig
+            gpu_path(plan.gpu.minor) for plan in plans if listed and not plan.entry and not plan.mig
         } - listed
 
     def foreseen_counts(self) -> dict[str, int]:
         """For the plan, from the layout alone."""
         type_of = self._detected_type if self._detected else self._naming.type_of
         types = [
-            type_of(step.gpu.model, profile)
-            for step in self._steps
-            if gpu_path(step.gpu.minor) not in self._unused
-            for profile in _device_profiles(step)
+            type_of(plan.gpu.model, profile)
+            for plan in self._steps
+            if gpu_path(plan.gpu.minor) not in self._unused
+            for profile in _device_profiles(plan)
         ]
-        settled = not any(step.differs for step in self._steps) and len(types) == sum(self._present.values())
+        settled = not any(plan.differs for plan in self._steps) and len(types) == sum(self._present.values())
         # The admin may have chosen other parts of the names. The check and Slurm will judge those.
         return self._present if self._detected and settled else self._counted(types)
 
@@ -85,12 +85,14 @@ class Gres:
         return {UNTYPED: len(types)} if self._untyped else dict(Counter(types))
 
 
-def _device_profiles(step: Step) -> list[str]:
+def _device_profiles(plan: GpuPlan) -> list[str]:
     """As the driver will name each device; "" is a whole GPU."""
-    if not step.mig:
+    if not plan.mig:
         return [""]
     return [
-        piece.profile if size is None or piece.profile.startswith(f"{size}g") else f"{size}c.{piece.profile}"
-        for piece in step.slices
-        for size in ([None] if piece.compute is None else [part.size for part in piece.compute])
+        instance.profile
+        if size is None or instance.profile.startswith(f"{size}g")
+        else f"{size}c.{instance.profile}"
+        for instance in plan.slices
+        for size in ([None] if instance.compute is None else [part.size for part in instance.compute])
     ]

@@ -21,16 +21,16 @@ from ..gres_conf.text import with_gpu_counts
 from ..layout import DEFAULT_PATH
 from ..layout.agreement import first_mismatch
 from ..layout.applying import apply_layout
-from ..layout.plan import changing, make_plan
+from ..layout.plan import changing, plan_gpus
 from ..layout.reading import read_layout
 from ..layout.writing import layout_text
 from ..own_node import require_own_node
 from ..replacing import replace_file
 from . import files
-from .drain import Drain, is_invalid, is_ours, is_out
+from .drain import Drain, is_invalid, is_our_drain
 from .gres import Gres
-from .notes import REORDERED
-from .slurmd import Slurmd
+from .markers import REORDERED
+from .slurmd import SlurmdControl
 
 _AGAIN = "then run this command again"
 
@@ -67,16 +67,16 @@ class Reslice:
                 f"this is a job on {self.node}, and would wait for itself", "run it outside any job"
             )
         self._entries = read_layout(self._machine, request.layout)
-        self.steps = make_plan(self._entries, read_gpus(self._machine, self._timeout))
+        self.steps = plan_gpus(self._entries, read_gpus(self._machine, self._timeout))
         if not any(step.slices or not step.mig for step in self.steps):
             raise Problem(f"{request.layout} leaves this node no device", "give some GPU slices")
         if survey.gres_conf.faults:
             raise survey.gres_conf.faults[0]
         self.dynamic = survey.slurm_conf.node(self.node) is None
         self._drain = Drain(survey.slurm, self.node, request.command)
-        self._slurmd = Slurmd(self._machine, request.stop_slurmd, request.start_slurmd, self._timeout)
+        self._slurmd = SlurmdControl(self._machine, request.stop_slurmd, request.start_slurmd, self._timeout)
         self.record = self._first_record()
-        self.gres_conf_obstacle = files.why_not_ours(request.gres_conf, survey)
+        self.gres_conf_obstacle = files.why_not_own_gres_conf(request.gres_conf, survey)
         self.options_file = files.find_options_file(request.slurmd_options) if self.dynamic else None
         self.old_gres = self._configured_gres()
         self._gres = Gres(survey, self.steps, self.old_gres)
@@ -84,7 +84,7 @@ class Reslice:
         if not self._differs and not first_mismatch(survey):
             self._counts = self._gres.counts(survey)
         if self.record and self.dynamic and (self.reorders or not self._agrees(self.record.gpus)):
-            self._vet_new_registration(self.record)
+            self._check_new_registration(self.record)
 
     @property
     def new_gres(self) -> str:
@@ -110,7 +110,7 @@ class Reslice:
             not (self._differs or self.counts_change or first_mismatch(self._survey))
             and self.record
             and self._agrees(self.record.gpus)
-            and not is_out(self.record)
+            and not self.record.is_out_of_service
         )
 
     @property
@@ -120,13 +120,13 @@ class Reslice:
             self._request.layout
         )
 
-    def vet_commands(self) -> None:
-        self._slurmd.vet_commands()
+    def check_commands(self) -> None:
+        self._slurmd.check_commands()
 
     def run(self, progress: Callable[[list[Job] | Problem], None]) -> None:
         """Raises a Problem, or a Pause, unless the node ends up in service."""
         if self.record:
-            if not is_out(self.record):
+            if not self.record.is_out_of_service:
                 REORDERED.remove()
             self._drain.hold("waiting for jobs to end")
             self._drain.wait_for_jobs(progress)
@@ -177,16 +177,16 @@ class Reslice:
             return sum(counts.values()) == self._counts[UNTYPED]
         return _lowered(counts) == _lowered(self._counts)
 
-    def _vet_new_registration(self, record: NodeRecord) -> None:
+    def _check_new_registration(self, record: NodeRecord) -> None:
         slurmd = running_slurmd(self._machine)
         if slurmd and not slurmd["dynamic"]:
             raise Problem(
-                f"{self.node} is not in slurm.conf, and its slurmd has no -Z, so it cannot register anew",
+                f"{self.node} is not in slurm.conf, and its slurmd has no -Z, so it cannot register again",
                 'use "mig-resolve layout apply", and create the node again by hand',
             )
-        if is_out(record) and not is_ours(record):
+        if record.is_out_of_service and not is_our_drain(record):
             raise Problem(
-                f"someone else drained {self.node} ({quoted(record.reason)}), which registering anew undoes",
+                f"someone else drained {self.node} ({quoted(record.reason)}), which registering again undoes",
                 f"wait until it is resumed, {_AGAIN}",
             )
 
@@ -253,14 +253,14 @@ class Reslice:
                 self._say(str(finding))
         if any(finding.severity == ERROR for finding in found):
             raise Pause(
-                "mig-resolve check fails", f"{self.node} fails the check", f"mend the errors above, {_AGAIN}"
+                "mig-resolve check fails", f"{self.node} fails the check", f"fix the errors above, {_AGAIN}"
             )
 
     def _await_new_gres(self) -> None:
         record = self._drain.record()
         if self.dynamic and (self.reorders or not self._accepted(record)):
             # slurmctld silently keeps a dynamic node's first Gres= until the node is deleted.
-            self._vet_new_registration(record)
+            self._check_new_registration(record)
             self._say(f"deleting {self.node}, so that it registers with Gres={self.new_gres}")
             self._restart(lambda: self._survey.slurm.run("scontrol", "delete", f"NodeName={self.node}"))
             REORDERED.remove()
@@ -280,7 +280,7 @@ class Reslice:
             if REORDERED.read() in ("", started):
                 REORDERED.write(started)
                 raise Pause(
-                    "slurmctld must read the node anew",
+                    "slurmctld must read the node again",
                     f"slurmctld still has {self.node}'s detected devices in their old order",
                     f"{self.reload}, {_AGAIN}",
                 )

@@ -19,12 +19,12 @@ STOP, START = "systemctl stop slurmd", "systemctl start slurmd"
 _SYSTEMD_PATIENCE = 100  # it waits 90 s for a unit before it gives up or kills
 
 
-class Slurmd:
+class SlurmdControl:
     def __init__(self, machine: Machine, stop: str, start: str, timeout: float) -> None:
         self._machine, self._timeout = machine, timeout
         self._commands = {"--stop-slurmd": stop, "--start-slurmd": start}
 
-    def vet_commands(self) -> None:
+    def check_commands(self) -> None:
         for option in self._commands:
             self._words(option)
 

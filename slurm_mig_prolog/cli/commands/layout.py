@@ -23,9 +23,9 @@ from collections.abc import Sequence
 from ...admin.layout import DEFAULT_PATH
 from ...admin.layout.agreement import first_mismatch
 from ...admin.layout.applying import apply_layout
-from ...admin.layout.plan import Step, changing, make_plan
+from ...admin.layout.in_use import require_free
+from ...admin.layout.plan import GpuPlan, changing, plan_gpus
 from ...admin.layout.reading import read_layout
-from ...admin.layout.users import require_free
 from ...admin.layout.writing import layout_text
 from ...admin.replacing import replace_file
 from ...admin.words import counted
@@ -107,9 +107,9 @@ def _save(arguments: argparse.Namespace, survey: Survey) -> int:
     for gpu in gpus:
         if gpu.pending != gpu.mig:
             say(f"{gpu.name} changes its MIG mode at the next reset; its present mode is saved")
-    if path == DEFAULT_PATH and not os.path.exists(folder := os.path.dirname(path)):
-        os.mkdir(folder)
-        os.chmod(folder, 0o755)  # Whatever root's umask: every task reads the settings there.
+    if path == DEFAULT_PATH and not os.path.exists(directory := os.path.dirname(path)):
+        os.mkdir(directory)
+        os.chmod(directory, 0o755)  # Whatever root's umask: every task reads the settings there.
     kept = None if path == "-" else replace_file(path, text)
     if arguments.json:
         show_json({"path": None if path == "-" else path, "kept": kept, "text": text})
@@ -122,15 +122,15 @@ def _save(arguments: argparse.Namespace, survey: Survey) -> int:
 
 
 def _show(arguments: argparse.Namespace, survey: Survey) -> int:
-    steps = _plan(arguments, survey)
-    differing = changing(steps)
+    plans = _plan(arguments, survey)
+    differing = changing(plans)
     if arguments.json:
-        show_json({"matches": not differing, "gpus": plan_json(steps)})
+        show_json({"matches": not differing, "gpus": plan_json(plans)})
     else:
-        draw_plan(steps)
+        draw_plan(plans)
         if not differing:
             show("the hardware matches the layout")
-    _note_ids(steps)
+    _note_ids(plans)
     return 1 if differing else 0
 
 
@@ -140,11 +140,11 @@ def _apply(arguments: argparse.Namespace, survey: Survey) -> int:
     if arguments.snapshot is not None:
         raise WrongCall("layout apply needs the live node", "leave out --snapshot, or add --dry-run")
     entries = read_layout(survey.machine, arguments.file)
-    steps, after = apply_layout(entries, survey, say, arguments.rebuild)
-    changed = len(changing(steps))
+    plans, after = apply_layout(entries, survey, say, arguments.rebuild)
+    changed = len(changing(plans))
     matches, verdict = _gres_conf_verdict(survey.reread())
     if arguments.json:
-        show_json({"changed": bool(changed), "gres_conf_matches": matches, "gpus": plan_json(steps)})
+        show_json({"changed": bool(changed), "gres_conf_matches": matches, "gpus": plan_json(plans)})
     else:
         show(f"changed {counted(changed, 'GPU')}" if changed else "the hardware already matches the layout")
         if verdict:
@@ -156,21 +156,21 @@ def _apply(arguments: argparse.Namespace, survey: Survey) -> int:
 
 
 def _try_out(arguments: argparse.Namespace, survey: Survey) -> int:
-    steps = _plan(arguments, survey, arguments.rebuild)
-    gpus = changing(steps)
+    plans = _plan(arguments, survey, arguments.rebuild)
+    gpus = changing(plans)
     if arguments.json:
-        show_json({"changed": False, "gres_conf_matches": None, "gpus": plan_json(steps)})
+        show_json({"changed": False, "gres_conf_matches": None, "gpus": plan_json(plans)})
     else:
-        draw_plan(steps)
+        draw_plan(plans)
     require_free(gpus, survey)
     if not arguments.json:
         show(f"would change {counted(len(gpus), 'GPU')}" if gpus else "there is nothing to do")
     return 0
 
 
-def _plan(arguments: argparse.Namespace, survey: Survey, rebuild: bool = False) -> list[Step]:
+def _plan(arguments: argparse.Namespace, survey: Survey, rebuild: bool = False) -> list[GpuPlan]:
     entries = read_layout(survey.machine, arguments.file)
-    return make_plan(entries, read_gpus(survey.machine, survey.settings.timeout), rebuild)
+    return plan_gpus(entries, read_gpus(survey.machine, survey.settings.timeout), rebuild)
 
 
 def _gres_conf_verdict(survey: Survey) -> tuple[bool | None, str]:
@@ -185,8 +185,8 @@ def _gres_conf_verdict(survey: Survey) -> tuple[bool | None, str]:
     return True, "gres.conf matches the hardware"
 
 
-def _note_ids(steps: Sequence[Step], rebuilt: bool = False) -> None:
-    if names := ", ".join(step.gpu.name for step in steps if step.has_other_ids):
+def _note_ids(plans: Sequence[GpuPlan], rebuilt: bool = False) -> None:
+    if names := ", ".join(plan.gpu.name for plan in plans if plan.has_other_ids):
         cure = (
             "save the layout again"
             if rebuilt

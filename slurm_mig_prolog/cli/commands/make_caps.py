@@ -1,4 +1,4 @@
-"""Create the missing files in /dev/nvidia-caps, and mend wrong ones. Needs root.
+"""Create the missing files in /dev/nvidia-caps, and fix wrong ones. Needs root.
 
 They are gone after a reboot, and new slices have none, until some NVIDIA tool
 makes them. slurmd must find them when it starts.

@@ -22,7 +22,7 @@ import time
 from ...admin.layout import DEFAULT_PATH
 from ...admin.layout.agreement import first_mismatch, lists_devices
 from ...admin.reslice import files, slurmd
-from ...admin.reslice.drain import is_ours, is_out
+from ...admin.reslice.drain import is_our_drain
 from ...admin.reslice.procedure import Pause, Request, Reslice
 from ...admin.words import counted, for_admin
 from ...errors import Problem, WrongCall, quoted
@@ -88,7 +88,7 @@ def _reslice(arguments: argparse.Namespace, survey: Survey) -> int:
 
     if reslice.is_done:
         return end("unchanged", f"{reslice.node} has this layout and is in service")
-    reslice.vet_commands()
+    reslice.check_commands()
     if not arguments.json:
         _show_plan(reslice, request, survey)
     if arguments.dry_run:
@@ -134,7 +134,7 @@ def _show_plan(reslice: Reslice, request: Request, survey: Survey) -> None:
         show(f"old Gres={reslice.old_gres}")
         show(f"new Gres={reslice.new_gres}")
     record, node = reslice.record, reslice.node
-    foreign = record and is_out(record) and not is_ours(record)
+    foreign = record and record.is_out_of_service and not is_our_drain(record)
     steps = [f"drain {node} and wait for its jobs"] if record else []
     if differs:
         steps.append("apply the layout")
@@ -154,7 +154,7 @@ def _show_plan(reslice: Reslice, request: Request, survey: Survey) -> None:
     if reslice.reorders and not reslice.dynamic:
         steps.append(f"stop for you to {reslice.reload}, as AutoDetect's order may change")
     if reslice.dynamic and record and (reslice.counts_change or reslice.reorders):
-        steps.append(f"delete {node} from Slurm, and let it register anew")
+        steps.append(f"delete {node} from Slurm, and let it register again")
     elif record and foreign:
         steps.append(f"leave {node} drained, as someone else drained it ({quoted(record.reason)})")
     else:

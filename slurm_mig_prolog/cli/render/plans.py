@@ -6,8 +6,8 @@ import argparse
 from collections.abc import Sequence
 
 from ...admin.layout.placing import memory_units
-from ...admin.layout.plan import Step, label, summary
-from ...nvidia.partitions import Instance
+from ...admin.layout.plan import GpuPlan, label, summary
+from ...nvidia.partitions import GpuInstance
 from ..output import show
 from .bars import Bar, Piece, show_bars
 
@@ -19,60 +19,65 @@ def layout_path(path: str) -> str:
     return path
 
 
-def draw_plan(steps: Sequence[Step]) -> None:
+def draw_plan(plans: Sequence[GpuPlan]) -> None:
     """A bar for each GPU as it is, and one below where the layout wants it otherwise."""
     bars = []
-    for step in steps:
-        gpu, name = step.gpu, f"GPU {step.gpu.minor}"
-        state = "now" if step.differs else "same" if step.entry else "left"
-        bars.append(_bar(f"{name}  {state}", step, gpu.mig, gpu.instances))
-        if step.differs:
-            bars.append(_bar(f"{' ' * len(name)}  new", step, step.mig, step.slices))
+    for plan in plans:
+        gpu, name = plan.gpu, f"GPU {plan.gpu.minor}"
+        state = "now" if plan.differs else "same" if plan.entry else "left"
+        bars.append(_bar(f"{name}  {state}", plan, gpu.mig, gpu.instances))
+        if plan.differs:
+            bars.append(_bar(f"{' ' * len(name)}  new", plan, plan.mig, plan.slices))
     show_bars(bars)
     show()
-    for step in steps:
-        if step.differs:
-            show(f"{step.gpu.name}: {_change(step)}")
+    for plan in plans:
+        if plan.differs:
+            show(f"{plan.gpu.name}: {_change(plan)}")
 
 
-def plan_json(steps: Sequence[Step]) -> list[dict[str, object]]:
+def plan_json(plans: Sequence[GpuPlan]) -> list[dict[str, object]]:
     return [
         {
-            "gpu_minor": step.gpu.minor,
-            "bus_id": step.gpu.bus_id,
-            "uuid": step.gpu.uuid,
-            "model": step.gpu.model,
-            "differs": step.differs,
-            "pending_mig": step.gpu.pending,
-            "live": _state_json(step.gpu.mig, step.gpu.instances),
-            "layout": _state_json(step.mig, step.slices) if step.entry else None,
+            "gpu_minor": plan.gpu.minor,
+            "bus_id": plan.gpu.bus_id,
+            "uuid": plan.gpu.uuid,
+            "model": plan.gpu.model,
+            "differs": plan.differs,
+            "pending_mig": plan.gpu.pending,
+            "live": _state_json(plan.gpu.mig, plan.gpu.instances),
+            "layout": _state_json(plan.mig, plan.slices) if plan.entry else None,
         }
-        for step in steps
+        for plan in plans
     ]
 
 
-def _state_json(mig: bool | None, slices: Sequence[Instance]) -> dict[str, object]:
+def _state_json(mig: bool | None, slices: Sequence[GpuInstance]) -> dict[str, object]:
     return {
         "mig": mig,
         "slices": [
-            {**piece._asdict(), "compute": piece.compute and [part._asdict() for part in piece.compute]}
-            for piece in slices
+            {
+                **instance._asdict(),
+                "compute": instance.compute and [part._asdict() for part in instance.compute],
+            }
+            for instance in slices
         ],
     }
 
 
-def _bar(title: str, step: Step, mig: bool | None, slices: Sequence[Instance]) -> Bar:
-    total = memory_units(step.profiles) or 8
+def _bar(title: str, plan: GpuPlan, mig: bool | None, slices: Sequence[GpuInstance]) -> Bar:
+    total = memory_units(plan.profiles) or 8
     if not mig:
         return Bar(title, total, [Piece("whole GPU", total)])
-    if not step.profiles:
+    if not plan.profiles:
         return Bar(title, total, [Piece("placed once MIG is on", total)])
-    pieces = [Piece(label(piece), step.profiles[piece.profile].size, piece.start) for piece in slices]
+    pieces = [
+        Piece(label(instance), plan.profiles[instance.profile].size, instance.start) for instance in slices
+    ]
     return Bar(title, total, pieces)
 
 
-def _change(step: Step) -> str:
-    old, new = summary(step.gpu.mig, step.gpu.instances), summary(step.mig, step.slices)
-    if bool(step.gpu.pending) != bool(step.gpu.mig):
-        old += f" (MIG {'on' if step.gpu.pending else 'off'} after a reset)"
-    return f"{old}, made anew" if old == new else f"{old} -> {new}"
+def _change(plan: GpuPlan) -> str:
+    old, new = summary(plan.gpu.mig, plan.gpu.instances), summary(plan.mig, plan.slices)
+    if bool(plan.gpu.pending) != bool(plan.gpu.mig):
+        old += f" (MIG {'on' if plan.gpu.pending else 'off'} after a reset)"
+    return f"{old}, made again" if old == new else f"{old} -> {new}"

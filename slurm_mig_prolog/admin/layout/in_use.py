@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from ...errors import Problem
 from ...nodemap.survey import Survey
-from ...nvidia.partitions import Gpu
+from ...nvidia.partitions import GpuLayout
 from ...nvidia.processes import read_usage
 from ...slurm.daemons import running_slurmd, running_steps
 from ...slurm.queue import Job, jobs_with_grants
@@ -15,7 +15,7 @@ from ..own_node import require_own_node
 from ..words import first_of
 
 
-def require_free(gpus: Sequence[Gpu], survey: Survey) -> None:
+def require_free(gpus: Sequence[GpuLayout], survey: Survey) -> None:
     """Raise a Problem that names the first user of any of these GPUs."""
     if gpus:
         for problem in _jobs(gpus, survey):
@@ -24,7 +24,7 @@ def require_free(gpus: Sequence[Gpu], survey: Survey) -> None:
             raise problem
 
 
-def _processes(gpus: Sequence[Gpu], survey: Survey) -> Iterator[Problem]:
+def _processes(gpus: Sequence[GpuLayout], survey: Survey) -> Iterator[Problem]:
     usages = read_usage(survey.machine, survey.settings.timeout)
     for gpu in gpus:
         own = [usage for usage in usages if usage["minor"] == gpu.minor]
@@ -40,7 +40,7 @@ def _processes(gpus: Sequence[Gpu], survey: Survey) -> Iterator[Problem]:
             yield Problem(f"cannot tell whether {gpu.name} is in use: {why}", "try again")
 
 
-def _jobs(gpus: Sequence[Gpu], survey: Survey) -> Iterator[Problem]:
+def _jobs(gpus: Sequence[GpuLayout], survey: Survey) -> Iterator[Problem]:
     steps = running_steps(survey.machine)
     if not steps and not running_slurmd(survey.machine):
         return

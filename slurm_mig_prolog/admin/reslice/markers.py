@@ -6,7 +6,7 @@ from ...system import files
 from ...system.machine import read_text
 
 
-class Note:
+class Marker:
     def __init__(self, name: str) -> None:
         self._path = f"{files.RUN_DIR}/reslice.{name}"
 
@@ -24,6 +24,6 @@ class Note:
 
 
 # The node's drain is ours.
-DRAINED = Note("drained")
+DRAINED = Marker("drained")
 # slurmctld has the devices in their old order. Holds its start time, once slurmd has the new order.
-REORDERED = Note("reordered")
+REORDERED = Marker("reordered")
