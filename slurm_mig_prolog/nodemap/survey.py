@@ -7,11 +7,11 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from ..errors import Problem, quoted
-from ..nvidia import caps, nvml, procfs
+from ..nvidia import caps, procfs
 from ..nvidia.inventory import Inventory, read_inventory
 from ..settings import PATH as SETTINGS_PATH
 from ..settings import Settings
-from ..slurm import daemons, slurm_conf
+from ..slurm import autodetect, daemons, slurm_conf
 from ..slurm.files import Reader, Statement
 from ..slurm.gres_conf import MAX_DEVICE_FILES, GresConf
 from ..slurm.installation import Installation
@@ -19,7 +19,7 @@ from ..slurm.order import Unit, first_shortfall, in_index_order, wanted_counts
 from ..slurm.slurm_conf import SlurmConf
 from ..system.machine import NOT_A_DEVICE, Machine
 from .join import Hardware, rows_of
-from .model import BY_NVML, BY_UNKNOWN, NO_SLURM, NodeMap
+from .model import BY_UNKNOWN, NO_SLURM, NodeMap
 
 Value = TypeVar("Value")
 
@@ -106,9 +106,7 @@ class Survey:
             return slurmd["gres"], "slurmd --conf"
         if self.settings.gres:
             return self.settings.gres, SETTINGS_PATH
-        if odd := self.slurm_conf.first_foreign_node_name():
-            cause = f"NodeName={quoted(odd.values['nodename'])} is not plain ASCII"
-            raise odd.problem(f"{cause}, and no line names {quoted(self.node)}", "retype it")
+        self.slurm_conf.require_readable_names()
         raise Problem(
             f"{self.conf_path} has no node {quoted(self.node)}",
             f"name it with --node or, for a dynamic node, set Gres= in {SETTINGS_PATH}",
@@ -116,23 +114,14 @@ class Survey:
 
     @read_once
     def detection(self) -> str:
-        """The AutoDetect plugin that really runs. Many files ask for nvml on a build without it."""
+        """The AutoDetect plugin that really runs. Empty if gres.conf alone decides the order."""
         if self.machine.exists(self.beside_conf("fake_gpus.conf")):
             return "fake_gpus.conf"
         asked = self.gres_conf.autodetect
         if not asked and not self.gres_conf.gpus and self.slurm_conf.node(self.node) is None:
             asked = "full"  # From 26.05, the default for a dynamic node without GPU lines.
-        if not asked:
-            return ""
-        installed = self.slurm.plugins(self.slurm_conf.value("plugindir"))
-        if installed is None:
-            return BY_UNKNOWN
-        wanted = (BY_NVML, "nvidia") if asked in ("full", "all") else asked.split(",")
-        plugin = next((plugin for plugin in wanted if plugin in installed), "")
-        # 22.05 loads NVML only by its development link. Without that it goes by gres.conf's own lines.
-        if plugin == BY_NVML and self._lists_slices() and not nvml.has_development_link(self.machine):
-            return BY_UNKNOWN
-        return plugin
+        plugin = autodetect.running_plugin(asked, self.slurm, self.slurm_conf.value("plugindir"))
+        return BY_UNKNOWN if plugin is None else plugin
 
     @read_once
     def gpu_counts(self) -> dict[str, int]:
@@ -219,7 +208,7 @@ class Survey:
             gres_types=tuple(
                 kind for kind, count in counts.items() for _ in range(min(count, MAX_DEVICE_FILES))
             ),
-            slurm_sets_cuda=self.gres_conf.sets_cuda_variable,
+            slurm_sets_cuda=self.gres_conf.sets_cuda_variable(self.slurm.version),
             constrain_devices=self._may_constrain_devices(),
             first_uncertain_index=first_uncertain_index,
             shortfall=shortfall,

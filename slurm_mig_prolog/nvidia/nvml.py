@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 from ..errors import Problem
 from ..system.child import in_child
-from ..system.machine import Machine
 
 Result = TypeVar("Result")
 Nvml = Any  # the pynvml module, which has no types
@@ -28,10 +27,6 @@ def with_driver(work: Callable[[Nvml], Result], timeout: float) -> Result:
             raise Problem(f'the NVIDIA driver answered "{error}"') from None
 
     return in_child(session, timeout, "the NVIDIA driver")
-
-
-def has_development_link(machine: Machine) -> bool:
-    return any(machine.exists(f"{folder}/libnvidia-ml.so") for folder in _SYSTEM_FOLDERS)
 
 
 def _initialised() -> Nvml:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from ..errors import Problem, quoted
 from ..system.machine import MAX_FILE_BYTES, Machine
 from . import versions
-from .syntax import BLANKS, logical_lines, split_pairs
+from .syntax import BLANKS, is_utf16, logical_lines, split_pairs
 
 MAX_INCLUDE_DEPTH = 16
 MAX_FILES = 20000
@@ -78,9 +78,8 @@ class Reader:
             if isinstance(error, PermissionError):
                 cure = "it must be readable by every user"
             raise Problem(f"{origin}cannot read {path}: {error.strerror}", cure) from None
-        if "\0" in text:
-            line = text.count("\n", 0, text.index("\0")) + 1
-            raise Problem(f"{path}:{line}: holds NUL bytes, as UTF-16 does", "save it as plain UTF-8 text")
+        if is_utf16(text):
+            raise Problem(f"{path}:1: holds NUL bytes, as UTF-16 does", "save it as plain UTF-8 text")
         self.paths.append(path)
         self._characters += len(text)
         if len(self.paths) > MAX_FILES or self._characters > MAX_FILE_BYTES:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from ..errors import Problem, quoted
+from . import autodetect, versions
 from .files import Statement
 from .slurm_conf import expand, position
 from .syntax import BLANKS, whole_number
@@ -84,11 +85,22 @@ class GresConf:
         # Name=GPU passes Slurm's parser, but is left out of its list of devices.
         return [record for record in self.records if record.name == "gpu"]
 
-    @property
-    def sets_cuda_variable(self) -> bool:
+    def sets_cuda_variable(self, slurm_version: Callable[[], tuple[int, ...]]) -> bool:
         """Whether Slurm writes CUDA_VISIBLE_DEVICES itself, so that no inherited value survives."""
         flags = frozenset().union(*(record.flags for record in self.gpus))
-        return "nvidia_gpu_env" in flags or not flags & _OTHER_VENDORS_FLAGS
+        if flags & ENV_FLAGS:
+            return "nvidia_gpu_env" in flags
+        if not self.gpus or not self.gpus[0].flags:  # Later lines inherit the first one's flags.
+            return True
+        try:
+            version = slurm_version()
+        except Problem:
+            return False
+        first, end = (
+            versions.ANY_FLAG_DROPS_THE_DEFAULT_VARIABLES,
+            versions.ONLY_ENV_FLAGS_DROP_THE_DEFAULT_VARIABLES,
+        )
+        return not first <= version < end
 
     def _read(self, statement: Statement, node: str, for_all: list[Record], for_node: list[Record]) -> None:
         opening = _vet_syntax(statement)
@@ -99,8 +111,11 @@ class GresConf:
                 return
             # On a Name= line without NodeName=, Slurm ignores AutoDetect.
             if any(key.lower() == "autodetect" for key, _ in statement.pairs[1:]):
-                self._detect(statement.values["autodetect"], statement)
-                self._detects_by_node = True
+                value = statement.values["autodetect"]
+                # A value that Slurm does not know leaves the one for all nodes in force.
+                self._detects_by_node = value.lower() == "off" or bool(autodetect.word_in(value))
+                if self._detects_by_node or not self.autodetect:
+                    self._detect(value, statement)
             elif "name" not in statement.values:
                 self.nameless.append(statement)
         if "name" in statement.values:

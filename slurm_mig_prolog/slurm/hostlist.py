@@ -19,7 +19,8 @@ MAX_BRACKETS = 8
 MAX_NAME_LENGTH = 4096
 
 _CURE = "write ranges as in name[1-4,7]"
-_TOKEN = re.compile(r"\[([^][]*)\]|([^][,\s]+)|([,\s]+)|(.)", re.ASCII)
+# To Slurm, a "]" that closes nothing is a letter.
+_TOKEN = re.compile(r"\[([^][]*)\]|([^[,\s]+)|([,\s]+)|(.)", re.ASCII)
 
 
 def expand(expression: str, limit: int = MAX_NAMES) -> list[str]:
@@ -85,7 +86,7 @@ def _patterns(expression: str) -> list[list[Part]]:
 
 
 def _range(text: str, expression: str) -> Range:
-    span = number_range(text)
+    span = number_range(text.removesuffix("-"))  # Slurm reads "7-" as "7".
     if span is None:
         raise Problem(f"{quoted(expression)} has the bad range {quoted(text, 20)}", _CURE)
     return *span, len(text.partition("-")[0])

@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import os
 import re
+import subprocess
 from functools import cached_property
+from typing import Any
 
 from ..errors import Problem, quoted
+from ..system.child import in_child
 from ..system.machine import Machine
+from ..system.ownership import NOBODY, other_writers
 from .daemons import running_slurmd
+from .slurm_conf import likely_paths
 
 _PREFIXES = ("/usr", "/usr/local", "/opt/slurm")
-_PLUGIN_FOLDERS = ("lib64/slurm", "lib/slurm", f"lib/{os.uname().machine}-linux-gnu/slurm-wlm")
+_DEBIAN_LIB = f"lib/{os.uname().machine}-linux-gnu"
+# Of the RPMs, of a build from source, of Debian's packages, and of SchedMD's own for Debian.
+_PLUGIN_FOLDERS = ("lib64/slurm", "lib/slurm", f"{_DEBIAN_LIB}/slurm-wlm", f"{_DEBIAN_LIB}/slurm")
 
 
 class Installation:
@@ -45,6 +52,19 @@ class Installation:
         folders = (os.path.join(prefix, folder) for prefix in self._prefixes for folder in _PLUGIN_FOLDERS)
         return next(filter(None, map(within, folders)), None)
 
+    def can_load(self, library: str) -> bool:
+        """Whether Slurm's plugins can find a shared library by this name."""
+
+        def loads() -> bool:
+            import ctypes
+
+            try:
+                return bool(ctypes.CDLL(library))
+            except OSError:
+                return False
+
+        return self._machine.ask("library", library, lambda: in_child(loads, self._timeout, library), bool)
+
     @cached_property
     def _version_text(self) -> str:
         return self._machine.ask("slurm version", "", lambda: self.run("scontrol", "--version"), str)
@@ -68,23 +88,48 @@ class Installation:
     def program(self, name: str) -> str:
         """A command's path. PATH is the job's own in a TaskProlog, so it comes last."""
         folders = [os.path.join(prefix, "bin") for prefix in self._prefixes]
-        for folder in folders + os.environ.get("PATH", "").split(":"):
-            if folder.startswith("/") and os.access(os.path.join(folder, name), os.X_OK):
-                return os.path.join(folder, name)
+        paths = [os.path.join(folder, name) for folder in folders + os.environ.get("PATH", "").split(":")]
+        found = [path for path in paths if os.path.isabs(path) and os.access(path, os.X_OK)]
+        if path := next(filter(self._may_run, found), None):
+            return path
+        if found:
+            raise Problem(
+                f"root does not run {found[0]}, because another user can change it",
+                "give it and the directories above it to root, and let no one else write to them",
+            )
         raise Problem(
             f"cannot find Slurm's {name}", "install it on this node, or link it into /usr/local/bin"
         )
 
+    def _may_run(self, path: str) -> bool:
+        """Root runs only its own programs, or those of a user whose slurmd it already runs."""
+        others = other_writers(path) if os.geteuid() == 0 else set()
+        slurmd = running_slurmd(self._machine) if others else None
+        if slurmd and os.path.isabs(slurmd["program"]):
+            others -= other_writers(slurmd["program"]) - {NOBODY}
+        return not others
+
+    def identity(self) -> dict[str, Any]:
+        """Arguments for subprocess. They take root's rights from a command that reads a user's slurm.conf.
+
+        PluginDir= in that file names code that the command loads. The node's own file is different:
+        it often belongs to SlurmUser, and slurmd already trusts it as root.
+        """
+        path = self._slurm_conf or ""
+        others = other_writers(path) if path and os.geteuid() == 0 else set()
+        if not others or path in likely_paths(self._machine):
+            return {}
+        return {"user": min(others) if len(others) == 1 else NOBODY, "group": NOBODY, "extra_groups": []}
+
     def run(self, name: str, *arguments: str) -> str:
         """A command's output, within the deadline. Live only: a reading command wraps it in Machine.ask."""
-        import subprocess
-
         try:
             # Dozens of variables change what Slurm's commands ask or print, so they get none of ours.
-            done = subprocess.run(
+            done: subprocess.CompletedProcess[bytes] = subprocess.run(
                 [self.program(name), *arguments],
                 env={"SLURM_CONF": self._slurm_conf} if self._slurm_conf else {},
                 stdin=subprocess.DEVNULL,
+                **self.identity(),
                 capture_output=True,
                 timeout=self._timeout,
             )

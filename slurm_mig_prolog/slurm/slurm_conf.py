@@ -68,9 +68,13 @@ class SlurmConf:
                     return defaults
         return None
 
-    def first_foreign_node_name(self) -> Statement | None:
-        """A pasted no-break space or curly quote becomes a part of the name."""
-        return next((line for line in self._node_lines if not line.values["nodename"].isascii()), None)
+    def require_readable_names(self) -> None:
+        """Raises a Problem for a mistyped NodeName=, which may be why a node has no line."""
+        for line in self._node_lines:
+            names = line.values["nodename"]
+            if not names.isascii():  # A pasted no-break space or curly quote becomes a part of the name.
+                raise line.problem(f"NodeName={quoted(names)} is not plain ASCII", "retype it")
+            expand(line, "nodename")
 
     def node_on(self, hostname: str) -> str | None:
         """The node that slurmd becomes on a host."""
@@ -86,11 +90,11 @@ class SlurmConf:
 
 
 def position(statement: Statement, key: str, name: str) -> int | None:
-    """Where a name comes in a line's host list."""
+    """Where a name comes in a line's host list. For Slurm, a list with a bad range names no node."""
     try:
         return hostlist.position(statement.values[key], name)
-    except Problem as problem:
-        raise statement.problem(problem.cause, problem.cure) from None
+    except Problem:
+        return None
 
 
 def expand(statement: Statement, key: str, limit: int = hostlist.MAX_NAMES) -> list[str]:
@@ -102,10 +106,10 @@ def expand(statement: Statement, key: str, limit: int = hostlist.MAX_NAMES) -> l
 
 def find(machine: Machine) -> str | None:
     """The path of slurm.conf. Tasks and Prologs have SLURM_CONF; a shell or a health check seldom does."""
-    return machine.getenv("SLURM_CONF") or next(filter(machine.exists, _likely_paths(machine)), None)
+    return machine.getenv("SLURM_CONF") or next(filter(machine.exists, likely_paths(machine)), None)
 
 
-def _likely_paths(machine: Machine) -> Iterator[str]:
+def likely_paths(machine: Machine) -> Iterator[str]:
     """The running slurmd's come first: a package's or an older Slurm's file may lie in the usual place."""
     with contextlib.suppress(Problem):  # A snapshot may not hold these.
         if slurmd := daemons.running_slurmd(machine):

@@ -18,7 +18,7 @@ def logical_lines(text: str) -> Iterator[tuple[int, str]]:
             if not line or line[0] == "#":
                 continue
             start = number
-        line = _without_comment(line)
+        line = _without_comment(line.partition("\0")[0])  # For Slurm, a NUL byte ends the line.
         trimmed = line.rstrip(BLANKS)
         if (len(trimmed) - len(trimmed.rstrip("\\"))) % 2:
             pieces.append(trimmed[:-1])
@@ -27,6 +27,11 @@ def logical_lines(text: str) -> Iterator[tuple[int, str]]:
         pieces = []
         if line:
             yield start, "\\".join(part.replace("\\", "") for part in line.split("\\\\"))
+
+
+def is_utf16(text: str) -> bool:
+    """Its first letter has a NUL byte beside it. A crash can leave NUL bytes too, but those come in runs."""
+    return "\0" in text[:4] and "\0" * 4 not in text[:7]
 
 
 def _without_comment(line: str) -> str:

@@ -10,13 +10,16 @@ from collections.abc import Callable
 
 from ..slurm.files import Statement, included_name
 from ..slurm.slurm_conf import CGROUP_KEYS, CLUSTER_KEYS, NODE_KEYS
-from ..slurm.syntax import escape, join_pairs, logical_lines
+from ..slurm.syntax import escape, is_utf16, join_pairs, logical_lines
 
 
 def _rewrite(text: str, keep: Callable[[str], str]) -> str:
-    if "\0" in text:
-        return "\n" * text.count("\n", 0, text.index("\0")) + "\0"
+    if is_utf16(text):
+        return "\0"
     kept = {number: line if included_name(line) else keep(line) for number, line in logical_lines(text)}
+    for number, line in enumerate(text.split("\n"), 1):
+        if "\0" in line:
+            kept[number] = kept.get(number, "") + "\0" * 4
     last = max((number for number, line in kept.items() if line), default=0)
     return "".join(escape(kept.get(number, "")) + "\n" for number in range(1, last + 1))
 
@@ -25,11 +28,16 @@ def _without_comments(text: str) -> str:
     return _rewrite(text, lambda line: line)
 
 
-def _only(keys: frozenset[str]) -> Callable[[str], str]:
+def _only(keys: frozenset[str], name_others: bool = False) -> Callable[[str], str]:
     def keep(line: str) -> str:
         statement = Statement("", 0, line)
         is_node = statement.first_key == "nodename"
-        pairs = [pair for pair in statement.pairs if pair[0].lower() in (NODE_KEYS if is_node else keys)]
+        read = NODE_KEYS if is_node else keys
+        pairs = [
+            (key, value if key.lower() in read else "-")
+            for key, value in statement.pairs
+            if name_others or key.lower() in read
+        ]
         return join_pairs(pairs) + (" ..." if statement.rest else "")
 
     return lambda text: "\ufeff" * text.startswith("\ufeff") + _rewrite(text.removeprefix("\ufeff"), keep)
@@ -37,7 +45,7 @@ def _only(keys: frozenset[str]) -> Callable[[str], str]:
 
 REDACTORS: dict[str, Callable[[str], str]] = {
     "slurm.conf": _only(CLUSTER_KEYS),
-    "cgroup.conf": _only(CGROUP_KEYS),
+    "cgroup.conf": _only(CGROUP_KEYS, name_others=True),
     "gres.conf": _without_comments,
     "settings": _without_comments,
     "layout": lambda text: re.sub(r"(?<![^\s\ufeff])#.*", "", text),

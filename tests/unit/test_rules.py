@@ -191,10 +191,9 @@ def test_under_nvml_devices_that_slurm_conf_does_not_count_are_not_the_tasks():
 
 def test_a_number_is_not_trusted_where_slurm_may_have_failed_to_load_nvml():
     by_hand = {**NVML, "hardware": MIXED, "gres_conf": "AutoDetect=nvml\n" + MIXED.gres_conf()}
-    assert "cannot tell whether" in outcome(1, step="1", cuda="1", **by_hand)
-    assert outcome(
-        1, step="1", cuda="1", files={"/usr/lib64/libnvidia-ml.so": ""}, gres="gpu:3", **by_hand
-    ) == [MIXED.uuids[2]]
+    unknown = {("library", "libnvidia-ml.so"): False, ("slurm version", ""): ""}
+    assert "cannot tell whether" in outcome(1, step="1", cuda="1", facts=unknown, **by_hand)
+    assert outcome(1, step="1", cuda="1", gres="gpu:3", **by_hand) == [MIXED.uuids[2]]
 
 
 def test_autodetect_counts_only_with_its_plugin():

@@ -1,5 +1,7 @@
 """slurm.conf and gres.conf as admins type them. Expected values are the reference admin's table."""
 
+import platform
+
 import pytest
 from testnode import REFERENCE, Gpu, Hardware
 from testnode import REFERENCE_TABLE as TABLE
@@ -49,6 +51,41 @@ def message(**node):
 )
 def test_gres_conf_reads_the_same_however_it_is_typed(old, new):
     assert uuids(gres_conf=CLEAN.replace(old, new)) == TABLE
+
+
+@pytest.mark.parametrize(
+    "last_line",
+    [f"NodeName={names} Name=gpu File=/dev/nvidia0" for names in ("n[97,99,]", "n[9-2]", "node01,n[97-99")]
+    + ["\0" * 512, "\0 not read\n", "AutoDetect=all"],
+    ids=lambda line: ascii(line[:20]),
+)
+def test_a_line_that_slurm_skips_changes_nothing(last_line):
+    assert uuids(gres_conf=CLEAN + last_line, plugins=["nvml"]) == TABLE
+
+
+@pytest.mark.parametrize(
+    ("lines", "version", "has_link", "detection"),
+    [
+        ("AutoDetect=nvidia,NVML", "24.11.5", True, "nvml"),
+        ("AutoDetect=nvml\nNodeName=node01 AutoDetect=all", "24.11.5", True, "nvml"),
+        ("AutoDetect=nvml\nNodeName=node01 AutoDetect=off", "24.11.5", True, ""),
+        ("AutoDetect=full", "25.11.1", True, ""),
+        ("AutoDetect=full", "26.05.0", True, "nvml"),
+        ("AutoDetect=nvml", "24.05.4", False, ""),
+        ("AutoDetect=nvml", "24.05.5", False, "nvml"),
+        ("AutoDetect=nvml", "unreadable", False, "unknown"),
+    ],
+)
+def test_which_plugin_runs(lines, version, has_link, detection):
+    facts = {("slurm version", ""): f"slurm {version}", ("library", "libnvidia-ml.so"): has_link}
+    machine = FakeMachine(gres_conf=lines, plugins=["nvml", "nvidia"], facts=facts)
+    assert machine.survey().detection == detection
+
+
+def test_the_plugins_of_schedmds_debian_packages_are_found():
+    directory = f"/usr/lib/{platform.machine()}-linux-gnu/slurm"
+    facts = {("plugins", directory): ["generic"]}
+    assert uuids(gres_conf=f"AutoDetect=nvml\n{CLEAN}", plugins=[], facts=facts) == TABLE
 
 
 @pytest.mark.parametrize(
@@ -152,6 +189,7 @@ def test_a_gres_conf_that_slurm_refuses_gets_one_line_with_the_cause(text, words
         ("NodeName=node01 Gres=gpu:1,gpu:a:1", "slurm.conf:1: Gres= mixes typed and untyped GPUs"),
         ("NodeName=node01 Gres=gpu:a:1, gpu:b:1", 'slurm.conf:1: cannot read "gpu:b:1"; '),
         ("NodeName=node01\xa0CPUs=4", 'slurm.conf:1: NodeName="node01\\xa0CPUs=4" is not plain ASCII'),
+        ("NodeName=node[01,]", 'slurm.conf:1: "node[01,]" has the bad range ""; '),
         ("NodeName=node02", 'slurm.conf has no node "node01"; name it with --node'),
     ],
 )

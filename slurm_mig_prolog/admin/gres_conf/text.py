@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from ...errors import Problem, quoted
 from ...nodemap.model import Row
 from ...nodemap.survey import Survey
+from ...slurm import versions
 from ...slurm.gres_conf import GresConf
 from ...slurm.syntax import escape, join_pairs
 from ..live_devices import all_devices, left_out
@@ -23,7 +24,6 @@ from .topology import cores_near_gpus
 from .type_names import Naming, infer_naming
 
 SHARED = ("mps", "shard")
-FIRST_TO_SHARE_MULTIPLE_FILES = (23, 2)
 
 
 @dataclass(frozen=True)
@@ -128,9 +128,9 @@ def _one_file(row: Row, preferred: set[str]) -> tuple[str, ...]:
 
 
 def splits_multiple_files(survey: Survey) -> bool:
-    """Up to 22.05, mps or shard in GresTypes makes Slurm count each of MultipleFiles= as a GPU."""
+    """With mps or shard in GresTypes, an older Slurm will count each of MultipleFiles= as a GPU."""
     shares = not set(survey.slurm_conf.value("grestypes").lower().split(",")).isdisjoint(SHARED)
-    return shares and survey.slurm.version() < FIRST_TO_SHARE_MULTIPLE_FILES
+    return shares and survey.slurm.version() < versions.SHARING_TAKES_MULTIPLE_FILES
 
 
 def with_gpu_counts(gres: str, counts: Mapping[str, int]) -> str:

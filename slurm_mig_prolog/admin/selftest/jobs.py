@@ -71,6 +71,7 @@ class Trials:
             [self.slurm.program("srun"), *own, *options, *job_report.command()],
             env={**environment, **({"SLURM_CONF": self.conf_path} if self.conf_path else {})},
             stdin=subprocess.PIPE,
+            **self.slurm.identity(),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             start_new_session=True,

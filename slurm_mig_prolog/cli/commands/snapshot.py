@@ -15,6 +15,7 @@ from collections.abc import Callable
 from ...errors import Problem
 from ...nodemap.survey import Survey
 from ...settings import read_settings
+from ...slurm.autodetect import NVML_LINK
 from ...snapshot.record import Recorder
 from ..output import show_json
 from . import COMMANDS, load
@@ -32,6 +33,7 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
         lambda survey: survey.machine.hostname(),
         lambda survey: survey.slurm.version(),
         lambda survey: survey.slurm.plugins(survey.slurm_conf.value("plugindir")),
+        lambda survey: survey.slurm.can_load(NVML_LINK),
         lambda survey: survey.cgroup_conf,
         lambda survey: survey.gres_conf,
         lambda survey: survey.hardware.device_rows(),
