@@ -7,6 +7,7 @@ import os
 import shutil
 import sys
 from collections.abc import Sequence
+from enum import Enum
 
 from ..errors import one_line
 
@@ -36,7 +37,7 @@ def show_table(headers: Sequence[str], rows: Sequence[Sequence[object]], spare: 
     """A table, plain and whole in a pipe. A narrow terminal loses the `spare` columns, first to last."""
     cells = [
         list(headers),
-        *([_printable("-" if cell in (None, "") else str(cell)) for cell in row] for row in rows),
+        *([_cell_text(cell) for cell in row] for row in rows),
     ]
     widths = {column: max(len(row[column]) for row in cells) for column in range(len(headers))}
     if not sys.stdout.isatty():
@@ -57,6 +58,12 @@ def show_table(headers: Sequence[str], rows: Sequence[Sequence[object]], spare: 
     for row in cells[1:]:
         table.add_row(*(Text(row[column]) for column in widths))
     Console(highlight=False).print(table)
+
+
+def _cell_text(cell: object) -> str:
+    if isinstance(cell, Enum):
+        cell = cell.value
+    return "-" if cell in (None, "") else _printable(str(cell))
 
 
 def _printable(text: str) -> str:

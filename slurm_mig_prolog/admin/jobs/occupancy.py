@@ -2,120 +2,144 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum
 
 from ...errors import Problem
 from ...nodemap.model import Row
 from ...nodemap.survey import Survey
-from ...nvidia.processes import Usage, read_usage
+from ...nvidia import caps
+from ...nvidia.processes import read_usage
 from ...slurm.daemons import running_steps
 from ...slurm.owners import Owner, read_owners
 from ...slurm.queue import Job, jobs_with_grants
+from ..words import as_ranges
 
-GRANTED, NOT_GRANTED, NO_JOB, UNKNOWN = "granted", "not-granted", "no-job", "unknown"
+
+class GrantStatus(str, Enum):
+    GRANTED = "granted"
+    NOT_GRANTED = "not-granted"
+    NO_JOB = "no-job"
+    UNKNOWN = "unknown"
 
 
 @dataclass(frozen=True)
-class Process:
+class GpuProcess:
     pid: int
     uid: int | None
     job: int | None
     memory_mib: int | None
-    status: str
+    status: GrantStatus
 
 
-@dataclass
-class Device:
+@dataclass(frozen=True)
+class DeviceUse:
     row: Row
     jobs: list[Job]
     used_mib: int | None = None
-    processes: list[Process] | None = None  # None where the driver does not tell
+    processes: list[GpuProcess] | None = None  # None where the driver does not tell
 
 
-@dataclass
+@dataclass(frozen=True)
 class Occupancy:
-    devices: list[Device] = field(default_factory=list)
-    jobs: dict[int, Job] | None = None  # None where slurmctld does not tell
-    notices: list[str] = field(default_factory=list)
+    devices: list[DeviceUse]
+    jobs: dict[int, Job]
+    notices: list[str]
+
+    @property
+    def findings(self) -> list[str]:
+        """A message for each process that should not be where it is."""
+        return [text for device in self.devices for text in _findings(device, self.jobs)]
 
 
 def read_occupancy(survey: Survey, ask_slurmctld: bool = True) -> Occupancy:
     """Raises a Problem only where the driver fails; whatever else is missing becomes a notice."""
-    result = Occupancy()
-    rows = _rows(survey, result.notices)
+    rows, notices = _rows(survey)
     # In this order, a process that is seen first and last was alive when slurmctld listed its job.
     usages = read_usage(survey.machine, survey.settings.timeout)
+    jobs: dict[int, Job] | None = None
     if ask_slurmctld and survey.conf_path:
         try:
-            jobs = jobs_with_grants(survey.machine, survey.slurm, survey.node)
-            result.jobs = {job["id"]: job for job in jobs}
-            result.notices += [
-                f"{job['fault']}, so its devices are not known" for job in jobs if job["fault"]
+            jobs = {job["id"]: job for job in jobs_with_grants(survey.machine, survey.slurm, survey.node)}
+            notices += [
+                f"{job['fault']}, so its devices are not known" for job in jobs.values() if job["fault"]
             ]
         except Problem as problem:
-            result.notices.append(f"{problem.cause}, so grants are not checked; {problem.cure}")
-    pids = sorted({process["pid"] for usage in usages for process in usage["processes"]})
-    owners = read_owners(survey.machine, pids)
-    stepping = {title.partition(".")[0] for title in running_steps(survey.machine)}
+            notices.append(_unchecked(problem))
+    owners = read_owners(survey.machine, sorted({p["pid"] for usage in usages for p in usage["processes"]}))
+    jobs_with_steps = {title.partition(".")[0] for title in running_steps(survey.machine)}
+    has_indices = any(row.index is not None for row in rows)
+
+    def status(owner: Owner, row: Row) -> GrantStatus:
+        if owner["job"] is None:
+            return GrantStatus.UNKNOWN if owner["hidden"] else GrantStatus.NO_JOB
+        if jobs is None:
+            return GrantStatus.UNKNOWN
+        if owner["job"] not in jobs:
+            # PrivateData=jobs hides a job that runs. One that has ended can leave a process in its cgroup.
+            return GrantStatus.UNKNOWN if str(owner["job"]) in jobs_with_steps else GrantStatus.NO_JOB
+        indices = jobs[owner["job"]]["indices"]
+        if indices is None or not has_indices:
+            return GrantStatus.UNKNOWN
+        return GrantStatus.GRANTED if row.index in indices else GrantStatus.NOT_GRANTED
 
     by_address = {(usage["minor"], usage["gi"], usage["ci"]): usage for usage in usages}
-    indexed = any(row.index is not None for row in rows)
+    devices = []
     for row in rows:
-        holders = [job for job in (result.jobs or {}).values() if row.index in (job["indices"] or ())]
-        device = Device(row, holders)
-        result.devices.append(device)
+        holders = [job for job in (jobs or {}).values() if row.index in (job["indices"] or ())]
         usage = by_address.get((row.minor, row.gi, row.ci)) if row.minor is not None else None
-        result.notices += _why_unseen(row, usage)
         if usage and not usage["fault"]:
-            device.used_mib = usage["used_mib"]
-            device.processes = [
-                Process(
-                    owner["pid"],
-                    owner["uid"],
-                    owner["job"],
-                    process["memory_mib"],
-                    _status(owner, row, result.jobs, stepping, indexed),
+            processes = [
+                GpuProcess(
+                    owner["pid"], owner["uid"], owner["job"], process["memory_mib"], status(owner, row)
                 )
                 for process in usage["processes"]
                 if (owner := owners.get(process["pid"]))
             ]
+            devices.append(DeviceUse(row, holders, usage["used_mib"], processes))
+        else:
+            devices.append(DeviceUse(row, holders))
+            unknown = f"has unknown processes: {usage['fault'] if usage else 'the driver does not show it'}"
+            notices.append(f"{row.name} {row.fault if row.fault and not usage else unknown}")
     if any(owner["hidden"] for owner in owners.values()):
-        result.notices.append("/proc hides some processes from you, so their jobs are not known; run as root")
-    return result
+        notices.append("/proc hides some processes from you, so their jobs are not known; run as root")
+    return Occupancy(devices, jobs or {}, notices)
 
 
-def _rows(survey: Survey, notices: list[str]) -> tuple[Row, ...]:
+def _rows(survey: Survey) -> tuple[tuple[Row, ...], list[str]]:
+    """The devices, and why they have no indices, if so."""
     live = survey.hardware.device_rows()
     try:
         node_map = survey.node_map
     except Problem as problem:
-        notices.append(f"{problem.cause}, so grants are not checked; {problem.cure}")
-        return live
+        return live, [_unchecked(problem)]
+    notices = []
     if not survey.conf_path:
-        notices.append("cannot find slurm.conf, so grants are not checked; try --slurm-conf")
+        notices.append(_unchecked(Problem("cannot find slurm.conf", "try --slurm-conf")))
     elif node_map.detection:
         notices.append(
             f"Slurm detects and sorts the devices itself ({node_map.detection}), so we know no indices"
             " and grants are not checked"
         )
-    return node_map.rows + node_map.unlisted
+    return node_map.rows + node_map.unlisted, notices
 
 
-def _why_unseen(row: Row, usage: Usage | None) -> list[str]:
-    if usage:
-        return [f"{row.name} has unknown processes: {usage['fault']}"] if usage["fault"] else []
-    return [f"{row.name} {row.fault or 'has unknown processes: the driver does not show it'}"]
+def _unchecked(problem: Problem) -> str:
+    return f"{problem.cause}, so grants are not checked; {problem.cure}"
 
 
-def _status(owner: Owner, row: Row, jobs: dict[int, Job] | None, stepping: set[str], indexed: bool) -> str:
-    if owner["job"] is None:
-        return UNKNOWN if owner["hidden"] else NO_JOB
-    if jobs is None:
-        return UNKNOWN
-    job = jobs.get(owner["job"])
-    if job is None:
-        # PrivateData=jobs hides a job that runs. One that has ended can leave a process in its cgroup.
-        return UNKNOWN if str(owner["job"]) in stepping else NO_JOB
-    if job["indices"] is None or not indexed:
-        return UNKNOWN
-    return GRANTED if row.index in job["indices"] else NOT_GRANTED
+def _findings(device: DeviceUse, jobs: dict[int, Job]) -> Iterator[str]:
+    row = device.row
+    place = caps.describe(row.minor or 0, row.gi, row.ci) if row.index is None else f"index {row.index}"
+    for process in device.processes or ():
+        if process.status is GrantStatus.NO_JOB:
+            why = "belongs to no job" if process.job is None else f"its job {process.job} has ended"
+            yield f"process {process.pid} is on {place}, but {why}; end it if it should not be there"
+        elif process.status is GrantStatus.NOT_GRANTED:
+            job = jobs[process.job or 0]
+            granted = f"index {as_ranges(job['indices'])}" if job["indices"] else "no GPU"
+            yield (
+                f"process {process.pid} is on {place}, but its job {job['name']} was granted {granted};"
+                " ConstrainDevices=yes, with every device in gres.conf, prevents this"
+            )

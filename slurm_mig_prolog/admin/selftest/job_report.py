@@ -5,79 +5,69 @@ from __future__ import annotations
 import json
 import os
 import sys
-from typing import TypedDict
+from dataclasses import asdict, dataclass, replace
+from typing import Optional
 
 from ...binding.decision import VARIABLE
 from ...errors import Problem
+from ...nodemap.model import Row
 from ...nodemap.survey import Survey
 from ...nvidia.cuda import opened_devices
 from ...settings import read_settings
-from ...system.machine import DENIED, Machine
+from ...system.machine import Machine
+from ...system.schema import parse
+from ..own_devices import is_denied
 
-MARK = "mig-resolve selftest: "
-
-
-class Listed(TypedDict):
-    index: int | None
-    type: str
-    uuid: str
-    fault: str
-    denied: bool  # by the kernel, to this task
+_MARK = "mig-resolve selftest: "
 
 
-class JobReport(TypedDict):
+@dataclass(frozen=True)
+class JobReport:
     job: int
-    exported: str | None
+    exported: Optional[str]
     mode: str
-    has_mig: bool
-    task_prolog: str
-    devices: list[Listed]
-    cuda: list[str] | None  # None without a libcuda that can tell
-    cuda_fault: str | None
-    fault: str | None
+    task_prolog: str = ""
+    devices: tuple[Row, ...] = ()
+    allowed: tuple[Row, ...] = ()  # those that the kernel lets this task open
+    cuda_uuids: Optional[list[str]] = None  # None without a libcuda that can tell
+    cuda_fault: str = ""
+    fault: str = ""
 
 
-def testify(machine: Machine) -> JobReport:
-    settings = read_settings(machine)
-    said: JobReport = {
-        "job": int(machine.getenv("SLURM_JOB_ID") or 0),
-        "exported": machine.getenv(VARIABLE),
-        "mode": settings.mode,
-        "has_mig": True,
-        "task_prolog": "",
-        "devices": [],
-        "cuda": None,
-        "cuda_fault": None,
-        "fault": None,
-    }
+def read_report(machine: Machine) -> JobReport:
+    survey = Survey(machine, read_settings(machine))
+    report = JobReport(
+        int(machine.getenv("SLURM_JOB_ID") or 0), machine.getenv(VARIABLE), survey.settings.mode
+    )
     try:
-        said["cuda"] = opened_devices(settings.timeout)
+        report = replace(report, cuda_uuids=opened_devices(survey.settings.timeout))
     except Problem as problem:
-        said["cuda_fault"] = problem.cause
+        report = replace(report, cuda_fault=problem.cause)
     try:
-        survey = Survey(machine, settings)
-        said["has_mig"], said["task_prolog"] = survey.has_mig, survey.slurm_conf.value("taskprolog")
-        said["devices"] = [
-            {
-                "index": row.index,
-                "type": row.type,
-                "uuid": row.uuid,
-                "fault": row.fault and f"{row.name} {row.fault}",
-                "denied": any(machine.probe(path) == DENIED for path in row.files),
-            }
-            for row in survey.node_map.rows
-        ]
+        if not survey.has_mig:
+            raise Problem("the node has no MIG slice, so the TaskProlog leaves it alone", "test a MIG node")
+        devices, task_prolog = survey.node_map.rows, survey.slurm_conf.value("taskprolog")
     except Problem as problem:
-        said["fault"] = str(problem)
-    return said
+        return replace(report, fault=str(problem))
+    allowed = tuple(row for row in devices if not is_denied(machine, row))
+    return replace(report, task_prolog=task_prolog, devices=devices, allowed=allowed)
+
+
+def parse_report(line: str) -> JobReport | None:
+    """None for any other line of the job's output."""
+    try:
+        report: JobReport = parse(JobReport, json.loads(line.partition(_MARK)[2]))
+    except ValueError:
+        return None
+    return report
 
 
 def command() -> list[str]:
     """With our own search path: Python does not look where the .deb, the RPM or pip --prefix put us."""
-    start = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as witness; witness.main()"
+    start = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import main; main()"
     return [sys.executable, "-I", "-c", start, *map(os.path.abspath, sys.path)]
 
 
 def main() -> None:
-    print(MARK + json.dumps(testify(Machine())), flush=True)
+    print(_MARK + json.dumps(asdict(read_report(Machine()))), flush=True)
     sys.stdin.read()

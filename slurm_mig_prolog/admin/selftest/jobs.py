@@ -1,19 +1,15 @@
-"""selftest's jobs: one srun for each device, all holding at once.
+"""selftest's jobs: one srun for each device, all running at once.
 
-srun brings the answers back without a shared folder. And as a task holds only until its input ends,
-even a selftest that is killed outright leaves no job running.
+srun brings the answers back without a shared directory. And as a task holds its device only until its
+input ends, even a selftest that is killed outright leaves no job running.
 """
 
 from __future__ import annotations
 
-import contextlib
-import json
 import os
 import selectors
 import subprocess
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass, field
 
 from ...errors import Problem
 from ...slurm.installation import Installation
@@ -23,101 +19,91 @@ _MAX_OUTPUT = 1 << 20
 _GRACE_SECONDS = 5
 
 
-@dataclass
-class Trial:
-    type: str
-    srun: subprocess.Popen[bytes]
-    output: bytes = b""
-    ended: bool = False
-    testimony: job_report.JobReport | None = None
+class Srun:
+    """One running srun, and what it has printed so far."""
 
-    @property
-    def settled(self) -> bool:
-        return self.ended or self.testimony is not None
-
-    @property
-    def lines(self) -> list[str]:
-        return self.output.decode(errors="replace").split("\n")[:-1]
-
-    def hear(self, chunk: bytes) -> None:
-        self.ended = not chunk
-        self.output = (self.output + chunk)[-_MAX_OUTPUT:]
-        for line in self.lines:
-            with contextlib.suppress(ValueError):
-                self.testimony = json.loads(line.partition(job_report.MARK)[2])
-
-
-@dataclass
-class Trials:
-    slurm: Installation
-    conf_path: str | None
-    # Random, so that cancelling by name spares every other job, another selftest's too.
-    name: str = field(default_factory=lambda: f"mig-selftest-{os.urandom(6).hex()}")
-    all: list[Trial] = field(default_factory=list)
-
-    def start(self, gpu_type: str, options: list[str]) -> None:
-        gres = f"gpu:{gpu_type}:1" if gpu_type else "gpu:1"
-        own = [
-            f"--job-name={self.name}",
-            f"--gres={gres}",
-            "--nodes=1",
-            "--ntasks=1",
-            "--chdir=/",
-            "--mpi=none",
-        ]
-        # None of the caller's variables: inside an allocation, they would make srun start a step of it.
-        environment = {"PATH": "/usr/bin:/bin", "MIG_RESOLVE_FORMAT": "uuid"}
-        srun = subprocess.Popen(
-            [self.slurm.program("srun"), *own, *options, *job_report.command()],
-            env={**environment, **({"SLURM_CONF": self.conf_path} if self.conf_path else {})},
+    def __init__(self, gpu_type: str, argv: list[str], environment: dict[str, str]) -> None:
+        self.gpu_type = gpu_type
+        self.process = subprocess.Popen(
+            argv,
+            env=environment,
             stdin=subprocess.PIPE,
             **self.slurm.identity(),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             start_new_session=True,
         )
-        self.all.append(Trial(gpu_type, srun))
-
-    def listen(self, seconds: float) -> None:
-        with selectors.PollSelector() as selector:
-            for trial in self.all:
-                if trial.srun.stdout and not trial.ended:
-                    selector.register(trial.srun.stdout, selectors.EVENT_READ, trial)
-            for key, _ in selector.select(seconds):
-                key.data.hear(os.read(key.fd, 1 << 16))
-
-    def waiting_reasons(self) -> list[str]:
-        listed = self.slurm.run("squeue", "--noheader", "--all", *self._filter, "--states=PD", "--format=%r")
-        return sorted(set(listed.splitlines()))
-
-    def end(self) -> None:
-        """Let the tasks that hold finish, and cancel the rest."""
-        for trial in self.all:
-            if trial.srun.stdin:
-                trial.srun.stdin.close()
-            if not trial.settled:
-                trial.srun.terminate()
-        deadline = time.monotonic() + _GRACE_SECONDS
-        for trial in self.all:
-            try:
-                trial.srun.wait(max(0, deadline - time.monotonic()))
-            except subprocess.TimeoutExpired:
-                trial.srun.kill()
-        if any(trial.srun.returncode != 0 for trial in self.all):
-            try:
-                self.slurm.run("scancel", "--quiet", *self._filter)
-            except Problem as problem:
-                raise Problem(problem.cause, f'run "scancel --name={self.name}" later') from None
+        self.has_ended = False
+        self.report: job_report.JobReport | None = None
+        self._output = b""
 
     @property
-    def _filter(self) -> tuple[str, str]:
-        return f"--name={self.name}", f"--user={os.getuid()}"
+    def has_answered(self) -> bool:
+        return self.has_ended or self.report is not None
+
+    @property
+    def lines(self) -> list[str]:
+        return self._output.decode(errors="replace").split("\n")[:-1]
+
+    def add_output(self, chunk: bytes) -> None:
+        self.has_ended = not chunk
+        self._output = (self._output + chunk)[-_MAX_OUTPUT:]
+        self.report = self.report or next(filter(None, map(job_report.parse_report, self.lines)), None)
 
 
-@contextlib.contextmanager
-def trials(slurm: Installation, conf_path: str | None) -> Iterator[Trials]:
-    running = Trials(slurm, conf_path)
-    try:
-        yield running
-    finally:
-        running.end()
+class SrunGroup:
+    """The jobs on one node. Call close() whatever happens."""
+
+    def __init__(self, slurm: Installation, conf_path: str | None) -> None:
+        self.sruns: list[Srun] = []
+        self._slurm = slurm
+        # Random, so that cancelling by name spares every other job, another selftest's too.
+        self._name = f"mig-selftest-{os.urandom(6).hex()}"
+        self._own_jobs = (f"--name={self._name}", f"--user={os.getuid()}")
+        # None of the caller's variables: inside an allocation, they would make srun start a step of it.
+        self._environment = {"PATH": "/usr/bin:/bin", "MIG_RESOLVE_FORMAT": "uuid"}
+        if conf_path:
+            self._environment["SLURM_CONF"] = conf_path
+
+    @property
+    def answers(self) -> int:
+        return sum(srun.has_answered for srun in self.sruns)
+
+    def start(self, gpu_type: str, options: list[str]) -> None:
+        gres = f"gpu:{gpu_type}:1" if gpu_type else "gpu:1"
+        argv = [self._slurm.program("srun"), f"--job-name={self._name}", f"--gres={gres}"]
+        argv += ["--nodes=1", "--ntasks=1", "--chdir=/", "--mpi=none", *options, *job_report.command()]
+        self.sruns.append(Srun(gpu_type, argv, self._environment))
+
+    def read_output(self, seconds: float) -> None:
+        with selectors.PollSelector() as selector:
+            for srun in self.sruns:
+                if srun.process.stdout and not srun.has_ended:
+                    selector.register(srun.process.stdout, selectors.EVENT_READ, srun)
+            for key, _ in selector.select(seconds):
+                key.data.add_output(os.read(key.fd, 1 << 16))
+
+    def waiting_reasons(self) -> list[str]:
+        listed = self._slurm.run(
+            "squeue", "--noheader", "--all", *self._own_jobs, "--states=PD", "--format=%r"
+        )
+        return sorted(set(listed.splitlines()))
+
+    def close(self) -> None:
+        """Let the tasks that run finish, and cancel the rest."""
+        for srun in self.sruns:
+            if srun.process.stdin:
+                srun.process.stdin.close()
+            if not srun.has_answered:
+                srun.process.terminate()
+        deadline = time.monotonic() + _GRACE_SECONDS
+        for srun in self.sruns:
+            try:
+                srun.process.wait(max(0, deadline - time.monotonic()))
+            except subprocess.TimeoutExpired:
+                srun.process.kill()
+        if any(srun.process.returncode != 0 for srun in self.sruns):
+            try:
+                self._slurm.run("scancel", "--quiet", *self._own_jobs)
+            except Problem as problem:
+                raise Problem(problem.cause, f'run "scancel --name={self._name}" later') from None

@@ -10,9 +10,8 @@ Where the process holds no GPU, the command runs unchanged.
 from __future__ import annotations
 
 import argparse
-import os
-import signal
 
+from ...admin.execute import execute
 from ...binding.decision import decide
 from ...errors import WrongCall, quoted
 from ...nodemap.survey import Survey
@@ -27,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, survey: Survey) -> int:
-    words = arguments.words[arguments.words[:1] == ["--"] :]
+    words = arguments.words[1:] if arguments.words[:1] == ["--"] else arguments.words
     if not words or not words[0]:
         raise WrongCall("exec has no command to run", 'write "mig-resolve exec -- COMMAND"')
     decision = decide(survey)
@@ -35,23 +34,8 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
         say(message)
     if decision.ends_task:
         return 1
-    environment = _environment_at_start()
-    environment.update({os.fsencode(name): os.fsencode(value) for name, value in decision.exports.items()})
-    # Python ignores these two, and the command would inherit that.
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(number, signal.SIG_DFL)
     try:
-        os.execvpe(words[0], words, environment)
+        execute(words, decision.exports)
     except OSError as error:
         say(f"cannot run {quoted(words[0])}: {error.strerror}; check the command's name and mode")
         return 127 if isinstance(error, FileNotFoundError) else 126
-
-
-def _environment_at_start() -> dict[bytes, bytes]:
-    """In the C locale Python adds LC_CTYPE to its own environment; the kernel still has the original."""
-    try:
-        with open("/proc/self/environ", "rb") as file:
-            entries = [entry.partition(b"=") for entry in file.read().split(b"\0")]
-    except OSError:
-        return dict(os.environb)
-    return {name: value for name, equals, value in entries if name and equals}

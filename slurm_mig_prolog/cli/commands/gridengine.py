@@ -8,12 +8,11 @@ from __future__ import annotations
 
 import argparse
 import re
-from collections import Counter
 
-from ...admin.live_devices import all_devices, left_out
-from ...binding.gridengine import device_id, host_map, size_word
-from ...errors import Problem, WrongCall, quoted
-from ...nodemap.model import Row
+from ...admin.live_devices import left_out
+from ...admin.resource_maps import resource_maps
+from ...binding.gridengine import host_map
+from ...errors import WrongCall, quoted
 from ...nodemap.survey import Survey
 from ..output import say, show, show_json
 from ..render.rows import row_json
@@ -41,56 +40,29 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
             "use a letter, then letters, digits and underscores",
         )
     host = survey.machine.hostname()
-    complexes: dict[str, dict[str, Row]] = {}
-    for name, row in _devices(survey).items():
-        size = f"_{size_word(row)}" if arguments.per_size and row.is_slice else ""
-        complexes.setdefault(arguments.complex + size, {})[name] = row
-    values = {
-        name: f"{name}={len(rows)}({' '.join(_entry(*pair, arguments.plain) for pair in rows.items())})"
-        for name, rows in complexes.items()
-    }
+    maps = resource_maps(survey, arguments.complex, arguments.per_size)
+    values = [rsmap.value(arguments.plain) for rsmap in maps]
+    for remark in left_out(survey):
+        say(remark)
     if arguments.json:
-        described = [
+        complexes = [
             {
-                "name": name,
-                "definition": _definition(name),
-                "value": values[name],
-                "devices": [{"id": key, **row_json(row)} for key, row in rows.items()],
+                "name": rsmap.name,
+                "definition": rsmap.definition,
+                "value": value,
+                "devices": [{"id": key, **row_json(row)} for key, row in rsmap.devices.items()],
             }
-            for name, rows in complexes.items()
+            for rsmap, value in zip(maps, values)
         ]
-        show_json({"host": host, "complexes": described, "complex_values": ",".join(values.values())})
+        show_json({"host": host, "complexes": complexes, "complex_values": ",".join(values)})
         return 0
     show("# For qconf -mc: name shortcut type relop requestable consumable default urgency")
-    for name in complexes:
-        show(_definition(name))
+    for rsmap in maps:
+        show(rsmap.definition)
     show()
     show(f"# For qconf -me {host}")
-    # Grid Engine reads a backslash and a line break as a blank.
-    lines = ", ".join(values.values()).replace(" ", " \\\n    ")
+    # Grid Engine reads a backslash and a line break as a space.
+    lines = ", ".join(values).replace(" ", " \\\n    ")
     for line in f"complex_values {lines}".split("\n"):
         show(line)
     return 0
-
-
-def _devices(survey: Survey) -> dict[str, Row]:
-    """By id."""
-    rows = all_devices(survey)
-    for remark in left_out(survey):
-        say(remark)
-    ids = [device_id(row, survey) for row in rows]
-    name, uses = Counter(ids).most_common(1)[0]
-    if uses > 1:
-        raise Problem(
-            f"{uses} devices would have the id {name}", 'use the UUIDs of "mig-resolve list" as ids'
-        )
-    return dict(zip(ids, rows))
-
-
-def _definition(name: str) -> str:
-    return f"{name} {name} RSMAP <= YES HOST 0 0"
-
-
-def _entry(name: str, row: Row, plain: bool) -> str:
-    # The last file is the one that no other device needs: a slice's CI cap, or a whole GPU's own.
-    return name if plain else f"{name}[device={row.files[-1]},uuid={row.uuid}]"

@@ -13,25 +13,28 @@ process is NOT GRANTED or has NO JOB.
 from __future__ import annotations
 
 import argparse
-import pwd
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import asdict
 from typing import Any
 
-from ...admin.jobs.occupancy import GRANTED, NO_JOB, NOT_GRANTED, UNKNOWN, Device, Process, read_occupancy
+from ...admin.jobs.names import program_name, user_name
+from ...admin.jobs.occupancy import DeviceUse, GrantStatus, read_occupancy
 from ...admin.own_node import require_own_node
-from ...admin.words import as_ranges
-from ...errors import Problem
 from ...nodemap.survey import Survey
-from ...nvidia import caps
 from ...slurm.daemons import running_slurmd
 from ...slurm.queue import Job
-from ...system.machine import Machine, read_text
+from ...system.machine import Machine
 from ..output import say, show_json, show_table
 from ..render.rows import profile_text, row_json
 
 _HEADERS = ["INDEX", "GPU", "GI", "PROFILE", "USED", "JOB", "USER", "PID", "PROGRAM", "MEMORY", "STATUS"]
 _SPARE = ["GI", "GPU", "MEMORY", "PROGRAM", "PROFILE", "USED", "USER"]
-_WORDS = {GRANTED: "ok", NOT_GRANTED: "NOT GRANTED", NO_JOB: "NO JOB", UNKNOWN: "unchecked"}
+_WORDS = {
+    GrantStatus.GRANTED: "ok",
+    GrantStatus.NOT_GRANTED: "NOT GRANTED",
+    GrantStatus.NO_JOB: "NO JOB",
+    GrantStatus.UNKNOWN: "unchecked",
+}
 _MAX_NOTICES = 5
 
 
@@ -47,13 +50,7 @@ def record(survey: Survey) -> None:
 def run(arguments: argparse.Namespace, survey: Survey) -> int:
     require_own_node(survey)
     machine, occupancy = survey.machine, read_occupancy(survey)
-    jobs = occupancy.jobs or {}
-    findings = [
-        _finding(device, process, jobs)
-        for device in occupancy.devices
-        for process in device.processes or ()
-        if process.status in (NOT_GRANTED, NO_JOB)
-    ]
+    jobs, findings = occupancy.jobs, occupancy.findings
     if arguments.json:
         devices = [_device_json(machine, device) for device in occupancy.devices]
         show_json(
@@ -72,7 +69,7 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
     return int(bool(findings))
 
 
-def _lines(machine: Machine, device: Device, jobs: dict[int, Job]) -> Iterator[list[object]]:
+def _lines(machine: Machine, device: DeviceUse, jobs: dict[int, Job]) -> Iterator[list[object]]:
     """A line for each process, and for each job that has none here."""
     row, known = device.row, device.processes is not None
     total = "" if row.memory_mib is None else f"/{row.memory_mib}"
@@ -81,50 +78,37 @@ def _lines(machine: Machine, device: Device, jobs: dict[int, Job]) -> Iterator[l
     for process in device.processes or ():
         job = jobs[process.job]["name"] if process.job in jobs else process.job
         memory = "?" if process.memory_mib is None else f"{process.memory_mib} MiB"
-        who = [job, _user(machine, process.uid) or process.uid, process.pid, _program(machine, process.pid)]
+        who = [
+            job,
+            user_name(machine, process.uid) or process.uid,
+            process.pid,
+            program_name(machine, process.pid),
+        ]
         yield [*place, *who, memory, _WORDS[process.status]]
     busy = {process.job for process in device.processes or ()}
     for idle in (job for job in device.jobs if job["id"] not in busy):
-        user = _user(machine, idle["uid"]) or idle["uid"]
+        user = user_name(machine, idle["uid"]) or idle["uid"]
         yield [*place, idle["name"], user, None if known else "?", None, None, "idle" if known else None]
     if not device.jobs and not device.processes:
         yield [*place, None, None, None if known else "?", None, None, None]
 
 
-def _finding(device: Device, process: Process, jobs: dict[int, Job]) -> str:
-    row = device.row
-    place = caps.describe(row.minor or 0, row.gi, row.ci) if row.index is None else f"index {row.index}"
-    if process.status == NO_JOB:
-        why = "belongs to no job" if process.job is None else f"its job {process.job} has ended"
-        return f"process {process.pid} is on {place}, but {why}; end it if it should not be there"
-    job = jobs[process.job or 0]
-    granted = f"index {as_ranges(job['indices'])}" if job["indices"] else "no GPU"
-    return (
-        f"process {process.pid} is on {place}, but its job {job['name']} was granted {granted};"
-        " ConstrainDevices=yes, with every device in gres.conf, prevents this"
-    )
-
-
-def _device_json(machine: Machine, device: Device) -> dict[str, Any]:
+def _device_json(machine: Machine, device: DeviceUse) -> dict[str, Any]:
     jobs = [
         {
             "id": job["id"],
             "squeue_id": job["name"],
             "state": job["state"],
             "uid": job["uid"],
-            "user": _user(machine, job["uid"]),
+            "user": user_name(machine, job["uid"]),
         }
         for job in device.jobs
     ]
     processes = [
         {
-            "pid": process.pid,
-            "program": _program(machine, process.pid),
-            "uid": process.uid,
-            "user": _user(machine, process.uid),
-            "job": process.job,
-            "memory_mib": process.memory_mib,
-            "status": process.status,
+            **asdict(process),
+            "program": program_name(machine, process.pid),
+            "user": user_name(machine, process.uid),
         }
         for process in device.processes or ()
     ]
@@ -134,19 +118,3 @@ def _device_json(machine: Machine, device: Device) -> dict[str, Any]:
         "jobs": jobs,
         "processes": None if device.processes is None else processes,
     }
-
-
-def _user(machine: Machine, uid: int | None) -> str | None:
-    return None if uid is None else _name(machine, "user name", uid, lambda: pwd.getpwuid(uid).pw_name)
-
-
-def _program(machine: Machine, pid: int) -> str | None:
-    return _name(machine, "program name", pid, lambda: read_text(f"/proc/{pid}/comm").removesuffix("\n"))
-
-
-def _name(machine: Machine, kind: str, number: int, reader: Callable[[], str]) -> str | None:
-    """record() never asks for names, so that a snapshot does not say who runs what."""
-    try:
-        return machine.ask(kind, str(number), reader, str)
-    except (KeyError, OSError, Problem):
-        return None

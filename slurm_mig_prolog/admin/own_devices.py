@@ -1,0 +1,28 @@
+"""The devices of the calling process, and those that its device cgroup hides."""
+
+from __future__ import annotations
+
+from ..binding.decision import bind_even_without_mig, decide
+from ..binding.model import Rule
+from ..errors import Problem
+from ..nodemap.model import Row
+from ..nodemap.survey import Survey
+from ..system.machine import DENIED, Machine
+
+
+def own_devices(survey: Survey) -> tuple[Row, ...]:
+    """Also on a node without slices, where the TaskProlog does nothing."""
+    decision = decide(survey)
+    binding = decision.binding
+    if binding.rule is Rule.NO_MIG and decision.task.gpu_count:
+        binding = bind_even_without_mig(survey, decision.task)
+    if binding.refusal:
+        raise binding.refusal
+    if not binding.rows:
+        cause = f"not in a task with GPUs ({binding.reason})"
+        raise Problem(cause, 'run this inside a job, or see "mig-resolve list"')
+    return binding.rows
+
+
+def is_denied(machine: Machine, row: Row) -> bool:
+    return any(machine.probe(path) == DENIED for path in row.files)
