@@ -70,7 +70,7 @@ class Survey:
 
     @read_once
     def slurm_conf(self) -> SlurmConf:
-        return SlurmConf(self._statements("slurm.conf", self._found_conf_path))
+        return slurm_conf.parse(self._statements("slurm.conf", self._found_conf_path))
 
     @read_once
     def cgroup_conf(self) -> SlurmConf:
@@ -196,10 +196,7 @@ class Survey:
         """The same for these counts by Type, in place of the node's Gres=."""
         listed = {} if self.detection else counts
         units = self._units_for(listed)
-        first_uncertain_index, shortfall = first_shortfall(listed, units, self.gres_conf.records) or (
-            None,
-            "",
-        )
+        first_uncertain_index, shortfall = first_shortfall(listed, units, self.gres_conf.records)
         return NodeMap(
             self.node,
             rows_of(units),
@@ -238,12 +235,12 @@ class Survey:
             raise Problem("cannot find slurm.conf", "name it with --slurm-conf or SLURM_CONF")
         return self.conf_path
 
-    def _statements(self, kind: str, path: str) -> list[Statement]:
+    def _statements(self, kind: str, path: str) -> tuple[Statement, ...]:
         reader = Reader(self.machine, kind, self.slurm.version)
-        statements = list(reader.statements(path))
+        statements = reader.statements(path)
         self.files_read += reader.paths
         return statements
 
-    def _optional_statements(self, name: str) -> list[Statement]:
+    def _optional_statements(self, name: str) -> tuple[Statement, ...]:
         path = self.beside_conf(name)
-        return self._statements(name, path) if self.machine.exists(path) else []
+        return self._statements(name, path) if self.machine.exists(path) else ()

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 
 from ..errors import Problem, quoted
 from ..system.machine import MAX_FILE_BYTES, Machine
@@ -14,17 +16,31 @@ MAX_INCLUDE_DEPTH = 16
 MAX_FILES = 20000
 
 
+@dataclass(frozen=True, eq=False)
 class Statement:
-    """One logical line. `values` has lower-case keys, and the last of a repeated one."""
+    """One logical line."""
 
-    __slots__ = ("line", "pairs", "path", "rest", "text", "values")
+    path: str
+    line: int
+    text: str
 
-    def __init__(self, path: str, line: int, text: str) -> None:
-        self.path = path
-        self.line = line
-        self.text = text
-        self.pairs, self.rest = split_pairs(text)
-        self.values = {key.lower(): value for key, value in self.pairs}
+    @cached_property
+    def _split(self) -> tuple[list[tuple[str, str]], str]:
+        return split_pairs(self.text)
+
+    @property
+    def pairs(self) -> list[tuple[str, str]]:
+        return self._split[0]
+
+    @property
+    def rest(self) -> str:
+        """The text from where it stops being Key=Value."""
+        return self._split[1]
+
+    @cached_property
+    def values(self) -> dict[str, str]:
+        """With keys in lower case. Of a repeated key, the last counts."""
+        return {key.lower(): value for key, value in self.pairs}
 
     @property
     def first_key(self) -> str:
@@ -43,8 +59,33 @@ def included_name(line: str) -> str | None:
     return line[8:].strip(BLANKS) if line[:7].lower() == "include" and line[7:8] in tuple(BLANKS) else None
 
 
+@dataclass(frozen=True)
+class _Section:
+    """The statements of a file up to an Include, or up to its end."""
+
+    statements: tuple[Statement, ...]
+    cluster_name: str
+    include: Statement | None
+
+
+@lru_cache(maxsize=32)  # The snapshots of a cluster's nodes all hold the same files.
+def _sections(path: str, text: str) -> list[_Section]:
+    sections = []
+    statements: list[Statement] = []
+    cluster_name = ""
+    for number, line in logical_lines(text):
+        statement = Statement(path, number, line)
+        if included_name(line) is None:
+            statements.append(statement)
+            cluster_name = statement.values.get("clustername", cluster_name)
+        else:
+            sections.append(_Section(tuple(statements), cluster_name, statement))
+            statements, cluster_name = [], ""
+    return [*sections, _Section(tuple(statements), cluster_name, None)]
+
+
 class Reader:
-    """Reads one file of slurm.conf's folder. `paths` gathers every file that it took."""
+    """Reads one file of slurm.conf's directory. `paths` gathers every file that it read."""
 
     def __init__(self, machine: Machine, kind: str, slurm_version: Callable[[], tuple[int, ...]]) -> None:
         self.paths: list[str] = []
@@ -54,20 +95,19 @@ class Reader:
         self._cluster_name = ""
         self._characters = 0
 
-    def statements(self, path: str, parents: tuple[Statement, ...] = ()) -> Iterator[Statement]:
-        for number, text in logical_lines(self._text(path, parents)):
-            statement = Statement(path, number, text)
-            name = included_name(text)
-            if name is None:
-                self._cluster_name = statement.values.get("clustername", self._cluster_name)
-                yield statement
-            elif len(parents) == MAX_INCLUDE_DEPTH:
-                raise statement.problem(
-                    f"Includes nest more than {MAX_INCLUDE_DEPTH} deep",
-                    "look for a file that includes itself",
-                )
-            else:
-                yield from self.statements(self._locate(name, statement), (*parents, statement))
+    def statements(self, path: str, parents: tuple[Statement, ...] = ()) -> tuple[Statement, ...]:
+        found: list[Statement] = []
+        for section in _sections(path, self._text(path, parents)):
+            found += section.statements
+            self._cluster_name = section.cluster_name or self._cluster_name
+            if include := section.include:
+                if len(parents) == MAX_INCLUDE_DEPTH:
+                    raise include.problem(
+                        f"Includes nest more than {MAX_INCLUDE_DEPTH} deep",
+                        "look for a file that includes itself",
+                    )
+                found += self.statements(self._locate(include), (*parents, include))
+        return tuple(found)
 
     def _text(self, path: str, parents: tuple[Statement, ...]) -> str:
         origin = f"{parents[-1].where}: " if parents else ""
@@ -90,9 +130,10 @@ class Reader:
         # A mark before slurm.conf's first key hides nothing from us; gres.conf is held to Slurm's rule.
         return text if self._kind == "gres.conf" else text.removeprefix("\ufeff")
 
-    def _locate(self, name: str, statement: Statement) -> str:
+    def _locate(self, statement: Statement) -> str:
+        name = included_name(statement.text) or ""
         if any(blank in name for blank in BLANKS):
-            raise statement.problem(f"Include names {quoted(name)}", "give one path, without blanks")
+            raise statement.problem(f"Include names {quoted(name)}", "give one path, without spaces")
         name = name.replace("%c", self._cluster_name.lower() or "%c")
         beside_top = os.path.join(os.path.dirname(self.paths[0]), name)
         beside_parent = os.path.join(os.path.dirname(statement.path), name)

@@ -2,60 +2,61 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from enum import Enum
+from functools import lru_cache
 
 from ..errors import Problem, quoted
-from . import autodetect, versions
+from . import autodetect, hostlist, versions
 from .files import Statement
-from .slurm_conf import expand, position
+from .slurm_conf import position
 from .syntax import BLANKS, whole_number
 
 MAX_DEVICE_FILES = 8192
 
-RECORD_KEYS = frozenset(
-    [
-        "autodetect",
-        "count",
-        "cpus",
-        "cores",
-        "file",
-        "files",
-        "flags",
-        "link",
-        "links",
-        "multiplefiles",
-        "name",
-        "type",
-    ]
-)
+RECORD_KEYS = frozenset((
+    "autodetect", "count", "cpus", "cores", "file", "files",
+    "flags", "link", "links", "multiplefiles", "name", "type",
+))  # fmt: skip
 _SUFFIXES = {"k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40, "p": 1 << 50}
 _OTHER_VENDORS_FLAGS = frozenset(("no_gpu_env", "amd_gpu_env", "intel_gpu_env", "opencl_env"))
 ENV_FLAGS = _OTHER_VENDORS_FLAGS | {"nvidia_gpu_env"}
 
 
-class Fault(Problem):
-    """A line that Slurm refuses. The kind is "syntax", "unknown-key", "wrapped" or "record"."""
+class FaultKind(str, Enum):
+    SYNTAX = "syntax"
+    UNKNOWN_KEY = "unknown-key"
+    WRAPPED = "wrapped"
+    RECORD = "record"
 
-    def __init__(self, kind: str, statement: Statement, detail: str, cure: str) -> None:
+
+class Fault(Problem):
+    """A line that Slurm refuses."""
+
+    def __init__(self, kind: FaultKind, statement: Statement, detail: str, cure: str) -> None:
         super().__init__(f"{statement.where}: {detail}", cure)
         self.kind = kind
         self.statement = statement
         self.detail = detail
 
 
+@dataclass(frozen=True, eq=False)
 class Record:
-    """One Name= line. Each of its units is one GRES: a path of File=, or all of MultipleFiles=."""
+    """One Name= line."""
 
-    def __init__(self, statement: Statement) -> None:
-        values = statement.values
-        self.statement = statement
-        self.name = values["name"]
-        self.type = values.get("type", "")
-        self.flags = frozenset(values.get("flags", "").lower().split(",")) - {""}
-        self.multiple_files = "multiplefiles" in values
-        key = next((key for key in ("multiplefiles", "file", "files") if key in values), None)
-        self.paths = tuple(expand(statement, key, MAX_DEVICE_FILES)) if key else ()
-        self.units = [self.paths] if self.multiple_files else [(path,) for path in self.paths]
+    statement: Statement
+    name: str
+    type: str
+    flags: frozenset[str]
+    multiple_files: bool
+    paths: tuple[str, ...]
+
+    @property
+    def units(self) -> list[tuple[str, ...]]:
+        """The files of each GRES: one path of File=, or all of MultipleFiles=."""
+        return [self.paths] if self.multiple_files else [(path,) for path in self.paths]
 
 
 class GresConf:
@@ -66,18 +67,16 @@ class GresConf:
         self.nameless: list[Statement] = []  # Slurm logs these and goes on.
         self.autodetect = ""
         self.autodetect_statement: Statement | None = None
+        self._node = node
         self._detects_by_node = False
         self._file_count = 0
         for_all: list[Record] = []
         for_node: list[Record] = []
-        for statement in statements:
+        for statement in lines_about(tuple(statements), node):
             try:
-                self._read(statement, node, for_all, for_node)
+                self._read(statement, for_all, for_node)
             except Fault as fault:
                 self.faults.append(fault)
-            except Problem as problem:
-                detail = problem.cause.removeprefix(f"{statement.where}: ")
-                self.faults.append(Fault("syntax", statement, detail, problem.cure))
         self.records = for_all + for_node
 
     @property
@@ -102,12 +101,12 @@ class GresConf:
         )
         return not first <= version < end
 
-    def _read(self, statement: Statement, node: str, for_all: list[Record], for_node: list[Record]) -> None:
-        opening = _vet_syntax(statement)
+    def _read(self, statement: Statement, for_all: list[Record], for_node: list[Record]) -> None:
+        opening = _opening_key(statement)
         if statement.first_key == "autodetect" and not self._detects_by_node:
             self._detect(statement.pairs[0][1], statement)
         if opening == "nodename":
-            if position(statement, "nodename", node) is None:
+            if position(statement, "nodename", self._node) is None:
                 return
             # On a Name= line without NodeName=, Slurm ignores AutoDetect.
             if any(key.lower() == "autodetect" for key, _ in statement.pairs[1:]):
@@ -121,18 +120,36 @@ class GresConf:
         if "name" in statement.values:
             if self._file_count > MAX_DEVICE_FILES:
                 return
-            record = Record(statement)
+            record = _record_of(statement)
             self._file_count += len(record.paths)
             if self._file_count > MAX_DEVICE_FILES:
                 raise Fault(
-                    "record", statement, f"is past the limit of {MAX_DEVICE_FILES} files", "list fewer"
+                    FaultKind.RECORD,
+                    statement,
+                    f"is past the limit of {MAX_DEVICE_FILES} files",
+                    "list fewer",
                 )
-            _vet_record(record)
             (for_node if opening == "nodename" else for_all).append(record)
 
     def _detect(self, value: str, statement: Statement) -> None:
         self.autodetect = "" if value.lower() == "off" else value.lower()
         self.autodetect_statement = statement
+
+
+def lines_about(statements: tuple[Statement, ...], node: str) -> list[Statement]:
+    """Without the lines for other nodes, unless Slurm cannot read them: it then stops on every node."""
+    general, by_node = _index(statements)
+    return [statements[place] for place in sorted(general + by_node.find(node))]
+
+
+@lru_cache(maxsize=8)  # So that many nodes cost no more than their own lines.
+def _index(statements: tuple[Statement, ...]) -> tuple[list[int], hostlist.Index]:
+    host_lists = {}
+    for place, statement in enumerate(statements):
+        with contextlib.suppress(Fault):
+            if _opening_key(statement) == statement.first_key == "nodename":
+                host_lists[place] = statement.values["nodename"]
+    return [place for place in range(len(statements)) if place not in host_lists], hostlist.Index(host_lists)
 
 
 def parse_count(text: str) -> int | None:
@@ -150,43 +167,59 @@ def continues_files(statement: Statement) -> bool:
 def unreadable(statement: Statement) -> Fault:
     cure = "write Key=Value, or start a comment with #"
     if not statement.text.isascii():
-        cure = "retype the line with plain ASCII blanks and quotes"
-    return Fault("syntax", statement, f"cannot read {quoted(statement.rest)}", cure)
+        cure = "retype the line with plain ASCII spaces and quotes"
+    return Fault(FaultKind.SYNTAX, statement, f"cannot read {quoted(statement.rest)}", cure)
 
 
-def _vet_syntax(statement: Statement) -> str:
-    """Return the key that opens the line's record: "name", "nodename", or "" for AutoDetect alone."""
+def _opening_key(statement: Statement) -> str:
+    """The key that opens the line's record: "name", "nodename", or "" for AutoDetect alone."""
     if statement.text.startswith("\ufeff"):
-        raise Fault("syntax", statement, "starts with a byte-order mark", "save it as UTF-8 without a BOM")
+        raise Fault(
+            FaultKind.SYNTAX, statement, "starts with a byte-order mark", "save it as UTF-8 without a BOM"
+        )
     if continues_files(statement):
-        cure = "join it to the line above, with no blank between the files"
-        raise Fault("wrapped", statement, "starts with a device file, as a wrapped line does", cure)
+        cure = "join it to the line above, with no space between the files"
+        raise Fault(FaultKind.WRAPPED, statement, "starts with a device file, as a wrapped line does", cure)
     if statement.rest:
         raise unreadable(statement)
     keys = [key for key, _ in statement.pairs[statement.first_key == "autodetect" :]]
     opening = keys[0].lower() if keys else ""
     if opening in RECORD_KEYS - {"name"}:
         raise Fault(
-            "wrapped",
+            FaultKind.WRAPPED,
             statement,
             f"starts with {keys[0]}=, as a line wrapped by mail does",
             "join it to the line above, or put Name= first",
         )
     for key in keys[opening == "nodename" :]:
         if key.lower() == "nodename":
-            raise Fault("unknown-key", statement, "has NodeName= after another key", "put NodeName= first")
+            raise Fault(
+                FaultKind.UNKNOWN_KEY, statement, "has NodeName= after another key", "put NodeName= first"
+            )
         if key.lower() not in RECORD_KEYS:
-            raise Fault("unknown-key", statement, f"Slurm has no key {quoted(key)}", "remove or correct it")
+            raise Fault(
+                FaultKind.UNKNOWN_KEY, statement, f"Slurm has no key {quoted(key)}", "remove or correct it"
+            )
     return opening
 
 
-def _vet_record(record: Record) -> None:
-    statement, values = record.statement, record.statement.values
+def _record_of(statement: Statement) -> Record:
+    values = statement.values
+    files = next((values[key] for key in ("multiplefiles", "file", "files") if key in values), "")
+    try:
+        paths = tuple(hostlist.expand(files, MAX_DEVICE_FILES))
+    except Problem as problem:
+        raise Fault(FaultKind.SYNTAX, statement, problem.cause, problem.cure) from None
+    flags = frozenset(values.get("flags", "").lower().split(",")) - {""}
+    record = Record(
+        statement, values["name"], values.get("type", ""), flags, "multiplefiles" in values, paths
+    )
     if record.multiple_files and ("file" in values or "files" in values):
-        raise Fault("record", statement, "has both File= and MultipleFiles=", "keep one of them")
+        raise Fault(FaultKind.RECORD, statement, "has both File= and MultipleFiles=", "keep one of them")
     if record.multiple_files and len(record.paths) < 2:
-        raise Fault("record", statement, "has MultipleFiles= with one file", "write File= instead")
+        raise Fault(FaultKind.RECORD, statement, "has MultipleFiles= with one file", "write File= instead")
     count = values.get("count")
     if record.name == "gpu" and record.paths and count and parse_count(count) != len(record.units):
         detail = f"has Count={quoted(count)} but names {len(record.units)} GPUs"
-        raise Fault("record", statement, detail, "remove Count=")
+        raise Fault(FaultKind.RECORD, statement, detail, "remove Count=")
+    return record

@@ -6,6 +6,7 @@ Order is kept as written, because it decides GRES indices.
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from typing import Union
 
 from ..errors import Problem, quoted
@@ -15,6 +16,7 @@ Range = tuple[int, int, int]  # first, last, and the width to pad to
 Part = Union[str, list[Range]]
 
 MAX_NAMES = 65536
+MAX_INDEXED_NAMES = 100_000  # Further lists are searched one by one.
 MAX_BRACKETS = 8
 MAX_NAME_LENGTH = 4096
 
@@ -47,6 +49,38 @@ def position(expression: str, name: str) -> int | None:
             return before + places[len(name)]
         before += _size(pattern)
     return None
+
+
+class Index:
+    """Finds, among many host lists, those that have a name. A list with a bad range has none."""
+
+    def __init__(self, expressions: Mapping[int, str]) -> None:
+        self._places: dict[str, list[int]] = {}  # by expression
+        for place, expression in expressions.items():
+            self._places.setdefault(expression, []).append(place)
+        self._expressions: dict[str, set[str]] = {}  # by name
+        self._too_wide: list[str] = []
+        room = MAX_INDEXED_NAMES
+        for expression in self._places:
+            try:
+                patterns = _patterns(expression)
+            except Problem:
+                continue
+            size = sum(map(_size, patterns))
+            if size > room or any(
+                len(part) > 255 for pattern in patterns for part in pattern if isinstance(part, str)
+            ):
+                self._too_wide.append(expression)
+                continue
+            room -= size
+            for name in expand(expression, size):
+                self._expressions.setdefault(name, set()).add(expression)
+
+    def find(self, name: str) -> list[int]:
+        """The keys of the host lists, in rising order."""
+        wide = [expression for expression in self._too_wide if position(expression, name) is not None]
+        expressions = [*self._expressions.get(name, ()), *wide]
+        return sorted(place for expression in expressions for place in self._places[expression])
 
 
 def _advance(places: dict[int, int], part: Part, name: str) -> dict[int, int]:

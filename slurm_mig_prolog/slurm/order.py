@@ -56,7 +56,7 @@ def in_index_order(
 
 def first_shortfall(
     wanted: dict[str, int], units: list[Unit], records: list[Record]
-) -> tuple[int, str] | None:
+) -> tuple[int | None, str]:
     """The first index of the first Type that has too few units, and the cause in words.
 
     Slurm takes no such node, so a slurmd that runs tasks has read other files, and numbers from there on
@@ -75,4 +75,4 @@ def first_shortfall(
                 f", and {odd[0]} has a blank or quote that is not plain ASCII" if odd else ""
             )
         start += count
-    return None
+    return None, ""

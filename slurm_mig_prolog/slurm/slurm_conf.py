@@ -1,10 +1,12 @@
-"""What slurm.conf and cgroup.conf say about one node."""
+"""What slurm.conf and cgroup.conf say about the cluster and its nodes."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
 
 from ..errors import Problem, quoted
 from ..system.machine import Machine
@@ -27,26 +29,30 @@ USUAL_PATHS = (
 )
 
 
+@dataclass(frozen=True)
 class Setting:
     """A value and the line that gave it."""
 
-    __slots__ = ("statement", "value")
-
-    def __init__(self, value: str, statement: Statement) -> None:
-        self.value = value
-        self.statement = statement
+    value: str
+    statement: Statement
 
 
 class SlurmConf:
     def __init__(self, statements: Iterable[Statement], keys: frozenset[str] = CLUSTER_KEYS) -> None:
         self.settings: dict[str, list[Setting]] = {}
         self._node_lines: list[Statement] = []
+        self._defaults: list[dict[str, Setting]] = []  # for each node line, from the DEFAULT lines above it
+        defaults: dict[str, Setting] = {}
         for statement in statements:
-            if statement.first_key == "nodename":
+            if statement.first_key != "nodename":
+                for key, setting in _settings_of(statement, keys).items():
+                    self.settings.setdefault(key, []).append(setting)
+            elif statement.values["nodename"].upper() == "DEFAULT":
+                defaults = defaults | _settings_of(statement, NODE_KEYS)
+            else:
                 self._node_lines.append(statement)
-                continue
-            for key in keys.intersection(statement.values):
-                self.settings.setdefault(key, []).append(Setting(statement.values[key], statement))
+                self._defaults.append(defaults)
+        self._index = hostlist.Index(dict(enumerate(line.values["nodename"] for line in self._node_lines)))
 
     def value(self, key: str) -> str:
         return self.settings[key][-1].value if key in self.settings else ""
@@ -56,17 +62,23 @@ class SlurmConf:
 
     def node(self, name: str) -> dict[str, Setting] | None:
         """A node's settings, with those of the DEFAULT lines above it; None if it has no line."""
-        defaults: dict[str, Setting] = {}
-        for statement in self._node_lines:
-            is_default = statement.values["nodename"].upper() == "DEFAULT"
-            if is_default or position(statement, "nodename", name) is not None:
-                if statement.rest:
-                    raise statement.problem(f"cannot read {quoted(statement.rest)}", "write Key=Value")
-                for key in NODE_KEYS.intersection(statement.values):
-                    defaults[key] = Setting(statement.values[key], statement)
-                if not is_default:
-                    return defaults
-        return None
+        places = self._index.find(name)
+        if not places:
+            return None
+        settings = self._defaults[places[0]] | _settings_of(self._node_lines[places[0]], NODE_KEYS)
+        for line in (setting.statement for setting in settings.values()):
+            if line.rest:
+                raise line.problem(f"cannot read {quoted(line.rest)}", "write Key=Value")
+        return settings
+
+    def node_names(self) -> list[str]:
+        """In the order of the file. Raises a Problem for a bad range."""
+        names: dict[str, None] = {}
+        for line in self._node_lines:
+            names.update(dict.fromkeys(expand(line, "nodename")))
+            if len(names) > hostlist.MAX_NAMES:
+                raise line.problem(f"there are more than {hostlist.MAX_NAMES} nodes", "write shorter ranges")
+        return list(names)
 
     def require_readable_names(self) -> None:
         """Raises a Problem for a mistyped NodeName=, which may be why a node has no line."""
@@ -87,6 +99,15 @@ class SlurmConf:
                 names = expand(statement, "nodename")
                 return names[place] if place < len(names) else None
         return None
+
+
+@lru_cache(maxsize=8)  # The snapshots of a cluster's nodes all hold the same files.
+def parse(statements: tuple[Statement, ...]) -> SlurmConf:
+    return SlurmConf(statements)
+
+
+def _settings_of(statement: Statement, keys: frozenset[str]) -> dict[str, Setting]:
+    return {key: Setting(value, statement) for key, value in statement.values.items() if key in keys}
 
 
 def position(statement: Statement, key: str, name: str) -> int | None:
