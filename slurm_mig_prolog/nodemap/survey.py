@@ -55,7 +55,7 @@ class Survey:
         self.conf_path = conf_path or slurm_conf.find(machine)
         self.slurm = Installation(machine, self.conf_path, settings.timeout)
         self.overridden = bool(node or conf_path)
-        self.files_read: list[str] = []
+        self._readers: list[Reader] = []
         self._given_node = node or machine.getenv("SLURMD_NODENAME")
 
     def reread(self) -> Survey:
@@ -65,6 +65,10 @@ class Survey:
         except Problem:
             node = self._given_node
         return Survey(self.machine, self.settings, node, self.conf_path)
+
+    @property
+    def files_read(self) -> list[str]:
+        return [path for reader in self._readers for path in reader.paths]
 
     # Slurm's side
 
@@ -108,7 +112,7 @@ class Survey:
             return self.settings.gres, SETTINGS_PATH
         self.slurm_conf.require_readable_names()
         raise Problem(
-            f"{self.conf_path} has no node {quoted(self.node)}",
+            self._with_likely_slip(f"{self.conf_path} has no node {quoted(self.node)}"),
             f"name it with --node or, for a dynamic node, set Gres= in {SETTINGS_PATH}",
         )
 
@@ -196,7 +200,7 @@ class Survey:
         """The same for these counts by Type, in place of the node's Gres=."""
         listed = {} if self.detection else counts
         units = self._units_for(listed)
-        first_uncertain_index, shortfall = first_shortfall(listed, units, self.gres_conf.records)
+        first_uncertain_index, shortfall = first_shortfall(listed, units)
         return NodeMap(
             self.node,
             rows_of(units),
@@ -208,7 +212,7 @@ class Survey:
             slurm_sets_cuda=self.gres_conf.sets_cuda_variable(self.slurm.version),
             constrain_devices=self._may_constrain_devices(),
             first_uncertain_index=first_uncertain_index,
-            shortfall=shortfall,
+            shortfall=shortfall and self._with_likely_slip(shortfall),
         )
 
     @read_once
@@ -237,9 +241,12 @@ class Survey:
 
     def _statements(self, kind: str, path: str) -> tuple[Statement, ...]:
         reader = Reader(self.machine, kind, self.slurm.version)
-        statements = reader.statements(path)
-        self.files_read += reader.paths
-        return statements
+        self._readers.append(reader)
+        return reader.statements(path)
+
+    def _with_likely_slip(self, cause: str) -> str:
+        slip = next(filter(None, (reader.likely_slip() for reader in self._readers)), None)
+        return f"{cause}, and {slip}" if slip else cause
 
     def _optional_statements(self, name: str) -> tuple[Statement, ...]:
         path = self.beside_conf(name)

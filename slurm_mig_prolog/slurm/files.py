@@ -10,7 +10,7 @@ from functools import cached_property, lru_cache
 from ..errors import Problem, quoted
 from ..system.machine import MAX_FILE_BYTES, Machine
 from . import versions
-from .syntax import BLANKS, is_utf16, logical_lines, split_pairs
+from .syntax import BLANKS, is_utf16, logical_lines, odd_spelling, split_pairs
 
 MAX_INCLUDE_DEPTH = 16
 MAX_FILES = 20000
@@ -94,6 +94,7 @@ class Reader:
         self._slurm_version = slurm_version
         self._cluster_name = ""
         self._characters = 0
+        self._texts: dict[str, str] = {}
 
     def statements(self, path: str, parents: tuple[Statement, ...] = ()) -> tuple[Statement, ...]:
         found: list[Statement] = []
@@ -109,6 +110,11 @@ class Reader:
                 found += self.statements(self._locate(include), (*parents, include))
         return tuple(found)
 
+    def likely_slip(self) -> str:
+        """What may be the true cause when the files seem to lack something. Empty if nothing stands out."""
+        odd = ((path, odd_spelling(text)) for path, text in self._texts.items())
+        return next((f"{path}:{found[0]} {found[1]}" for path, found in odd if found), "")
+
     def _text(self, path: str, parents: tuple[Statement, ...]) -> str:
         origin = f"{parents[-1].where}: " if parents else ""
         try:
@@ -121,6 +127,7 @@ class Reader:
         if is_utf16(text):
             raise Problem(f"{path}:1: holds NUL bytes, as UTF-16 does", "save it as plain UTF-8 text")
         self.paths.append(path)
+        self._texts[path] = text
         self._characters += len(text)
         if len(self.paths) > MAX_FILES or self._characters > MAX_FILE_BYTES:
             raise Problem(

@@ -206,6 +206,10 @@ def _opening_key(statement: Statement) -> str:
 def _record_of(statement: Statement) -> Record:
     values = statement.values
     files = next((values[key] for key in ("multiplefiles", "file", "files") if key in values), "")
+    if files.startswith("'"):
+        raise Fault(
+            FaultKind.SYNTAX, statement, "has single quotes, which Slurm takes for letters", "remove them"
+        )
     try:
         paths = tuple(hostlist.expand(files, MAX_DEVICE_FILES))
     except Problem as problem:

@@ -16,6 +16,8 @@ UNTYPED = ""
 
 def wanted_counts(gres: str, name: str = "gpu") -> dict[str, int]:
     """Type -> count, in the order of a Gres= value such as "gpu:a100:2,gpu:1g.5gb:7(S:0)"."""
+    if gres.startswith("'"):
+        raise Problem("Gres= has single quotes, which Slurm takes for letters", "remove them")
     counts: dict[str, int] = {}
     for token in re.sub(r"\([^()]*\)", "", gres).split(","):
         resource, *fields = token.split(":")
@@ -54,9 +56,7 @@ def in_index_order(
     return [(record, unit) for record, unit in units if record.multiple_files or not skipped(unit[0])]
 
 
-def first_shortfall(
-    wanted: dict[str, int], units: list[Unit], records: list[Record]
-) -> tuple[int | None, str]:
+def first_shortfall(wanted: dict[str, int], units: list[Unit]) -> tuple[int | None, str]:
     """The first index of the first Type that has too few units, and the cause in words.
 
     Slurm takes no such node, so a slurmd that runs tasks has read other files, and numbers from there on
@@ -69,10 +69,6 @@ def first_shortfall(
             for record, _ in units[start : start + count]
         )
         if found < count:
-            cause = f"gres.conf has {found} of the {count} {quoted(kind or 'gpu')} that Gres= counts"
-            odd = [record.statement.where for record in records if not record.statement.text.isascii()]
-            return start, cause + (
-                f", and {odd[0]} has a blank or quote that is not plain ASCII" if odd else ""
-            )
+            return start, f"gres.conf has {found} of the {count} {quoted(kind or 'gpu')} that Gres= counts"
         start += count
     return None, ""

@@ -34,6 +34,19 @@ def is_utf16(text: str) -> bool:
     return "\0" in text[:4] and "\0" * 4 not in text[:7]
 
 
+def odd_spelling(text: str) -> tuple[int, str] | None:
+    """The first line about nodes or GRES that Slurm reads differently than a person does, and why."""
+    if "\r" in text.rstrip() and "\n" not in text.rstrip():
+        return 1, "ends its lines in carriage returns, so Slurm reads the file as one line"
+    for number, line in logical_lines(text):
+        if "name" in line.partition("=")[0].lower():
+            if not line.isascii():
+                return number, "has a space or quote that is not plain ASCII"
+            if "='" in line:
+                return number, "has single quotes, which Slurm takes for letters"
+    return None
+
+
 def _without_comment(line: str) -> str:
     parts = line.split("#")
     for count, part in enumerate(parts, 1):

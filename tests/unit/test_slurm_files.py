@@ -163,6 +163,7 @@ def test_a_plain_file_takes_no_index_but_a_missing_one_keeps_its_own():
             'gres.conf:2: cannot read "NODE01: GPU02"; write Key=Value, or start a comment',
         ),
         ("Name=gpu File=/dev/nvidia0,\n/dev/nvidia1", "gres.conf:2: starts with a device file, as a wrapped"),
+        ("Name=gpu File='/dev/nvidia0'", "gres.conf:1: has single quotes"),
         ("Name=gpu UniqueId=MIG-1", 'gres.conf:1: Slurm has no key "UniqueId"; '),
         ("Name=gpu NodeName=x", "put NodeName= first"),
         ("\ufeff" + CLEAN, "gres.conf:1: starts with a byte-order mark; "),
@@ -190,6 +191,9 @@ def test_a_gres_conf_that_slurm_refuses_gets_one_line_with_the_cause(text, words
         ("NodeName=node01 Gres=gpu:a:1, gpu:b:1", 'slurm.conf:1: cannot read "gpu:b:1"; '),
         ("NodeName=node01\xa0CPUs=4", 'slurm.conf:1: NodeName="node01\\xa0CPUs=4" is not plain ASCII'),
         ("NodeName=node[01,]", 'slurm.conf:1: "node[01,]" has the bad range ""; '),
+        ("GresTypes=gpu\rNodeName=node01 Gres=gpu:1\r", "slurm.conf:1 ends its lines in carriage returns"),
+        ("NodeName='node01' Gres=gpu:1", "slurm.conf:1 has single quotes"),
+        ("NodeName=node01 Gres='gpu:1'", "slurm.conf:1: Gres= has single quotes"),
         ("NodeName=node02", 'slurm.conf has no node "node01"; name it with --node'),
     ],
 )
@@ -197,13 +201,26 @@ def test_a_bad_slurm_conf_gets_one_line_with_the_cause(lines, words):
     assert words in message(slurm_conf=lines)
 
 
-@pytest.mark.parametrize(("old", "new"), [("=gpu ", "=gpu\xa0"), ("=H100_1g.10gb", "=“H100_1g.10gb”")])
-def test_a_pasted_blank_or_quote_that_loses_a_line_is_named(old, new):
-    machine = FakeMachine(gres_conf=CLEAN.replace(old, new, 1))
+@pytest.mark.parametrize(
+    ("text", "slip"),
+    [
+        (CLEAN.replace("=gpu ", "=gpu\xa0", 1), "has a space or quote that is not plain ASCII"),
+        (
+            CLEAN.replace("=H100_1g.10gb", "=“H100_1g.10gb”", 1),
+            "has a space or quote that is not plain ASCII",
+        ),
+        (CLEAN.replace("=H100_1g.10gb", "='H100_1g.10gb'", 1), "has single quotes"),
+        (CLEAN.replace("=node01", "='node01'"), "has single quotes"),
+        (CLEAN.replace("\n", "\r"), "ends its lines in carriage returns"),
+        ("# GPUs\r" + CLEAN.replace("\n", "\r"), "ends its lines in carriage returns"),
+    ],
+    ids=lambda value: ascii(value[:30]),
+)
+def test_a_slip_that_loses_a_line_is_named(text, slip):
     for words in (["list"], ["7"]):
-        status, _, err = machine.command(*words)
+        status, _, err = FakeMachine(gres_conf=text).command(*words)
         assert status == 1
-        assert "gres.conf:1 has a blank or quote that is not plain ASCII; " in err
+        assert f"gres.conf:1 {slip}" in err
 
 
 def test_includes_that_multiply_are_refused():
