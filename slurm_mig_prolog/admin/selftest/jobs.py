@@ -22,13 +22,15 @@ _GRACE_SECONDS = 5
 class Srun:
     """One running srun, and what it has printed so far."""
 
-    def __init__(self, gpu_type: str, argv: list[str], environment: dict[str, str]) -> None:
+    def __init__(
+        self, slurm: Installation, gpu_type: str, argv: list[str], environment: dict[str, str]
+    ) -> None:
         self.gpu_type = gpu_type
         self.process = subprocess.Popen(
             argv,
             env=environment,
             stdin=subprocess.PIPE,
-            **self.slurm.identity(),
+            **slurm.identity(),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             start_new_session=True,
@@ -73,7 +75,7 @@ class SrunGroup:
         gres = f"gpu:{gpu_type}:1" if gpu_type else "gpu:1"
         argv = [self._slurm.program("srun"), f"--job-name={self._name}", f"--gres={gres}"]
         argv += ["--nodes=1", "--ntasks=1", "--chdir=/", "--mpi=none", *options, *job_report.command()]
-        self.sruns.append(Srun(gpu_type, argv, self._environment))
+        self.sruns.append(Srun(self._slurm, gpu_type, argv, self._environment))
 
     def read_output(self, seconds: float) -> None:
         with selectors.PollSelector() as selector:
