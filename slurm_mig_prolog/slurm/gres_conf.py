@@ -177,6 +177,10 @@ def _opening_key(statement: Statement) -> str:
         raise Fault(
             FaultKind.SYNTAX, statement, "starts with a byte-order mark", "save it as UTF-8 without a BOM"
         )
+    if "\rnodename" in statement.text.lower() or ("\r" in statement.text and statement.rest):
+        raise Fault(
+            FaultKind.SYNTAX, statement, "ends its lines in carriage returns", "save it with Unix line ends"
+        )
     if continues_files(statement):
         cure = "join it to the line above, with no space between the files"
         raise Fault(FaultKind.WRAPPED, statement, "starts with a device file, as a wrapped line does", cure)
