@@ -71,6 +71,10 @@ static void sync_gpu(const Gpu *gpu)
     create(NVIDIA "/capabilities/gpu%d/mig/", gpu->minor);
     for (int g = 0; g < MAX_GIS; g++) {
         const Gi *gi = &gpu->gis[g];
+        char folder[128];
+        sprintf(folder, NVIDIA "/capabilities/gpu%d/mig/gi%d", gpu->minor, g);
+        if (!gi->live && access(folder, F_OK))
+            continue;
         for (int c = 0; c < MAX_CIS; c++)
             sync_instance(gpu->minor, g, c, gi->live && gi->cis[c].live);
         sync_instance(gpu->minor, g, NONE, gi->live);
