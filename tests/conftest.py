@@ -1,6 +1,7 @@
 """Fixtures and options of the test node; docs/test-node.md shows their use."""
 
 import contextlib
+import os
 from collections import Counter
 
 import pytest
@@ -22,6 +23,17 @@ WATCHED = pytest.StashKey[list]()
 def pytest_addoption(parser):
     parser.addoption("--slurm", default=DEFAULT_VERSIONS, help=f"Slurm versions, out of {','.join(SUITES)}")
     parser.addoption("--require-node", action="store_true", help="fail every test that would be skipped")
+    parser.addoption(
+        "--all-combinations",
+        action="store_true",
+        help="try each Slurm and each hooks= under both cgroup versions",
+    )
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """A test on real Slurm waits for about half of its time."""
+    return min(3 * len(os.sched_getaffinity(0)), 12) if not host.obstacle() else None
 
 
 def pytest_configure(config):
@@ -32,28 +44,48 @@ def pytest_configure(config):
 
 def pytest_generate_tests(metafunc):
     choices = {"slurm": metafunc.config.getoption("slurm").split(","), **CHOICES}
-    marked = [mark.args[0] for mark in metafunc.definition.iter_markers("parametrize")]
-    own = {
-        name.strip() for names in marked for name in (names.split(",") if isinstance(names, str) else names)
-    }
+    own = _own_parameters(metafunc.definition)
     for name, values in choices.items():
         if name in metafunc.fixturenames and name not in own:
             metafunc.parametrize(name, values, scope="module")
 
 
+def _own_parameters(test):
+    marked = [mark.args[0] for mark in test.iter_markers("parametrize")]
+    return {
+        name.strip() for names in marked for name in (names.split(",") if isinstance(names, str) else names)
+    }
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     for item in items:
         if "needs_node" in getattr(item, "fixturenames", ()):
             item.add_marker("node")
     items[:] = filter(_has_meaning, items)
+    if host.HAS_V1 and host.HAS_V2 and not config.getoption("all_combinations"):
+        items[:] = [item for item in items if not _is_spare_combination(item)]
+
+
+def _is_spare_combination(item):
+    """Without these, any two values of `slurm`, `confinement` and `hooks` still run together."""
+    chosen = item.callspec.params if hasattr(item, "callspec") else {}
+    if not {"slurm", "confinement", "hooks"} <= chosen.keys() - _own_parameters(item):
+        return False
+    if {"v1", "v2"} & _left_out(item):
+        return False
+    keeps_v2 = (chosen["slurm"] == "22.05") == (chosen["hooks"] == "task")
+    return chosen["confinement"] == ("v1" if keeps_v2 else "v2")
+
+
+def _left_out(item):
+    return {value for mark in item.iter_markers("not_on") for value in mark.args}
 
 
 def _has_meaning(item):
     """Others are dropped rather than skipped, so that a skip always means a test that could not run."""
     chosen = item.callspec.params if hasattr(item, "callspec") else {}
-    left_out = {value for mark in item.iter_markers("not_on") for value in mark.args}
-    return left_out.isdisjoint({chosen.get("slurm"), chosen.get("confinement")})
+    return _left_out(item).isdisjoint({chosen.get("slurm"), chosen.get("confinement")})
 
 
 @pytest.hookimpl(wrapper=True)

@@ -9,7 +9,7 @@ from . import DEFAULT_VERSIONS, host, installers, product, programs, roots
 def prepare(slurm):
     print(f"Preparing Debian {roots.SUITES[slurm]} with Slurm {slurm}; minutes, the first time.", flush=True)
     roots.root(slurm)
-    roots.stand_ins()
+    roots.busybox(slurm)
     roots.nvml_plugin(slurm)
     product.installed(slurm)
     roots.packages(slurm, "ruby")
@@ -19,8 +19,9 @@ parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
 parser.add_argument("--slurm", default=DEFAULT_VERSIONS)
 versions = [name for name in parser.parse_known_args()[0].slurm.split(",") if name in roots.SUITES]
 if not host.obstacle():
-    with ThreadPoolExecutor() as pool:
+    with ThreadPoolExecutor(max_workers=16) as pool:
         jobs = [pool.submit(prepare, slurm) for slurm in versions]
+        jobs += [pool.submit(roots.stand_ins), pool.submit(product.dist)]
         if installers.SLURM in versions:
             jobs += [pool.submit(installers.tools), pool.submit(installers.pynvml)]
             jobs += [] if installers.pythons_obstacle() else [pool.submit(installers.pythons)]

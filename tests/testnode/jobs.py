@@ -67,8 +67,7 @@ class Job:
 
     def field(self, name):
         """A field of `scontrol show job`."""
-        shown = self._cluster.run(["scontrol", "show", "job", self.id], check=True).stdout
-        return re.search(rf"\b{name}=(\S*)", shown)[1]
+        return _field(self._show(), name)
 
     @property
     def state(self):
@@ -77,10 +76,11 @@ class Job:
     def held(self, timeout=TIMEOUT):
         """Wait until the script has reached `hold`, and return the tasks so far."""
         marker = self._cluster.path(f"/home/.probes/held-{self.id}")
-        wait_until(lambda: marker.exists() or self.state in ENDED, f"job {self.id} to reach hold", timeout)
+        wait_until(lambda: marker.exists() or self._ended(), f"job {self.id} to reach hold", timeout)
+        tasks = self._tasks(0, self._show())
         if not marker.exists():
-            raise JobFailed(f"job {self.id} ended before hold:\n{self._tasks(0).stdout}")
-        return self._tasks(0)
+            raise JobFailed(f"job {self.id} ended before hold:\n{tasks.stdout}")
+        return tasks
 
     def release(self):
         self._cluster.write(f"/home/.probes/released-{self.id}", "")
@@ -90,11 +90,23 @@ class Job:
         self.wait(check=False)
 
     def wait(self, check=True, timeout=TIMEOUT):
-        wait_until(lambda: self.state in ENDED, f"job {self.id} to end", timeout)
-        status, signal = map(int, self.field("ExitCode").split(":"))
-        failed = self.state != "COMPLETED"
-        return self._tasks(status or -signal or int(failed)).checked(check)
+        shown = wait_until(self._ended, f"job {self.id} to end", timeout)
+        status, signal = map(int, _field(shown, "ExitCode").split(":"))
+        failed = _field(shown, "JobState") != "COMPLETED"
+        return self._tasks(status or -signal or int(failed), shown).checked(check)
 
-    def _tasks(self, returncode):
+    def _show(self):
+        return self._cluster.run(["scontrol", "show", "job", self.id], check=True).stdout
+
+    def _ended(self):
+        """The job's record, once it has ended."""
+        shown = self._show()
+        return _field(shown, "JobState") in ENDED and shown
+
+    def _tasks(self, returncode, shown):
         # A job that was cancelled while it waited has no output file.
-        return Tasks(self._cluster, returncode, self._cluster.read(self.field("StdOut"), missing=""))
+        return Tasks(self._cluster, returncode, self._cluster.read(_field(shown, "StdOut"), missing=""))
+
+
+def _field(shown, name):
+    return re.search(rf"\b{name}=(\S*)", shown)[1]

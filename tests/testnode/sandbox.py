@@ -22,12 +22,15 @@ TIMEOUT = 60
 def wait_until(condition, what="a condition", timeout=TIMEOUT):
     """Poll until `condition()` is true, and return its value."""
     started = time.monotonic()
-    while not (value := condition()):
-        waited = time.monotonic() - started
+    while True:
+        asked = time.monotonic()
+        if value := condition():
+            return value
+        waited, took = time.monotonic() - started, time.monotonic() - asked
         if waited > timeout:
             raise TimeoutError(f"waited {timeout} s for {what}")
-        time.sleep(min(0.2, 0.01 + waited / 20))
-    return value
+        # A condition that runs a program must not take the CPU from what it waits for.
+        time.sleep(min(0.2, 0.003 + waited / 10 + 4 * took))
 
 
 class Process(subprocess.Popen):
