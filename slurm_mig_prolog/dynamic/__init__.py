@@ -1,0 +1,1 @@
+"""Slices that are made for each job when it starts. docs/dynamic.md explains the design."""
