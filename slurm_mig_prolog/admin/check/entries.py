@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
+from ...nodemap.device_files import DeviceFiles, Unclear
 from ...nodemap.model import Row
 from ...nvidia.caps import Address
 from ...nvidia.inventory import Gpu
@@ -27,26 +28,22 @@ class Flaw(Enum):
     DUPLICATE = auto()
 
 
-@dataclass
+_FLAWS = {
+    Unclear.NOT_NVIDIA: Flaw.FOREIGN,
+    Unclear.SEVERAL_DEVICES: Flaw.MIXED,
+    Unclear.WRONG_PARENT: Flaw.WRONG_PARENT,
+    Unclear.SEVERAL_CIS: Flaw.AMBIGUOUS,
+}
+
+
+@dataclass(frozen=True)
 class Entry:
     record: Record
     files: tuple[str, ...]
-    addresses: list[Address]
+    named: DeviceFiles
     flaw: Flaw | None = None
     device: Row | None = None  # what it names
     meant: Row | None = None  # what a flawed one most likely should name
-
-    @property
-    def parents(self) -> list[int]:
-        return sorted({minor for minor, gi, _ in self.addresses if gi is None})
-
-    @property
-    def instances(self) -> list[tuple[int, int]]:
-        return sorted({(minor, gi) for minor, gi, _ in self.addresses if gi is not None})
-
-    @property
-    def cis(self) -> list[int]:
-        return sorted({ci for _, _, ci in self.addresses if ci is not None})
 
     @property
     def fix(self) -> str | None:
@@ -66,34 +63,31 @@ def judge(
     devices: Sequence[Row],
 ) -> list[Entry]:
     def entry(record: Record, files: tuple[str, ...]) -> Entry:
-        return Entry(record, files, [address for path in files if (address := addresses[path])])
+        return Entry(record, files, DeviceFiles(tuple(filter(None, map(addresses.get, files)))))
 
     live = {(row.minor, row.gi, row.ci): row for row in devices}
     free = dict.fromkeys(devices)
     entries = []
     for record in records:
         whole = entry(record, record.paths)
-        kinds = {(gi is None, ci is None) for _, gi, ci in whole.addresses}
-        if len(record.units) > 1 and len(whole.instances) == 1 and len(kinds) == len(record.units):
-            whole.flaw = Flaw.SPLIT
-            entries.append(whole)
+        kinds = {(gi is None, ci is None) for _, gi, ci in whole.named.addresses}
+        if len(record.units) > 1 and len(whole.named.instances) == 1 and len(kinds) == len(record.units):
+            entries.append(replace(whole, flaw=Flaw.SPLIT))
             continue
         for unit in (entry(record, files) for files in record.units):
             found = _named(unit, gpus, instances)
-            if isinstance(found, Flaw):
-                unit.flaw = found
+            if isinstance(found, Flaw) or found not in live:
+                entries.append(replace(unit, flaw=found if isinstance(found, Flaw) else Flaw.GONE))
             else:
-                unit.device = live.get(found)
-                unit.flaw = Flaw.GONE if not unit.device else None if unit.device in free else Flaw.DUPLICATE
-                if unit.device:
-                    free.pop(unit.device, None)
-            entries.append(unit)
-    flawed = [one for one in entries if one.flaw and one.files == one.record.paths]
+                flaw = None if live[found] in free else Flaw.DUPLICATE
+                entries.append(replace(unit, device=live[found], flaw=flaw))
+                free.pop(live[found], None)
     for resembles in (_shares_a_cap, _is_alike):
-        for one in flawed:
-            one.meant = one.meant or next((row for row in free if resembles(one, row)), None)
-            if one.meant:
-                free.pop(one.meant, None)
+        for at, one in enumerate(entries):
+            needs_one = one.flaw and not one.meant and one.files == one.record.paths
+            if needs_one and (meant := next((row for row in free if resembles(one, row)), None)):
+                entries[at] = replace(one, meant=meant)
+                del free[meant]
     return entries
 
 
@@ -110,31 +104,27 @@ def fits(kind: str, device: Row) -> bool:
 def _named(
     entry: Entry, gpus: Mapping[int, Gpu], instances: Mapping[tuple[int, int], list[int]]
 ) -> Address | Flaw:
-    if not entry.addresses:
-        return Flaw.FOREIGN
-    if len(entry.instances) > 1 or len(entry.cis) > 1 or (not entry.instances and len(entry.parents) > 1):
-        return Flaw.MIXED
-    minor, gi = entry.instances[0] if entry.instances else (entry.parents[0], None)
-    if entry.parents not in ([], [minor]):
-        return Flaw.WRONG_PARENT
+    address = entry.named.device(instances)
+    if isinstance(address, Unclear):
+        return _FLAWS[address]
+    minor, gi, _ = address
     if minor not in gpus:
         return Flaw.NO_GPU
     if gi is None:
         return Flaw.NOT_WHOLE if gpus[minor]["mig"] else (minor, None, None)
     if not any(owner == minor for owner, _ in instances):
         return Flaw.BARE_GPU
-    cis = entry.cis or instances.get((minor, gi)) or [0]
-    return Flaw.AMBIGUOUS if len(cis) > 1 else (minor, gi, cis[0])
+    return address
 
 
 def _shares_a_cap(entry: Entry, device: Row) -> bool:
-    return (device.minor, device.gi) in entry.instances and fits(entry.record.type, device)
+    return (device.minor, device.gi) in entry.named.instances and fits(entry.record.type, device)
 
 
 def _is_alike(entry: Entry, device: Row) -> bool:
-    minors = entry.parents or [minor for minor, _ in entry.instances]
+    minors = entry.named.parents or [minor for minor, _ in entry.named.instances]
     return (
-        bool(entry.instances)
+        bool(entry.named.instances)
         and device.is_slice
         and device.minor in minors
         and fits(entry.record.type, device)

@@ -16,19 +16,19 @@ _LIST = 'take the lines of "mig-resolve gres-conf"'
 
 @rule("autodetect-missing", ERROR)
 def autodetect_missing(node: CheckContext) -> Remarks:
-    conf = node.mended.conf
+    conf = node.repaired.conf
     cause = f"this Slurm has no plugin for AutoDetect={quoted(conf.autodetect)}"
     if _stops_slurmd(node):
         cure = "install slurm-wlm-nvml-plugin, or " + ("turn it off for this node" if node.records else _LIST)
         fix = _off(node) if node.records else None
         yield Remark(conf.autodetect_statement, f"{cause}, so slurmd will not start", cure, fix)
-    elif node.autodetect_plugin_missing and not node.lacks_nvml_link and (node.wanted or node.has_mig):
+    elif node.autodetect_plugin_missing and not node.lacks_nvml_link and (node.wanted or node.survey.has_mig):
         yield Remark(conf.autodetect_statement, f"{cause}, so it finds no GPU", f"install it, or {_LIST}")
 
 
 @rule("autodetect-mixed", WARNING)
 def autodetect_mixed(node: CheckContext) -> Remarks:
-    conf = node.mended.conf
+    conf = node.repaired.conf
     if conf.autodetect and node.lists_slices and not _stops_slurmd(node):
         effect = (
             "Slurm reorders or drops them"
@@ -54,27 +54,29 @@ def autodetect_mixed(node: CheckContext) -> Remarks:
 
 @rule("nvml-library", WARNING)
 def nvml_library(node: CheckContext) -> Remarks:
-    if node.mended.conf.autodetect == BY_NVML and node.lacks_nvml_link:
+    if node.repaired.conf.autodetect == BY_NVML and node.lacks_nvml_link:
         cause = f"this Slurm loads {facts.NVML_LINK}, which is not installed, so it detects nothing"
-        yield Remark(node.mended.conf.autodetect_statement, cause, f"link that name to {facts.NVML_LINK}.1")
+        yield Remark(node.repaired.conf.autodetect_statement, cause, f"link that name to {facts.NVML_LINK}.1")
 
 
 @rule("autodetect-available", NOTE)
 def autodetect_available(node: CheckContext) -> Remarks:
-    if node.has_mig and BY_NVML in node.plugins and not node.lacks_nvml_link:
+    if node.survey.has_mig and BY_NVML in node.plugins and not node.lacks_nvml_link:
         state = "uses" if node.detection == BY_NVML else "has"
         cause = f"this Slurm {state} AutoDetect=nvml, which gives jobs their slices' UUIDs by itself"
         yield Remark(None, cause, "with it you may not need mig-task-prolog")
 
 
 def _stops_slurmd(node: CheckContext) -> bool:
-    if node.mended.conf.autodetect != BY_NVML or node.detection or not node.gpus:
+    if node.repaired.conf.autodetect != BY_NVML or node.detection or not node.gpus:
         return False
     try:
-        return node.version[:2] == DEBIAN_THAT_NEEDS_THE_PLUGIN and node.survey.slurm.is_debians()
+        return (
+            node.survey.slurm.version()[:2] == DEBIAN_THAT_NEEDS_THE_PLUGIN and node.survey.slurm.is_debians()
+        )
     except Problem:
         return False
 
 
 def _off(node: CheckContext) -> str:
-    return f"NodeName={node.name} AutoDetect=off"
+    return f"NodeName={node.survey.node} AutoDetect=off"

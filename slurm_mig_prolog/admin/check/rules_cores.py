@@ -32,14 +32,14 @@ def bad_cores(node: CheckContext) -> Remarks:
 @rule("cores-off-socket", ERROR)
 def cores_off_socket(node: CheckContext) -> Remarks:
     for since, remark in _off_socket(node):
-        if node.version >= since:
+        if node.survey.slurm.version() >= since:
             yield remark._replace(cause=f"{remark.cause}, so Slurm will not use the node")
 
 
 @rule("cores-after-upgrade", NOTE)
 def cores_after_upgrade(node: CheckContext) -> Remarks:
     for since, remark in _off_socket(node):
-        if node.version < since:
+        if node.survey.slurm.version() < since:
             yield remark._replace(cause=f"{remark.cause}, which Slurm {release(since)} refuses")
             return
 

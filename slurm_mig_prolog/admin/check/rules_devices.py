@@ -37,7 +37,7 @@ def no_instances(node: CheckContext) -> Remarks:
 
 @rule("mig-off", ERROR)
 def mig_off(node: CheckContext) -> Remarks:
-    for minor, entry in {e.instances[0][0]: e for e in reversed(node.flawed(Flaw.BARE_GPU))}.items():
+    for minor, entry in {e.named.instances[0][0]: e for e in reversed(node.flawed(Flaw.BARE_GPU))}.items():
         if not node.gpus[minor]["mig"]:
             cause = f"slices of GPU {minor} are listed, but its MIG mode is off, as after a reboot"
             yield Remark(entry.record.statement, cause, f"{APPLY_LAYOUT}, or list the whole GPU")
@@ -46,15 +46,17 @@ def mig_off(node: CheckContext) -> Remarks:
 @rule("no-such-device", ERROR)
 def no_such_device(node: CheckContext) -> Remarks:
     for entry in node.flawed(Flaw.GONE):
-        address = max(entry.addresses, key=lambda address: -address.count(None))
-        bare = node.survey.instances.get(entry.instances[0]) == [] if entry.instances else False
+        address = max(entry.named.addresses, key=lambda address: -address.count(None))
+        bare = node.survey.instances.get(entry.named.instances[0]) == [] if entry.named.instances else False
         why = "has no compute instance" if bare else "does not exist"
         yield _about(entry, f"the line names {caps.describe(*address)}, which {why}")
     for entry in [] if node.driver_faults else node.flawed(Flaw.NO_GPU):
-        yield _about(entry, f"the line names GPU {entry.addresses[0][0]}, which the driver does not show")
-    for entry in node.flawed(Flaw.FOREIGN) if node.has_mig else []:
+        yield _about(
+            entry, f"the line names GPU {entry.named.addresses[0][0]}, which the driver does not show"
+        )
+    for entry in node.flawed(Flaw.FOREIGN) if node.survey.has_mig else []:
         yield _about(entry, f"{quoted(entry.files[0])} is neither an NVIDIA GPU nor the cap of a slice")
-    for record in node.records if node.has_mig and not node.detection else []:
+    for record in node.records if node.survey.has_mig and not node.detection else []:
         if not record.paths:
             yield Remark(record.statement, "the line names no device file", REWRITE)
 
@@ -65,7 +67,7 @@ def mixed_caps(node: CheckContext) -> Remarks:
         files = [
             path
             for path in entry.files
-            if (a := node.addresses[path]) and (a[1] is not None or not entry.instances)
+            if (a := node.addresses[path]) and (a[1] is not None or not entry.named.instances)
         ]
         owners = ", ".join(f"{os.path.basename(path)} is {_owner(node, path)}" for path in files[:4])
         yield _about(entry, f"the line mixes the files of different devices: {owners}")
@@ -74,8 +76,8 @@ def mixed_caps(node: CheckContext) -> Remarks:
 @rule("wrong-parent", ERROR)
 def wrong_parent(node: CheckContext) -> Remarks:
     for entry in node.flawed(Flaw.WRONG_PARENT):
-        minor = entry.instances[0][0]
-        other = next(parent for parent in entry.parents if parent != minor)
+        minor = entry.named.instances[0][0]
+        other = next(parent for parent in entry.named.parents if parent != minor)
         yield _about(
             entry, f"the caps belong to {caps.gpu_path(minor)}, but the line has {caps.gpu_path(other)}"
         )
@@ -103,15 +105,15 @@ def duplicate_device(node: CheckContext) -> Remarks:
 @rule("mig-gpu-as-whole", ERROR)
 def mig_gpu_as_whole(node: CheckContext) -> Remarks:
     for entry in node.flawed(Flaw.NOT_WHOLE):
-        cause = f"GPU {entry.parents[0]} is listed whole, but is in MIG mode"
+        cause = f"GPU {entry.named.parents[0]} is listed whole, but is in MIG mode"
         yield Remark(entry.record.statement, cause, f"list its slices instead: {REWRITE}")
 
 
 @rule("ambiguous-instance", ERROR)
 def ambiguous_instance(node: CheckContext) -> Remarks:
     for entry in node.flawed(Flaw.AMBIGUOUS):
-        count = len(node.survey.instances[entry.instances[0]])
-        instance = caps.describe(*entry.instances[0])
+        count = len(node.survey.instances[entry.named.instances[0]])
+        instance = caps.describe(*entry.named.instances[0])
         cause = f"the line has only the cap of {instance}, which has {count} compute instances"
         yield Remark(entry.record.statement, cause, "give each a line with its own cap", entry.fix)
 
@@ -120,13 +122,15 @@ def ambiguous_instance(node: CheckContext) -> Remarks:
 def parent_denied(node: CheckContext) -> Remarks:
     """The cgroup denies a job each listed file that none of its own lines has."""
     listed = {
-        address: entry.record.statement for entry in reversed(node.entries) for address in entry.addresses
+        address: entry.record.statement
+        for entry in reversed(node.entries)
+        for address in entry.named.addresses
     }
     for entry in [] if node.detection else node.entries:
         if entry.flaw or not (device := entry.device) or device.minor is None:
             continue
         for path, address in zip(device.needs, [(device.minor, None, None), (device.minor, device.gi, None)]):
-            if address in listed and address not in entry.addresses:
+            if address in listed and address not in entry.named.addresses:
                 other = _short(listed[address])
                 cause = f"the slice needs {path}, which a device cgroup denies it because {other} lists it"
                 yield Remark(entry.record.statement, cause, "list it here too", entry.naming(device))
@@ -135,26 +139,30 @@ def parent_denied(node: CheckContext) -> Remarks:
 
 @rule("unlisted-device", WARNING)
 def unlisted_device(node: CheckContext) -> Remarks:
-    if node.detection or node.mended.lacks_lines or not node.has_mig:
+    if node.detection or node.repaired.lacks_lines or not node.survey.has_mig:
         return
     if not node.records:
-        if not node.mended.conf.autodetect:
-            cause = f"no line lists a GPU of {node.name}, so every job can open all its slices"
-            yield Remark(Place(node.gres_path), cause, 'write them with "mig-resolve gres-conf"')
+        if not node.repaired.conf.autodetect:
+            cause = f"no line lists a GPU of {node.survey.node}, so every job can open all its slices"
+            yield Remark(
+                Place(node.survey.beside_conf("gres.conf")), cause, 'write them with "mig-resolve gres-conf"'
+            )
         return
     covered = {device for entry in node.entries for device in (entry.device, entry.meant)}
-    told = {entry.instances[0][0] for entry in node.flawed(Flaw.BARE_GPU)}
+    told = {entry.named.instances[0][0] for entry in node.flawed(Flaw.BARE_GPU)}
     unlisted = [device for device in node.devices if device not in covered and device.minor not in told]
     naming = infer_naming(node.survey) if unlisted else None
-    by_node = names_node(node.mended.conf)
+    by_node = names_node(node.repaired.conf)
     beside = {entry.device.minor: listed_cores(entry.record) for entry in node.entries if entry.device}
     for device in unlisted:
         if naming and device.minor in node.gpus:
             kind = naming.type_of(node.gpus[device.minor]["name"], device.profile)
             line = Line(kind, device.needs, beside.get(device.minor, ""))
             cause = f"no line has {_name(device)}, so Slurm never grants it and every job can open it"
-            fix = node_prefix(node.name if by_node else None) + str(line)
-            yield Remark(Place(node.gres_path), cause, "add it, and count it in Gres=", fix)
+            fix = node_prefix(node.survey.node if by_node else None) + str(line)
+            yield Remark(
+                Place(node.survey.beside_conf("gres.conf")), cause, "add it, and count it in Gres=", fix
+            )
 
 
 @rule("gi-without-ci", WARNING)

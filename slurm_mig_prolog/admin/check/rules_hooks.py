@@ -16,7 +16,7 @@ from .rules_slurm import place_of
 
 @rule("broken-task-prolog", ERROR)
 def broken_task_prolog(node: CheckContext) -> Remarks:
-    path = node.slurm_conf.value("taskprolog")
+    path = node.survey.slurm_conf.value("taskprolog")
     if path and ("*" in path or not _hook(node, path)["runnable"]):
         cause = (
             f"the TaskProlog {quoted(path)} is not a file that users can read and run, so every task fails"
@@ -26,9 +26,9 @@ def broken_task_prolog(node: CheckContext) -> Remarks:
 
 @rule("no-task-prolog", WARNING)
 def no_task_prolog(node: CheckContext) -> Remarks:
-    if not node.has_mig or node.detection == BY_NVML:
+    if not node.survey.has_mig or node.detection == BY_NVML:
         return
-    path, place = node.slurm_conf.value("taskprolog"), place_of(node, "taskprolog")
+    path, place = node.survey.slurm_conf.value("taskprolog"), place_of(node, "taskprolog")
     effect = "so tasks get numbers that CUDA takes for whole GPUs"
     if not path:
         yield Remark(
@@ -44,7 +44,7 @@ def no_task_prolog(node: CheckContext) -> Remarks:
 @rule("no-prolog", WARNING)
 def no_prolog(node: CheckContext) -> Remarks:
     for key in ("Prolog", "Epilog") if node.survey.settings.job_files else ():
-        paths = [setting.value for setting in node.slurm_conf.settings.get(key.lower(), [])]
+        paths = [setting.value for setting in node.survey.slurm_conf.settings.get(key.lower(), [])]
         if not _calls(node, paths, facts.PROLOG):
             cause = f"JobFiles is set, but the {key} does not run {facts.PROLOG}, which keeps those files"
             yield Remark(place_of(node, key.lower()), cause, f"make it the {key}, or call it from yours")
@@ -52,7 +52,7 @@ def no_prolog(node: CheckContext) -> Remarks:
 
 @rule("not-enforcing", NOTE)
 def not_enforcing(node: CheckContext) -> Remarks:
-    if node.has_mig and (mode := node.survey.settings.mode) != "enforce":
+    if node.survey.has_mig and (mode := node.survey.settings.mode) != "enforce":
         yield Remark(
             Place(SETTINGS_PATH), f"Mode={mode} binds no task", "remove it when the roll-out is over"
         )

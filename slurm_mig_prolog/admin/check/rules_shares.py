@@ -23,8 +23,8 @@ def shared_multiple_files(node: CheckContext) -> Remarks:
 @rule("shared-file-unlisted", ERROR)
 def shared_file_unlisted(node: CheckContext) -> Remarks:
     """Slurm compares each shared file with a GPU's whole list, so none ever matches MultipleFiles=."""
-    shares = [record for record in node.mended.conf.records if record.name in SHARED and record.paths]
-    if not shares or node.detection or node.mended.lacks_lines:
+    shares = [record for record in node.repaired.conf.records if record.name in SHARED and record.paths]
+    if not shares or node.detection or node.repaired.lacks_lines:
         return
     listed = {
         path
@@ -40,8 +40,8 @@ def shared_file_unlisted(node: CheckContext) -> Remarks:
 
 @rule("shared-count", ERROR)
 def shared_count(node: CheckContext) -> Remarks:
-    for name in () if node.mended.lacks_lines else SHARED:
-        records = [record for record in node.mended.conf.records if record.name == name]
+    for name in () if node.repaired.lacks_lines else SHARED:
+        records = [record for record in node.repaired.conf.records if record.name == name]
         counts = [parse_count(record.statement.values.get("count", "")) for record in records]
         if counts and None not in counts:
             listed, wanted = sum(filter(None, counts)), sum(node.counts(name).values())
@@ -52,7 +52,7 @@ def shared_count(node: CheckContext) -> Remarks:
 
 @rule("mps-one-gpu", NOTE)
 def mps_one_gpu(node: CheckContext) -> Remarks:
-    records = [record for record in node.mended.conf.records if record.name == "mps"]
+    records = [record for record in node.repaired.conf.records if record.name == "mps"]
     if sum(node.wanted.values()) < 2 or any("all_sharing" in record.flags for record in records):
         return
     cause = "Slurm gives MPS jobs only one of the node's GPUs at a time"

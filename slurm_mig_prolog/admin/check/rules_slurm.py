@@ -22,7 +22,7 @@ _KNOWN_FAULTS = (
 
 @rule("gres-types", ERROR)
 def gres_types(node: CheckContext) -> Remarks:
-    listed = [name for name in node.slurm_conf.value("grestypes").split(",") if name]
+    listed = [name for name in node.survey.slurm_conf.value("grestypes").split(",") if name]
     if (node.wanted or node.records) and "gpu" not in listed:
         fix = "GresTypes=" + ",".join(["gpu", *(name for name in listed if name.lower() != "gpu")])
         yield Remark(
@@ -32,7 +32,7 @@ def gres_types(node: CheckContext) -> Remarks:
 
 @rule("old-slurm", ERROR)
 def old_slurm(node: CheckContext) -> Remarks:
-    if node.has_mig and (version := _version_if_known(node)) and version < OLDEST_SLURM:
+    if node.survey.has_mig and (version := _version_if_known(node)) and version < OLDEST_SLURM:
         yield Remark(
             None,
             f"Slurm {release(version)} lets a task run that the TaskProlog refuses",
@@ -42,24 +42,30 @@ def old_slurm(node: CheckContext) -> Remarks:
 
 @rule("no-isolation", WARNING)
 def no_isolation(node: CheckContext) -> Remarks:
-    if not node.has_mig:
+    if not node.survey.has_mig:
         return
     effect = "so a job that sets CUDA_VISIBLE_DEVICES itself can use any slice"
-    plugins = [name for name in node.slurm_conf.value("taskplugin").split(",") if name and "none" not in name]
+    plugins = [
+        name for name in node.survey.slurm_conf.value("taskplugin").split(",") if name and "none" not in name
+    ]
     if not any("cgroup" in name for name in plugins):
         fix = f"TaskPlugin={','.join([*plugins, 'task/cgroup'])}"
         yield Remark(place_of(node, "taskplugin"), f"TaskPlugin lacks task/cgroup, {effect}", "add it", fix)
     if not node.survey.cgroup_conf.is_yes("constraindevices"):
         said = node.survey.cgroup_conf.settings.get("constraindevices")
-        place = said[-1].statement if said else Place(node.cgroup_path)
+        place = said[-1].statement if said else Place(node.survey.beside_conf("cgroup.conf"))
         yield Remark(place, f"ConstrainDevices is off, {effect}", "turn it on", "ConstrainDevices=yes")
 
 
 @rule("stale-slurmd", WARNING)
 def stale_slurmd(node: CheckContext) -> Remarks:
-    if not node.has_mig:
+    if not node.survey.has_mig:
         return
-    paths = [node.gres_path, node.cgroup_path, *(record.statement.path for record in node.records)]
+    paths = [
+        node.survey.beside_conf("gres.conf"),
+        node.survey.beside_conf("cgroup.conf"),
+        *(record.statement.path for record in node.records),
+    ]
     paths += [node.gres_place.path] if node.gres_place else []
     for path in changed_since_loaded(node.survey, paths) or ():
         cause = "the file changed after slurmd started, so slurmd may number the devices differently"
@@ -68,7 +74,7 @@ def stale_slurmd(node: CheckContext) -> Remarks:
 
 @rule("slurm-mig-fault", NOTE)
 def slurm_mig_fault(node: CheckContext) -> Remarks:
-    version = _version_if_known(node) if node.has_mig else ()
+    version = _version_if_known(node) if node.survey.has_mig else ()
     for mended_in, needs_nvml, fault in _KNOWN_FAULTS if version else ():
         if version < mended_in and (node.detection == BY_NVML or not needs_nvml):
             cure = (
@@ -81,7 +87,7 @@ def slurm_mig_fault(node: CheckContext) -> Remarks:
 
 def place_of(node: CheckContext, key: str) -> Place:
     """The line of slurm.conf that sets a key, or else the file."""
-    said = node.slurm_conf.settings.get(key)
+    said = node.survey.slurm_conf.settings.get(key)
     return (
         Place(said[-1].statement.path, said[-1].statement.line)
         if said
@@ -92,6 +98,6 @@ def place_of(node: CheckContext, key: str) -> Place:
 def _version_if_known(node: CheckContext) -> tuple[int, ...]:
     """A node may have slurmd without scontrol."""
     try:
-        return node.version
+        return node.survey.slurm.version()
     except Problem:
         return ()

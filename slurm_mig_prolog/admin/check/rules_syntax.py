@@ -22,14 +22,14 @@ _YES_OR_NO = ("yes", "up", "true", "1", "no", "down", "false", "0")
 @rule("syntax", ERROR)
 def syntax(node: CheckContext) -> Remarks:
     yield from _faults(node, "syntax")
-    told = {fault.statement.where for fault in node.faults if fault.kind == "syntax"}
-    for statement, char in node.mended.misread:
+    told = {fault.statement.where for fault in node.survey.gres_conf.faults if fault.kind == "syntax"}
+    for statement, char in node.repaired.misread:
         if statement.where not in told:
-            yield Remark(statement, _taken_for_a_letter(char), _RETYPE, node.mended.fix(statement))
+            yield Remark(statement, _taken_for_a_letter(char), _RETYPE, node.repaired.fix(statement))
     paths = {
         "slurm.conf": node.survey.conf_path,
-        "gres.conf": node.gres_path,
-        "cgroup.conf": node.cgroup_path,
+        "gres.conf": node.survey.beside_conf("gres.conf"),
+        "cgroup.conf": node.survey.beside_conf("cgroup.conf"),
     }
     for kind, path in paths.items():
         if path and node.machine.exists(path):
@@ -45,25 +45,25 @@ def unknown_key(node: CheckContext) -> Remarks:
 @rule("wrapped-line", ERROR)
 def wrapped_line(node: CheckContext) -> Remarks:
     told = set()
-    for fault in node.faults:
-        first = node.mended.first_pieces.get(fault.statement.where, fault.statement)
+    for fault in node.survey.gres_conf.faults:
+        first = node.repaired.first_pieces.get(fault.statement.where, fault.statement)
         if fault.kind == "wrapped" and first.where not in told:
             told.add(first.where)
             alone = fault.cure if continues_files(fault.statement) else "put Name= first"
             cure = alone if first.line == fault.statement.line else f"join it to line {first.line}"
-            yield Remark(fault.statement, f"the line {fault.detail}", cure, node.mended.fix(first))
+            yield Remark(fault.statement, f"the line {fault.detail}", cure, node.repaired.fix(first))
 
 
 @rule("bad-record", ERROR)
 def bad_record(node: CheckContext) -> Remarks:
-    for fault in node.mended.conf.faults:
+    for fault in node.repaired.conf.faults:
         if fault.kind == "record":
             yield Remark(fault.statement, f"the line {fault.detail}", fault.cure)
 
 
 @rule("nameless-line", WARNING)
 def nameless_line(node: CheckContext) -> Remarks:
-    for statement in node.mended.conf.nameless:
+    for statement in node.repaired.conf.nameless:
         yield Remark(
             statement, "the line has no Name=, so Slurm ignores it", "add Name=gpu, or join it to the next"
         )
@@ -71,7 +71,7 @@ def nameless_line(node: CheckContext) -> Remarks:
 
 @rule("bad-gres", ERROR)
 def bad_gres(node: CheckContext) -> Remarks:
-    gres = node.gres
+    gres = node.survey.node_gres[0]
     try:
         wanted_counts(gres)
     except Problem as problem:
@@ -86,18 +86,18 @@ def bad_setting(node: CheckContext) -> Remarks:
 
 
 def _faults(node: CheckContext, kind: str) -> Remarks:
-    for fault in node.faults:
+    for fault in node.survey.gres_conf.faults:
         if fault.kind == kind:
             statement = fault.statement
             subject = "the line " if fault.detail.startswith(("has ", "starts ")) else ""
             is_prose = "=" not in statement.text and len(statement.text) < 200
-            fix = f"# {statement.text}" if is_prose else node.mended.fix(statement)
+            fix = f"# {statement.text}" if is_prose else node.repaired.fix(statement)
             yield Remark(statement, subject + fault.detail, fault.cure, fix)
 
 
 def _unparsed(node: CheckContext, kind: str, path: str) -> Remarks:
     """Lines that we step over, but that stop Slurm's daemons."""
-    for statement in Reader(node.machine, kind, lambda: node.version).statements(path):
+    for statement in Reader(node.machine, kind, node.survey.slurm.version).statements(path):
         value = statement.values.get("constraindevices")
         if statement.rest:
             fault = unreadable(statement)

@@ -22,7 +22,11 @@ _DROPPED = "Slurm drops the rest, which every job can then open"
 
 @rule("count-mismatch", ERROR)
 def count_mismatch(node: CheckContext) -> Remarks:
-    if node.mended.lacks_lines or _mixes_types(node) or (not node.wanted and "gpu" in node.gres):
+    if (
+        node.repaired.lacks_lines
+        or _mixes_types(node)
+        or (not node.wanted and "gpu" in node.survey.node_gres[0])
+    ):
         return
     if node.autodetect_plugin_missing and not node.lacks_nvml_link:
         return
@@ -50,7 +54,7 @@ def count_mismatch(node: CheckContext) -> Remarks:
             node.gres_place,
             cause,
             "gres.conf fits the hardware, so change Gres=",
-            f"Gres={with_gpu_counts(node.gres, listed)}",
+            f"Gres={with_gpu_counts(node.survey.node_gres[0], listed)}",
         )
     else:
         yield Remark(node.gres_place, cause, 'see "mig-resolve gres-conf --diff"')
@@ -155,7 +159,7 @@ def _too_few_detected(node: CheckContext) -> Remarks:
         if count > (matches := sum(kind.lower() in name for name in names)):
             cause = f"Gres= has {_counted(node.wanted, [kind])} but AutoDetect finds {matches}, so {_INVALID}"
             yield Remark(node.gres_place, cause, 'use the Types and counts that "slurmd -G" prints')
-    if 0 < (total := sum(node.wanted.values())) < len(node.devices) and node.has_mig:
+    if 0 < (total := sum(node.wanted.values())) < len(node.devices) and node.survey.has_mig:
         cause = f"Gres= counts {total} of {len(node.devices)} devices, so {_DROPPED}"
         yield Remark(node.gres_place, cause, 'use the Types and counts that "slurmd -G" prints')
 
