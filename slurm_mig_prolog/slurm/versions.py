@@ -5,6 +5,9 @@ saw it on those versions only; the boundary is then the first of them that behav
 Some boundaries need no test in the code, which handles both sides alike. They are here for the reader.
 """
 
+# The last series whose source we have read, and that our tests can run.
+NEWEST_KNOWN_SERIES = (26, 5)
+
 # Configuration files
 
 # Slurm's source, parse_config.c: before it, a relative path starts at the including file.
@@ -15,6 +18,12 @@ SHARING_TAKES_MULTIPLE_FILES = (23, 2, 7)
 CORES_MUST_BE_WHOLE_SOCKETS = (24, 11)
 # Slurm's commit 06fa614909, and run on 26.05: it refuses some sockets too, unless they are all of them.
 CORES_MUST_BE_ONE_SOCKET_OR_ALL = (25, 11)
+# Run on 22.05, 24.11 and 26.05: Slurm's daemons stop at a key of cgroup.conf that they do not know.
+CGROUP_CONF_REFUSES_TASK_AFFINITY = (22, 5)
+CGROUP_CONF_REFUSES_KMEM = (24, 11)
+# The series after the last one that we saw refuse the key.
+CGROUP_CONF_MAY_KNOW_CONTROLLERS = (23, 2)
+CGROUP_CONF_MAY_KNOW_SLICE = (25, 5)
 
 # AutoDetect
 

@@ -4,9 +4,10 @@ import os
 from dataclasses import replace
 
 import pytest
-from testnode import A100_40, NO_GPUS, REFERENCE, V100, Ci, Gpu, Hardware, Slice
+from testnode import A100_40, H100_NVL, H200, NO_GPUS, REFERENCE, V100, Ci, Gpu, Hardware, Slice
+from testnode.cards import Card
 
-from slurm_mig_prolog.admin.check import RULES, findings
+from slurm_mig_prolog.admin.check import RULES, file_findings, findings
 from slurm_mig_prolog.errors import Problem
 
 from .healthy import CAP, FIRST, GRES, SECOND, SMALL, WHOLE, healthy
@@ -17,7 +18,8 @@ DEBIAN_24 = {("slurm version", ""): "slurm-wlm 24.11.5"}
 SLURM_22 = {("slurm version", ""): "slurm 22.05.8"}
 SHARDS = GRES + ",shard:4"
 SLURMD = {"pid": 9, "program": "/usr/sbin/slurmd", "node": None, "dynamic": False, "gres": None}
-NVML = {"lines": ["AutoDetect=nvml"], "plugins": ["nvml"], "gres": "gpu:3g:2,gpu:h100:1"}
+OWN_DETECTION = "NodeName=node01 AutoDetect="
+NVML = {"lines": ["AutoDetect=nvml"], "plugins": ["nvml"], "gres": "gpu:hbm3_3g:2,gpu:h100:1"}
 
 
 def with_gpu_0(**changes):
@@ -49,6 +51,11 @@ def running_since(started, reloaded=0):
     return {("slurmd", ""): SLURMD, ("slurmd started", ""): started, ("slurmd reloaded", ""): reloaded}
 
 
+def slices_named_mig():
+    lines = [f"Name=mig File={CAP}[12,21]", WHOLE]
+    return healthy(lines=lines, gres="gpu:h100:1,mig:2", more="GresTypes=gpu,mig")
+
+
 def lost_gpu_1():
     inventory = healthy().survey().inventory
     return {("driver", ""): {**inventory, "gpus": inventory["gpus"][:1], "faults": ["GPU is lost"]}}
@@ -59,6 +66,9 @@ SLIPS = [
     ("syntax", "\ufeff" + SECOND),
     ("syntax", SECOND.replace(" ", "\xa0")),
     ("unknown-key", SECOND + " UniqueId=MIG-1"),
+    ("unknown-key", SECOND.replace("Type", "Typ")),
+    ("unknown-key", SECOND.replace("Name", "Nmae")),
+    ("syntax", SECOND.replace("h100_3g_40gb", "'h100_3g_40gb'")),
     ("no-such-device", SECOND.replace("cap21", "cap30").replace("cap22", "cap31")),
     ("mixed-caps", SECOND.replace("cap22", "cap220")),
     ("mixed-caps", SECOND.replace("cap21", "cap12")),
@@ -93,7 +103,7 @@ CASES = [
     ("count-mismatch", "will not use the node", healthy(gres=GRES.replace(":2", ":3"))),
     ("count-mismatch", "every job can then open", healthy(gres=GRES.replace(":2", ":1"))),
     ("count-mismatch", "Gres= has none", healthy(gres="nic:1")),
-    ("count-mismatch", "AutoDetect finds 2", healthy(**{**NVML, "gres": "gpu:39gb:3"})),
+    ("count-mismatch", "AutoDetect finds 2", healthy(**{**NVML, "gres": "gpu:40gb:3"})),
     ("mixed-types", "with and without", healthy(gres="gpu:h100_3g_40gb:2,gpu:1")),
     ("mixed-types", "has no Type", second_line(SECOND.replace("Type=h100_3g_40gb ", ""))),
     ("no-instances", "GPU 0 is in MIG mode", healthy(with_gpu_0(slices=[], mig=True))),
@@ -120,14 +130,31 @@ CASES = [
     ("bad-cores", "cannot read", second_line(SECOND + " Cores=all")),
     ("cores-off-socket", "cores 8-15", second_line(SECOND + " Cores=8-15")),
     ("cores-off-socket", "slurmd -C", second_line(SECOND + " Cores=0-55", geometry="CPUs=112")),
-    ("cores-after-upgrade", "26.05", second_line(SECOND + " CPUs=0-55", geometry="CPUs=112", facts=SLURM_24)),
+    ("cores-after-upgrade", "25.11", second_line(SECOND + " CPUs=0-55", geometry="CPUs=112", facts=SLURM_24)),
     ("broken-task-prolog", "every task fails", healthy(facts=hook(runnable=False))),
     ("no-task-prolog", "does not call", healthy(facts=hook())),
     ("no-task-prolog", "there is no TaskProlog", healthy(more='TaskProlog=""')),
     ("no-prolog", "the Epilog", healthy(settings="JobFiles=jobstats", more="Prolog=/opt/mig-prolog")),
     ("no-isolation", "task/cgroup", healthy(more="TaskPlugin=task/affinity")),
     ("no-isolation", "ConstrainDevices", healthy(files={"/etc/slurm/cgroup.conf": None})),
-    ("unlisted-device", "GPU 0 instance 2", healthy(lines=[FIRST, WHOLE], gres=GRES.replace(":2", ":1"))),
+    ("unlisted-device", "4 devices", healthy(Hardware([Gpu()] * 4), lines=[], gres="nic:1")),
+    ("unlisted-device", "counts 1 of 2", healthy(Hardware([Gpu()] * 2), **{**NVML, "gres": "gpu:1"})),
+    ("other-gres-name", 'grants these slices as "mig"', slices_named_mig()),
+    ("bad-links", "4 entries", second_line(SECOND + " Links=0,-1,,0")),
+    ("bad-record", "second Name=gpu", healthy(**{**NVML, "lines": ["AutoDetect=nvml", *["Name=gpu"] * 2]})),
+    ("bad-node-range", "gres.conf:3", second_line(f"{SECOND}\nNodeName=node[97,99,] {WHOLE}")),
+    ("bad-node-range", "unmatched bracket", second_line(f"{SECOND}\nNodeName=node[97-99 {WHOLE}")),
+    ("syntax", "slurm.conf:5: error", healthy(more="NodeName=node[9-2]")),
+    ("nul-bytes", "gres.conf:4", healthy(lines=[FIRST, SECOND, WHOLE, "\0" * 9])),
+    ("unknown-autodetect", '"all"', second_line(f"{SECOND}\nAutoDetect=all", facts=DEBIAN_24)),
+    ("unknown-key", "mean ConstrainCores", cgroup_conf("ConstrainDevices=yes\nConstrainCore=yes")),
+    ("unknown-key", "26.05 has no key", cgroup_conf("ConstrainDevices=yes\nTaskAffinity=no")),
+    ("syntax", "carriage returns", healthy(lines=["\r".join(["# GPUs", FIRST, SECOND, WHOLE])])),
+    ("syntax", "carriage returns", healthy(files={"/etc/slurm/slurm.conf": "# Slurm\rNodeName=node01\r"})),
+    ("mixed-flags", "CountOnly", second_line(SECOND + " Flags=CountOnly", facts=SLURM_24)),
+    ("swapped-gpus", "GPU 0 fit GPU 1", healthy(Hardware([Gpu(), Gpu(slices=SMALL.gpus[0].slices)]))),
+    ("no-prolog", "OnBrokenDevice", healthy(settings="OnBrokenDevice=drain")),
+    ("bad-setting", "perhaps you mean dotted-type", healthy(settings="IgnoreRules=doted-type")),
     ("unlisted-device", "no line lists a GPU of node01", healthy(lines=[], gres="nic:1")),
     ("type-size", "the device is 4g.40gb", healthy(with_gpu_0(slices=[Slice("4g.40gb"), Slice("3g.40gb")]))),
     ("autodetect-mixed", "installing its plugin", healthy(lines=["AutoDetect=nvml", FIRST, SECOND, WHOLE])),
@@ -157,7 +184,9 @@ AMONG_OTHERS = [
     ("no-such-device", "no device file", second_line("Name=gpu Type=h100_3g_40gb")),
     ("shared-multiple-files", "22.05", healthy(more="GresTypes=gpu,shard", facts=SLURM_22)),
     ("old-slurm", "21.08.8", healthy(facts={("slurm version", ""): "slurm 21.08.8"})),
-    ("syntax", "carriage returns", healthy(lines=["\r".join(["# GPUs", FIRST, SECOND, WHOLE])])),
+    ("syntax", "single quotes", healthy(gres=f"'{GRES}'")),
+    ("parent-at-risk", "would deny", second_line(SECOND.replace("/dev/nvidia0,", ""), more="TaskPlugin=x")),
+    ("autodetect-conflict", "line 3", second_line(f"{SECOND}\n{OWN_DETECTION}nvml\n{OWN_DETECTION}off")),
     ("syntax", "slurm.conf:4: error: the line has a no-break", healthy(geometry="CPUs=112\xa0Sockets=2")),
     ("syntax", '"on" is neither yes nor no', cgroup_conf("ConstrainDevices=on")),
     ("nvml-library", "link that", healthy(**NVML, facts={**SLURM_22, ("library", "libnvidia-ml.so"): False})),
@@ -166,6 +195,7 @@ AMONG_OTHERS = [
     ("slurm-mig-fault", "wrong slices", healthy(**NVML, facts={("slurm version", ""): "slurm 23.02.6"})),
 ]
 
+WITH_DISPLAY = Hardware([*SMALL.gpus, Gpu(card=Card("T400", "NVIDIA T400 4GB", 4096))])
 HEALTHY = {
     "as written": healthy(),
     "with CRLF and odd case": healthy(
@@ -191,7 +221,21 @@ HEALTHY = {
     "with a slurmd that reloaded": healthy(facts={**running_since(5, reloaded=7), ("changed", CONF): 6}),
     "without scontrol": healthy(facts={("slurm version", ""): Problem("no scontrol")}),
     "without MIG": healthy(
-        Hardware([Gpu(card=V100)] * 2), lines=[WHOLE], gres="gpu:h100:1", more="TaskPlugin=x"
+        Hardware([Gpu(card=V100, minor=1)]), lines=[WHOLE], gres="gpu:h100:1", more="TaskPlugin=x"
+    ),
+    "with a display card left out": healthy(WITH_DISPLAY),
+    "with a display card that only Gres= leaves out": healthy(
+        WITH_DISPLAY, lines=[FIRST, SECOND, WHOLE, "Name=gpu Type=t400 File=/dev/nvidia2"]
+    ),
+    "with a Type by usable memory": healthy(
+        Hardware([Gpu(card=H200, slices=[Slice("1g.18gb", gi=7)])]),
+        lines=[f"Name=gpu Type=1g_16gb File={CAP}66"],
+        gres="gpu:1g_16gb:1",
+    ),
+    "with a rule that the settings silence": healthy(settings="Mode=log\nIgnoreRules=not-enforcing"),
+    "with a key of cgroup.conf that a later Slurm may know": healthy(
+        files={"/etc/slurm/cgroup.conf": "ConstrainDevices=yes\nNewKey=1"},
+        facts={("slurm version", ""): "slurm 26.11.0"},
     ),
     "without GPUs": healthy(NO_GPUS, lines=[], gres="nic:1", facts={("driver", ""): Problem("no driver")}),
 }
@@ -220,7 +264,9 @@ def test_a_fault_is_named_among_its_effects(rule, words, machine):
 
 
 def test_every_rule_has_a_case():
-    assert {case[0] for case in SLIPS + CASES + AMONG_OTHERS} == set(RULES)
+    assert {case[0] for case in SLIPS + CASES + AMONG_OTHERS} == {
+        name for name, rule in RULES.items() if "dynamic" not in rule.look.__module__
+    }
 
 
 def test_a_wrapped_line_is_put_together_and_hides_no_other_fault():
@@ -240,14 +286,76 @@ def test_a_wrong_count_is_corrected_and_other_resources_stay():
     assert finding.fix == "Gres=gpu:h100:1,gpu:h100_3g_40gb:2,nic:1"
 
 
-def test_an_unlisted_slice_gets_a_line_in_the_sites_style():
-    (finding,) = found(healthy(lines=[f"{FIRST} CPUs=0-55", WHOLE], gres=GRES.replace(":2", ":1")))
-    assert finding.fix == f"{SECOND} Cores=0-55"
+def fixes(machine):
+    return [finding.fix for finding in found(machine)]
 
 
-def test_a_wrong_size_is_corrected_in_the_sites_style():
-    (finding,) = found(healthy(with_gpu_0(slices=[Slice("3g.40gb"), Slice("4g.40gb")])))
-    assert finding.fix == SECOND.replace("3g_40gb", "4g_40gb")
+def test_an_unlisted_slice_gets_a_line_in_the_sites_style_and_a_count():
+    machine = healthy(lines=[f"{FIRST} CPUs=0-55", WHOLE], gres=GRES.replace(":2", ":1"))
+    assert fixes(machine) == [f"{SECOND} Cores=0-55", f"Gres={GRES}"]
+
+
+@pytest.mark.parametrize(
+    ("first", "stale", "right"),
+    [
+        (f"File={CAP}12", f"File={CAP}30", f"File={CAP}21"),
+        (f"File={CAP}13", f"File={CAP}31", f"File={CAP}22"),
+        (f"MultipleFiles={CAP}[12-13]", f"MultipleFiles={CAP}[30-31]", f"MultipleFiles={CAP}21,{CAP}22"),
+    ],
+)
+def test_a_corrected_line_names_a_slice_as_the_other_lines_do(first, stale, right):
+    lines = [f"Name=gpu {first}", f"Name=gpu {stale}", "Name=gpu File=/dev/nvidia1"]
+    assert fixes(healthy(lines=lines, gres="gpu:3")) == [f"Name=gpu {right}"]
+
+
+STALE = SECOND.replace("cap21", "cap30").replace("cap22", "cap31")
+
+
+def test_a_line_that_other_nodes_share_is_split():
+    machine = healthy(lines=[f"NodeName=node[01-03] {line}" for line in (FIRST, STALE, WHOLE)])
+    assert fixes(machine) == [f"NodeName=node[02-03] {STALE}\nNodeName=node01 {SECOND}"]
+
+
+def test_a_line_that_other_nodes_may_read_gets_advice_alone():
+    (finding,) = found(second_line(STALE, more=f"NodeName=node02 Gres={GRES}"))
+    assert finding.fix is None
+    assert f"{CAP}21,{CAP}22; change the line only if no other node reads" in finding.cure
+
+
+def test_an_unknown_key_that_may_mean_something_is_not_dropped():
+    assert fixes(second_line(SECOND + " Socket=0")) == [None]
+
+
+@pytest.mark.parametrize(("gres", "fix"), [(GRES, None), ("gpu:3", SECOND.replace("3g_40gb", "4g_40gb"))])
+def test_a_wrong_size_gets_a_line_only_if_gres_need_not_change(gres, fix):
+    assert fixes(healthy(with_gpu_0(slices=[Slice("3g.40gb"), Slice("4g.40gb")]), gres=gres)) == [fix]
+
+
+@pytest.mark.parametrize(("version", "refused"), [(SLURM_22, "1g.12gb"), (SLURM_24, "1g.11gb")])
+@pytest.mark.parametrize("kind", ["1g.11gb", "1g.12gb"])
+def test_a_detected_type_must_be_the_one_that_this_slurm_gives(version, refused, kind):
+    hardware = Hardware([Gpu(card=H100_NVL, slices=[Slice("1g.12gb")])])
+    machine = healthy(hardware, **{**NVML, "gres": f"gpu:{kind}:1"}, facts=version)
+    assert ("count-mismatch" in rules(machine)) == (kind == refused)
+
+
+def test_the_nvml_link_is_not_advised_beside_hand_written_slices():
+    facts = {**SLURM_22, ("library", "libnvidia-ml.so"): False}
+    machine = second_line(f"{SECOND}\nAutoDetect=nvml", plugins=["nvml"], facts=facts)
+    assert rules(machine) == ["autodetect-mixed", "slurm-mig-fault"]
+
+
+def test_the_files_alone_show_another_nodes_faults_without_the_driver():
+    lines = [f"NodeName=node[01-03] {line}" for line in (FIRST, WHOLE)]
+    lines += [f"NodeName=node[01,03] {SECOND}", f"NodeName=node02 {FIRST}"]
+    machine = healthy(lines=lines, more=f"NodeName=node02 Gres={GRES}\nNodeName=node03 Gres={GRES},gpu:a30:1")
+    by_node = file_findings(machine.survey(), ["node01", "node02", "node03"])
+    assert {node: [f.rule for f in each] for node, each in by_node.items()} == {
+        "node01": [],
+        "node02": ["duplicate-device"],
+        "node03": ["count-mismatch"],
+    }
+    assert ("driver", "") not in machine.asked
 
 
 def test_gpus_are_matched_by_minor_and_not_by_position():

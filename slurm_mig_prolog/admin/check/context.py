@@ -1,37 +1,55 @@
-"""The node as the rules see it. Any property may raise a Problem, which ends only the rule that asked."""
+"""A node as the rules see it. Any property may raise a Problem, which ends only the rule that asked."""
 
 from __future__ import annotations
 
-from ...errors import Problem
-from ...nodemap.model import BY_NVML, Row
+import os
+
+from ...errors import Problem, quoted
+from ...nodemap.model import Row
 from ...nodemap.survey import Survey, read_once
 from ...nvidia import caps
 from ...nvidia.caps import Address
 from ...nvidia.inventory import Gpu
-from ...slurm import versions
-from ...slurm.files import Reader, Statement
-from ...slurm.gres_conf import Record
-from ...slurm.order import wanted_counts
+from ...slurm import autodetect, versions
+from ...slurm.files import Statement
+from ...slurm.gres_conf import GresConf, Record
+from ...slurm.order import UNTYPED, wanted_counts
 from ...slurm.slurm_conf import Setting
 from ...system.machine import DENIED
-from . import facts
-from .entries import Entry, Flaw, judge
-from .repair import RepairedGresConf
+from ..gres_conf.text import SHARED
+from ..host_ranges import fold
+from .cluster_files import ClusterFiles, node_names
+from .entries import Entry, Flaw, compare_with_hardware, is_display_card, read_entries
+from .finding import Remark
+from .repair import changed
 
 
-class CheckContext:
-    def __init__(self, survey: Survey) -> None:
-        self.survey = survey
-        self.machine = survey.machine
+class NodeFiles:
+    """What Slurm's files say about one node, which need not be the one that we run on."""
 
-    # Slurm's side
+    def __init__(self, files: ClusterFiles, name: str) -> None:
+        self.files = files
+        self.survey = files.survey  # Its node, and so its hardware, may be another.
+        self._name = name
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    # slurm.conf
 
     @read_once
     def line(self) -> dict[str, Setting] | None:
-        """The node's settings in slurm.conf. A dynamic node has none."""
-        return self.survey.slurm_conf.node(self.survey.node)
+        """The node's settings. A dynamic node has none."""
+        return self.survey.slurm_conf.node(self.name)
 
-    @read_once
+    @property
+    def gres(self) -> str:
+        if self.line is None:
+            raise Problem(f"{self.survey.conf_path} has no node {quoted(self.name)}", "correct the name")
+        return self.line["gres"].value if "gres" in self.line else ""
+
+    @property
     def gres_place(self) -> Statement | None:
         return (self.line.get("gres") or self.line["nodename"]).statement if self.line else None
 
@@ -41,71 +59,154 @@ class CheckContext:
 
     def counts(self, resource: str) -> dict[str, int]:
         """By Type. Empty where Gres= cannot be read, which has its own rule."""
-        gres = self.survey.node_gres[0]
+        gres = self.gres
         try:
             return wanted_counts(gres, resource)
         except Problem:
             return {}
 
+    @property
+    def is_typed(self) -> bool:
+        """If not, Slurm forgets the Types of gres.conf."""
+        return UNTYPED not in self.wanted
+
+    @property
+    def is_confined(self) -> bool:
+        plugins = self.survey.slurm_conf.value("taskplugin")
+        return "cgroup" in plugins and self.survey.cgroup_conf.is_yes("constraindevices")
+
+    @property
+    def splits_multiple_files(self) -> bool:
+        """With mps or shard in GresTypes, an older Slurm counts each of MultipleFiles= as a GPU."""
+        shares = not set(SHARED).isdisjoint(self.files.gres_types)
+        return shares and () < self.files.version < versions.SHARING_TAKES_MULTIPLE_FILES
+
+    # gres.conf
+
     @read_once
-    def repaired(self) -> RepairedGresConf:
-        reader = Reader(self.machine, "gres.conf", self.survey.slurm.version)
-        path = self.survey.beside_conf("gres.conf")
-        return RepairedGresConf(
-            reader.statements(path) if self.machine.exists(path) else (), self.survey.node
-        )
+    def conf(self) -> GresConf:
+        """With its typing errors repaired."""
+        return GresConf(self.files.repaired_gres_conf, self.name)
+
+    @read_once
+    def lacks_lines(self) -> bool:
+        """Whether a line about this node is beyond repair, so that counts mean nothing."""
+        return any("name=" in fault.statement.text.lower() for fault in self.conf.faults)
 
     @read_once
     def records(self) -> list[Record]:
         """The GPU lines, with those that say Name=GPU."""
-        return [record for record in self.repaired.conf.records if record.name.lower() == "gpu"]
-
-    @read_once
-    def plugins(self) -> frozenset[str]:
-        return self.survey.slurm.plugins(self.survey.slurm_conf.value("plugindir")) or frozenset()
-
-    @read_once
-    def lacks_nvml_link(self) -> bool:
-        installed = BY_NVML in self.plugins
-        return (
-            installed
-            and not facts.has_nvml_link(self.survey)
-            and self.survey.slurm.version() < versions.NVML_LOADS_BY_SONAME
-        )
+        return [record for record in self.conf.records if record.name.lower() == "gpu"]
 
     @property
     def detection(self) -> str:
-        return (
-            "" if self.lacks_nvml_link and self.repaired.conf.autodetect == BY_NVML else self.survey.detection
-        )
-
-    @read_once
-    def autodetect_plugin_missing(self) -> bool:
-        """Whether AutoDetect is all that gres.conf has, and does not run."""
-        return bool(self.repaired.conf.autodetect) and not self.detection and not self.records
-
-    # The driver's side
+        """The AutoDetect plugin that may run. Only the node knows whether it does."""
+        return autodetect.word_in(self.conf.autodetect)
 
     @read_once
     def addresses(self) -> dict[str, Address | None]:
-        major = caps.caps_major(self.machine)
-        paths = {path for record in self.repaired.conf.records for path in record.paths}
-        return {path: caps.identify(self.machine, path, major) for path in paths}
+        major = self._caps_major()
+        paths = {path for record in self.conf.records for path in record.paths}
+        return {path: caps.identify(self.survey.machine, path, major) for path in paths}
+
+    def _caps_major(self) -> int | None:
+        return None  # The caps are then known by their names.
+
+    def lists_slice(self, record: Record) -> bool:
+        return any((address := self.addresses[path]) and address[1] is not None for path in record.paths)
+
+    @property
+    def has_mig(self) -> bool:
+        return any(map(self.lists_slice, self.records))
+
+    @read_once
+    def entries(self) -> list[Entry]:
+        return self._judged_entries()
+
+    def _judged_entries(self) -> list[Entry]:
+        return read_entries(self.records, self.addresses, {})
+
+    def flawed(self, flaw: Flaw) -> list[Entry]:
+        return [entry for entry in self.entries if entry.flaw is flaw]
+
+    @property
+    def needs_files(self) -> bool:
+        """Whether GPU lines without device files are a fault that we can be sure of."""
+        return not any("countonly" in record.flags for record in self.records)
+
+    # Corrections that leave other nodes as they are
+
+    @property
+    def may_share_gres_conf(self) -> bool:
+        return self.line is None or self.files.has_several_gpu_nodes
+
+    def correction(self, line: Statement, cause: str, cure: str, corrected: str | None) -> Remark:
+        """A finding whose corrected line of gres.conf is right for this node, but perhaps not for others."""
+        if corrected and line.first_key != "nodename" and self.may_share_gres_conf:
+            advice = f"change the line only if no other node reads this {os.path.basename(line.path)}"
+            return Remark(line, cause, f"{cure}; {advice}")
+        others = set(node_names(line)) - {self.name} if corrected and line.first_key == "nodename" else ()
+        if not corrected or not others:
+            return Remark(line, cause, cure, corrected)
+        own = changed(Statement(line.path, line.line, corrected), "NodeName", self.name)
+        both = changed(line, "NodeName", fold(others)) + "\n" + own
+        return Remark(line, cause, f"{cure}; split the line, as other nodes share it", both)
+
+    @property
+    def has_own_gres(self) -> bool:
+        """Whether its Gres= is on a line of slurm.conf that no other node uses."""
+        return bool(self.gres_place and node_names(self.gres_place) == [self.name])
+
+    def gres_correction(self, cause: str, cure: str, gres: str) -> Remark:
+        if self.has_own_gres:
+            return Remark(self.gres_place, cause, cure, f"Gres={gres}")
+        where = "on a NodeName= line of its own" if self.line else "in slurmd's --conf"
+        return Remark(self.gres_place, cause, f"{cure}: give {self.name} Gres={gres} {where}")
+
+
+class CheckContext(NodeFiles):
+    """The survey's own node: its files, its Slurm installation and its hardware."""
+
+    def __init__(self, survey: Survey) -> None:
+        super().__init__(ClusterFiles(survey), "")
+        self.machine = survey.machine
+
+    @property
+    def name(self) -> str:
+        return self.survey.node
+
+    @property
+    def gres(self) -> str:
+        return self.survey.node_gres[0]
+
+    @property
+    def detection(self) -> str:
+        return self.survey.detection
+
+    @property
+    def has_mig(self) -> bool:
+        return self.survey.has_mig
+
+    def _caps_major(self) -> int | None:
+        return caps.caps_major(self.machine)
+
+    @property
+    def needs_files(self) -> bool:
+        return self.expects_driver
 
     @read_once
     def expects_driver(self) -> bool:
         """False on a node without NVIDIA's GPUs, where no driver is no fault."""
         if self.survey.instances or caps.gpu_minors(self.machine) or any(self.addresses.values()):
             return True
-        return (
-            bool(self.wanted) and not self.records and self.repaired.conf.autodetect not in ("rsmi", "oneapi")
-        )
+        other_vendor = autodetect.word_in(self.conf.autodetect) in ("rsmi", "oneapi", "nrt")
+        return bool(self.wanted) and not self.records and not other_vendor
 
     @read_once
     def gpus(self) -> dict[int, Gpu]:
         return {gpu["minor"]: gpu for gpu in self.survey.inventory["gpus"]} if self.expects_driver else {}
 
-    @read_once
+    @property
     def driver_faults(self) -> list[str]:
         return self.survey.inventory["faults"] if self.expects_driver else []
 
@@ -117,19 +218,12 @@ class CheckContext:
             raise Problem("a device cgroup hides GPUs from this process", "run the check outside any job")
         return rows
 
-    # Both
-
     @read_once
-    def entries(self) -> list[Entry]:
-        return judge(self.records, self.addresses, self.gpus, self.survey.instances, self.devices)
+    def devices_for_jobs(self) -> list[Row]:
+        """All but the display cards. If Slurm has one card of such a model, the others are for jobs too."""
+        models_in_use = {entry.device.model for entry in self.entries if entry.device}
+        return [row for row in self.devices if row.model in models_in_use or not is_display_card(row)]
 
-    @read_once
-    def lists_slices(self) -> list[Record]:
-        return [
-            record
-            for record in self.records
-            if any((address := self.addresses[path]) and address[1] is not None for path in record.paths)
-        ]
-
-    def flawed(self, flaw: Flaw) -> list[Entry]:
-        return [entry for entry in self.entries if entry.flaw is flaw]
+    def _judged_entries(self) -> list[Entry]:
+        entries = read_entries(self.records, self.addresses, self.survey.instances)
+        return compare_with_hardware(entries, self.gpus, self.survey.instances, self.devices)

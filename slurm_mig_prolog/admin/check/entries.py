@@ -1,4 +1,4 @@
-"""Each GPU that gres.conf lists, judged once against the hardware. An entry has at most one flaw."""
+"""Each GPU that gres.conf lists, judged once. An entry has at most one flaw."""
 
 from __future__ import annotations
 
@@ -12,20 +12,27 @@ from ...nvidia.caps import Address
 from ...nvidia.inventory import Gpu
 from ...slurm.gres_conf import Record
 from ..gres_conf.type_names import PROFILE
-from .repair import with_files
+
+Instances = Mapping[tuple[int, int], list[int]]
+
+# NVIDIA's cards for a console have 1 to 8 GiB. Its smallest current one for computing has 16.
+MAX_DISPLAY_CARD_MIB = 8192
 
 
 class Flaw(Enum):
+    # The files alone show these.
     FOREIGN = auto()  # no NVIDIA file at all
     SPLIT = auto()  # File= where MultipleFiles= was meant
     MIXED = auto()
     WRONG_PARENT = auto()
+    DUPLICATE = auto()
+    # These need the hardware.
+    AMBIGUOUS = auto()
     NO_GPU = auto()
     BARE_GPU = auto()  # a slice of a GPU that has none
     NOT_WHOLE = auto()
     GONE = auto()
-    AMBIGUOUS = auto()
-    DUPLICATE = auto()
+    MOVED = auto()  # its GPU now has another minor
 
 
 _FLAWS = {
@@ -41,54 +48,56 @@ class Entry:
     record: Record
     files: tuple[str, ...]
     named: DeviceFiles
+    address: Address | None = None  # None if the files name no single device
     flaw: Flaw | None = None
-    device: Row | None = None  # what it names
-    meant: Row | None = None  # what a flawed one most likely should name
-
-    @property
-    def fix(self) -> str | None:
-        return self.naming(self.meant) if self.meant else None
-
-    def naming(self, device: Row) -> str | None:
-        """The line, changed to name a device in full. None where it lists other GPUs too."""
-        alone = self.files == self.record.paths
-        return with_files(self.record.statement, device.needs) if alone else None
+    device: Row | None = None  # the live device at that address
+    meant: Row | None = None  # what a flawed entry most likely should name
 
 
-def judge(
-    records: Iterable[Record],
-    addresses: Mapping[str, Address | None],
-    gpus: Mapping[int, Gpu],
-    instances: Mapping[tuple[int, int], list[int]],
-    devices: Sequence[Row],
+def read_entries(
+    records: Iterable[Record], addresses: Mapping[str, Address | None], instances: Instances
 ) -> list[Entry]:
     def entry(record: Record, files: tuple[str, ...]) -> Entry:
         return Entry(record, files, DeviceFiles(tuple(filter(None, map(addresses.get, files)))))
 
-    live = {(row.minor, row.gi, row.ci): row for row in devices}
-    free = dict.fromkeys(devices)
     entries = []
+    seen = set()
     for record in records:
-        whole = entry(record, record.paths)
-        kinds = {(gi is None, ci is None) for _, gi, ci in whole.named.addresses}
-        if len(record.units) > 1 and len(whole.named.instances) == 1 and len(kinds) == len(record.units):
+        if len(record.units) > 1 and _is_one_slice(whole := entry(record, record.paths)):
             entries.append(replace(whole, flaw=Flaw.SPLIT))
             continue
         for unit in (entry(record, files) for files in record.units):
-            found = _named(unit, gpus, instances)
-            if isinstance(found, Flaw) or found not in live:
-                entries.append(replace(unit, flaw=found if isinstance(found, Flaw) else Flaw.GONE))
+            address = unit.named.device(instances)
+            if isinstance(address, Unclear):
+                entries.append(replace(unit, flaw=_FLAWS[address]))
             else:
-                flaw = None if live[found] in free else Flaw.DUPLICATE
-                entries.append(replace(unit, device=live[found], flaw=flaw))
-                free.pop(live[found], None)
-    for resembles in (_shares_a_cap, _is_alike):
-        for at, one in enumerate(entries):
-            needs_one = one.flaw and not one.meant and one.files == one.record.paths
-            if needs_one and (meant := next((row for row in free if resembles(one, row)), None)):
-                entries[at] = replace(one, meant=meant)
-                del free[meant]
+                entries.append(
+                    replace(unit, address=address, flaw=Flaw.DUPLICATE if address in seen else None)
+                )
+                seen.add(address)
     return entries
+
+
+def compare_with_hardware(
+    entries: Iterable[Entry], gpus: Mapping[int, Gpu], instances: Instances, devices: Sequence[Row]
+) -> list[Entry]:
+    live = {(row.minor, row.gi, row.ci): row for row in devices if row.minor is not None}
+    sliced = {minor for minor, _ in instances}
+
+    def compared(entry: Entry) -> Entry:
+        if entry.address is None:
+            return entry
+        minor, gi, _ = entry.address
+        if minor not in gpus:
+            return replace(entry, flaw=Flaw.NO_GPU)
+        if gi is None and gpus[minor]["mig"]:
+            return replace(entry, flaw=Flaw.NOT_WHOLE)
+        if gi is not None and minor not in sliced:
+            return replace(entry, flaw=Flaw.BARE_GPU)
+        device = live.get(entry.address)
+        return replace(entry, device=device) if device else replace(entry, flaw=Flaw.GONE)
+
+    return _with_guesses(_with_moved_gpus([compared(entry) for entry in entries], live), devices)
 
 
 def fits(kind: str, device: Row) -> bool:
@@ -96,36 +105,77 @@ def fits(kind: str, device: Row) -> bool:
     said, real = PROFILE.search(kind), PROFILE.search(device.profile)
     if not said or not real:
         return not said
-    # Slurm 22.05 and slurm-mig-discovery round the memory for themselves: 7g.79gb, 3g.39gb.
-    near = abs(int(said["gb"]) - int(real["gb"])) <= 1
+    # Slurm 22.05 and slurm-mig-discovery name a slice by its usable memory: an H200's 1g.18gb is 1g.16gb.
+    usable = device.memory_mib // 1024 if device.memory_mib else int(real["gb"]) - 1
+    near = min(usable, int(real["gb"]) - 1) <= int(said["gb"]) <= int(real["gb"]) + 1
     return near and said["g"] == real["g"] and said["c"] in (None, real["c"] or real["g"])
 
 
-def _named(
-    entry: Entry, gpus: Mapping[int, Gpu], instances: Mapping[tuple[int, int], list[int]]
-) -> Address | Flaw:
-    address = entry.named.device(instances)
-    if isinstance(address, Unclear):
-        return _FLAWS[address]
-    minor, gi, _ = address
-    if minor not in gpus:
-        return Flaw.NO_GPU
-    if gi is None:
-        return Flaw.NOT_WHOLE if gpus[minor]["mig"] else (minor, None, None)
-    if not any(owner == minor for owner, _ in instances):
-        return Flaw.BARE_GPU
-    return address
+def is_display_card(device: Row) -> bool:
+    return not device.is_slice and 0 < (device.memory_mib or 0) <= MAX_DISPLAY_CARD_MIB
+
+
+def _is_one_slice(entry: Entry) -> bool:
+    """Whether each file is another part of one slice: its parent, its GI cap or its CI cap."""
+    parts = {(gi is None, ci is None) for _, gi, ci in entry.named.addresses}
+    minors = {minor for minor, _, _ in entry.named.addresses}
+    return len(entry.named.instances) == len(minors) == 1 and len(parts) == len(entry.files)
+
+
+def _with_moved_gpus(entries: list[Entry], live: Mapping[Address, Row]) -> list[Entry]:
+    """The driver may hand out the minors in another order at each boot. A GPU takes its slices along."""
+    by_gpu: dict[int, dict[Address, Entry]] = {}
+    for entry in entries:
+        if entry.address:
+            by_gpu.setdefault(entry.address[0], {})[entry.address] = entry
+
+    def describes(listed: int, minor: int) -> bool:
+        types = {(minor, gi, ci): entry.record.type for (_, gi, ci), entry in by_gpu[listed].items()}
+        there = {address for address in live if address[0] == minor}
+        return there == types.keys() and all(fits(types[address], live[address]) for address in there)
+
+    wrong = [minor for minor in by_gpu if not describes(minor, minor)]
+    moves: dict[int, int] = {}
+    for listed in wrong:
+        for minor in wrong:
+            if listed not in moves and minor not in moves.values() and describes(listed, minor):
+                moves[listed] = minor
+    breaks_a_line = any(entry.flaw for listed in moves for entry in by_gpu[listed].values())
+    if set(moves) != set(moves.values()) or not breaks_a_line:
+        return entries
+    return [
+        replace(entry, flaw=Flaw.MOVED, device=None, meant=live[moves[at[0]], at[1], at[2]])
+        if (at := entry.address) and at[0] in moves
+        else entry
+        for entry in entries
+    ]
+
+
+def _with_guesses(entries: list[Entry], devices: Sequence[Row]) -> list[Entry]:
+    """Give each flawed entry the unlisted device that it resembles most."""
+    taken = {device for entry in entries for device in (entry.device, entry.meant)}
+    free = [device for device in devices if device not in taken]
+    profiles: dict[str, set[str]] = {}  # what a Type such as "small" means on its other lines
+    for entry in entries:
+        if entry.device and entry.record.type:
+            profiles.setdefault(entry.record.type, set()).add(entry.device.profile)
+    entries = list(entries)
+    for resembles in (_shares_a_cap, _shares_a_gpu):
+        for at, entry in enumerate(entries):
+            kind = entry.record.type
+            for device in free if entry.flaw and not entry.meant else ():
+                same_size = fits(kind, device) and device.profile in profiles.get(kind, [device.profile])
+                if resembles(entry, device) and same_size:
+                    entries[at] = replace(entry, meant=device)
+                    free.remove(device)
+                    break
+    return entries
 
 
 def _shares_a_cap(entry: Entry, device: Row) -> bool:
-    return (device.minor, device.gi) in entry.named.instances and fits(entry.record.type, device)
+    return (device.minor, device.gi) in entry.named.instances
 
 
-def _is_alike(entry: Entry, device: Row) -> bool:
+def _shares_a_gpu(entry: Entry, device: Row) -> bool:
     minors = entry.named.parents or [minor for minor, _ in entry.named.instances]
-    return (
-        bool(entry.named.instances)
-        and device.is_slice
-        and device.minor in minors
-        and fits(entry.record.type, device)
-    )
+    return bool(entry.named.instances) and device.is_slice and device.minor in minors

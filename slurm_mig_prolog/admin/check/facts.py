@@ -10,11 +10,9 @@ from typing import TypedDict
 
 from ...nodemap.survey import Survey
 from ...nvidia import caps
-from ...system.child import in_child
 from ...system.machine import read_text
 
 TASK_PROLOG, PROLOG = "mig-task-prolog", "mig-prolog"
-NVML_LINK = "libnvidia-ml.so"
 MAX_SCRIPTS = 200
 MAX_SCRIPT_BYTES = 1 << 20
 
@@ -30,20 +28,6 @@ class Hook(TypedDict):
 def hook(survey: Survey, pattern: str) -> Hook:
     """Which of our programs a hook of slurm.conf leads to. The site's scripts themselves are not kept."""
     return survey.machine.ask("hook", pattern, lambda: _follow(pattern), Hook)
-
-
-def has_nvml_link(survey: Survey) -> bool:
-    def loads() -> bool:
-        import ctypes
-
-        try:
-            return bool(ctypes.CDLL(NVML_LINK))
-        except OSError:
-            return False
-
-    return survey.machine.ask(
-        "library", NVML_LINK, lambda: in_child(loads, survey.settings.timeout, NVML_LINK), bool
-    )
 
 
 def closed_to_users(survey: Survey) -> list[str]:

@@ -1,20 +1,19 @@
-"""A rule, and what it finds."""
+"""What a rule finds."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from ...errors import one_line
 from ...slurm.files import Statement
 
-if TYPE_CHECKING:
-    from .context import CheckContext
-
 ERROR, WARNING, NOTE = "error", "warning", "note"
 SEVERITIES = (ERROR, WARNING, NOTE)
 NOT_CHECKED = "not-checked"
+
+SEE_DIFF = 'see "mig-resolve gres-conf --diff"'
 
 
 class Place(NamedTuple):
@@ -23,7 +22,11 @@ class Place(NamedTuple):
 
 
 class Remark(NamedTuple):
-    """What a rule yields. With no place it is about the node; `fix` is the corrected line."""
+    """What a rule yields. With no place it is about the node.
+
+    In gres.conf, `fix` replaces the line, or is added if the place has no line. It may be two lines.
+    In the other files it is one Key=Value. A rule gives none unless it is safe for every node.
+    """
 
     place: Statement | Place | None
     cause: str
@@ -32,27 +35,6 @@ class Remark(NamedTuple):
 
 
 Remarks = Iterator[Remark]
-Look = Callable[["CheckContext"], Remarks]
-
-
-@dataclass(frozen=True)
-class Rule:
-    name: str
-    severity: str
-    look: Look
-
-
-RULES: dict[str, Rule] = {}
-
-
-def rule(name: str, severity: str) -> Callable[[Look], Look]:
-    """Names are public: sites write them after --ignore, and docs/check.md explains each."""
-
-    def register(look: Look) -> Look:
-        RULES[name] = Rule(name, severity, look)
-        return look
-
-    return register
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Collection
 
 from . import status
-from .finding import ERROR, NOT_CHECKED, RULES, Finding
+from .finding import ERROR, NOT_CHECKED, Finding
+from .registry import RULES
 
 
 def prometheus_text(found: Collection[Finding]) -> str:

@@ -1,52 +1,62 @@
-"""gres.conf as its author meant it, so that one slip is one finding and hides no other."""
+"""gres.conf as its author meant it, so that one typing error is one finding and hides no other."""
 
 from __future__ import annotations
 
+import difflib
+import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from ...slurm.files import Statement
-from ...slurm.gres_conf import RECORD_KEYS, GresConf, continues_files
-from ...slurm.syntax import BLANKS, escape, join_pairs
+from ...slurm.gres_conf import RECORD_KEYS, continues_files
+from ...slurm.syntax import BLANKS, join_pairs
 from ..gres_conf.text import written
 
 _PLAIN = str.maketrans({"\ufeff": "", "\u200b": "", "\xa0": " ", "\u201c": '"', "\u201d": '"'})
+_SINGLE_QUOTED = re.compile(r"(?<==)['\u2018]([^'\u2019\"=]*)['\u2019](?!\S)")
+_KEYS = (
+    "NodeName",
+    "Name",
+    "AutoDetect",
+    "Type",
+    "File",
+    "MultipleFiles",
+    "Count",
+    "Cores",
+    "Flags",
+    "Links",
+)
+_KEYS_BY_LOWER_CASE = {key.lower(): key for key in _KEYS}
+# "slurmd -G" prints these, so people copy them. gres.conf has no use for them.
+_PRINTED_KEYS = frozenset(("uniqueid", "uuid", "index", "id", "corecnt"))
 _MAX_PIECES = 16
 
 
-class RepairedGresConf:
-    def __init__(self, statements: Iterable[Statement], node: str) -> None:
-        groups: list[list[Statement]] = []
-        for statement in statements:
-            wrapped = continues_files(statement) or (
-                statement.first_key in RECORD_KEYS - {"name", "autodetect"} and "name" not in statement.values
-            )
-            if wrapped and groups and "name" in groups[-1][0].values and len(groups[-1]) < _MAX_PIECES:
-                groups[-1].append(statement)
-            else:
-                groups.append([statement])
-        mended = [_mend(group) for group in groups]
-        self.conf = GresConf(mended, node)
-        unmended = {fault.statement.where for fault in self.conf.faults}
-        # Whether a line about this node is beyond repair, so that counts mean nothing.
-        self.lacks_lines = any("name=" in fault.statement.text.lower() for fault in self.conf.faults)
-        self.first_pieces = {piece.where: group[0] for group in groups for piece in group}
-        mine = {record.statement.where for record in self.conf.records}
-        # Slurm takes these characters for letters, so a line can parse and still mean something else.
-        self.misread = [
-            (piece, odd)
-            for group in groups
-            for piece in (group if group[0].where in mine else ())
-            if (odd := lookalike(piece.text))
-        ]
-        self._fixes = {new.where: escape(new.text) for new in mended if new.where not in unmended}
+@dataclass(frozen=True)
+class RepairedLine:
+    pieces: tuple[Statement, ...]  # as written: several, if the line was wrapped
+    statement: Statement
+    is_complete: bool = True  # False if the repair had to drop a key that may have meant something
 
-    def fix(self, statement: Statement) -> str | None:
-        return self._fixes.get(self.first_pieces.get(statement.where, statement).where)
+
+def repaired_lines(statements: Iterable[Statement]) -> list[RepairedLine]:
+    groups: list[list[Statement]] = []
+    for statement in statements:
+        wrapped = continues_files(statement) or (
+            statement.first_key in RECORD_KEYS - {"name", "autodetect"} and "name" not in statement.values
+        )
+        if wrapped and groups and "name" in groups[-1][0].values and len(groups[-1]) < _MAX_PIECES:
+            groups[-1].append(statement)
+        else:
+            groups.append([statement])
+    return [_repair(tuple(group)) for group in groups]
 
 
 def lookalike(text: str) -> str | None:
-    """The first blank or quote that a word processor put there."""
-    return next((char for char in text if ord(char) in _PLAIN), None)
+    """The first character that looks like a space or a quote, but is a letter to Slurm."""
+    quoted = _SINGLE_QUOTED.search(text)
+    odd = None if text.isascii() else next((char for char in text if ord(char) in _PLAIN), None)
+    return odd or (quoted[0][0] if quoted else None)
 
 
 def changed(statement: Statement, key: str, value: str, instead_of: tuple[str, ...] = ()) -> str:
@@ -59,27 +69,38 @@ def changed(statement: Statement, key: str, value: str, instead_of: tuple[str, .
     return written(pairs)
 
 
-def with_files(statement: Statement, files: tuple[str, ...]) -> str:
-    key = "MultipleFiles" if len(files) > 1 else "File"
+def with_files(statement: Statement, key: str, files: Iterable[str]) -> str:
     return changed(statement, key, ",".join(files), ("file", "files", "multiplefiles"))
 
 
-def _mend(group: list[Statement]) -> Statement:
-    first = group[0]
+def _repair(pieces: tuple[Statement, ...]) -> RepairedLine:
+    first = pieces[0]
     text = first.text
-    for piece in group[1:]:
+    for piece in pieces[1:]:
         if continues_files(piece):
             text = text.rstrip(",") + ("" if text.endswith("=") else ",") + piece.text.lstrip(BLANKS + ",")
         else:
             text += " " + piece.text
-    whole = Statement(first.path, first.line, text.translate(_PLAIN))
-    if whole.rest or "name" not in whole.values:
-        return whole
-    pairs = [pair for pair in whole.pairs if pair[0].lower() in RECORD_KEYS | {"nodename"}]
-    if whole.first_key != "autodetect":
-        opening = "nodename" if "nodename" in whole.values else "name"
+    whole = Statement(first.path, first.line, _SINGLE_QUOTED.sub(r'"\1"', text.translate(_PLAIN)))
+    pairs = [(_respelt(key, whole), value) for key, value in whole.pairs]
+    keys = {key.lower() for key, _ in pairs}
+    unknown = keys - RECORD_KEYS - {"nodename"}
+    # Without the key that holds its files, or its node, the line would mean something else.
+    loses_files = any(key.lower() in unknown and value.startswith("/dev/") for key, value in pairs)
+    if whole.rest or loses_files or keys.isdisjoint(("name", "autodetect")) or pairs[0][0].lower() in unknown:
+        return RepairedLine(pieces, whole)
+    pairs = [pair for pair in pairs if pair[0].lower() not in unknown]
+    if pairs[0][0].lower() != "autodetect":
+        opening = "nodename" if "nodename" in keys else "name"
         pairs.sort(key=lambda pair: pair[0].lower() != opening)
-    # An unknown key that holds the files is a misspelling, and dropping it would mend nothing.
-    if any(value.startswith("/dev/") for _, value in set(whole.pairs) - set(pairs)):
-        return whole
-    return Statement(first.path, first.line, join_pairs(pairs))
+    return RepairedLine(
+        pieces, Statement(first.path, first.line, join_pairs(pairs)), unknown <= _PRINTED_KEYS
+    )
+
+
+def _respelt(key: str, statement: Statement) -> str:
+    """A misspelt key as Slurm spells it, unless the line has that key already."""
+    if key.lower() in RECORD_KEYS or key.lower() in _KEYS_BY_LOWER_CASE or key.lower() in _PRINTED_KEYS:
+        return key
+    close = difflib.get_close_matches(key[:40].lower(), _KEYS_BY_LOWER_CASE, 1, cutoff=0.7)
+    return _KEYS_BY_LOWER_CASE[close[0]] if close and close[0] not in statement.values else key

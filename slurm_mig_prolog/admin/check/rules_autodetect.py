@@ -2,81 +2,132 @@
 
 from __future__ import annotations
 
-from ...errors import Problem, quoted
+from ...errors import quoted
 from ...nodemap.model import BY_NVML
-from . import facts
-from .context import CheckContext
-from .finding import ERROR, NOTE, WARNING, Remark, Remarks, rule
+from ...slurm import autodetect, versions
+from ...slurm.autodetect import NVML_LINK
+from ...slurm.files import Statement
+from ...slurm.slurm_conf import position
+from .context import CheckContext, NodeFiles
+from .finding import ERROR, NOTE, WARNING, Place, Remark, Remarks
+from .registry import file_rule, rule
 from .repair import changed
 
-# Debian builds Slurm with NVML and ships the plugin apart. Its 22.05 and 26.05 go on without it.
-DEBIAN_THAT_NEEDS_THE_PLUGIN = (24, 11)
 _LIST = 'take the lines of "mig-resolve gres-conf"'
 
 
-@rule("autodetect-missing", ERROR)
+@rule("autodetect-missing", ERROR, "The node needs AutoDetect, but this Slurm lacks the plugin.")
 def autodetect_missing(node: CheckContext) -> Remarks:
-    conf = node.repaired.conf
-    cause = f"this Slurm has no plugin for AutoDetect={quoted(conf.autodetect)}"
+    line = node.conf.autodetect_statement
+    cause = f"this Slurm has no plugin for AutoDetect={quoted(node.conf.autodetect)}"
     if _stops_slurmd(node):
-        cure = "install slurm-wlm-nvml-plugin, or " + ("turn it off for this node" if node.records else _LIST)
-        fix = _off(node) if node.records else None
-        yield Remark(conf.autodetect_statement, f"{cause}, so slurmd will not start", cure, fix)
-    elif node.autodetect_plugin_missing and not node.lacks_nvml_link and (node.wanted or node.survey.has_mig):
-        yield Remark(conf.autodetect_statement, f"{cause}, so it finds no GPU", f"install it, or {_LIST}")
+        cause, install = f"{cause}, so slurmd will not start", "install slurm-wlm-nvml-plugin"
+        yield (
+            _turn_off(node, cause, install) if node.records else Remark(line, cause, f"{install}, or {_LIST}")
+        )
+    elif _is_asked_in_vain(node) and not node.records and node.wanted and not lacks_nvml_link(node):
+        yield Remark(line, f"{cause}, so it finds no GPU", f"install it, or {_LIST}")
 
 
-@rule("autodetect-mixed", WARNING)
+@file_rule("autodetect-conflict", ERROR, "Two lines give the node different values of AutoDetect=.")
+def autodetect_conflict(node: NodeFiles) -> Remarks:
+    lines = _own_autodetect_lines(node)
+    for line in lines[1:]:
+        if autodetect.word_in(line.values["autodetect"]) != autodetect.word_in(lines[0].values["autodetect"]):
+            cause = f"line {lines[0].line} gives the node another AutoDetect=, so slurmd will not start"
+            yield Remark(line, cause, "keep one of them")
+
+
+@file_rule("unknown-autodetect", WARNING, "Slurm does not know this value of AutoDetect=, and ignores it.")
+def unknown_autodetect(node: NodeFiles) -> Remarks:
+    if (value := node.conf.autodetect) and not autodetect.word_in(value):
+        cause = f"Slurm does not know AutoDetect={quoted(value)}, so it detects nothing"
+        cure = "remove it" if node.records else f"write AutoDetect=nvml, or {_LIST}"
+        yield Remark(node.conf.autodetect_statement, cause, cure)
+
+
+@rule(
+    "autodetect-mixed",
+    WARNING,
+    "AutoDetect is on beside hand-written slices, or is on a line that ignores it.",
+)
 def autodetect_mixed(node: CheckContext) -> Remarks:
-    conf = node.repaired.conf
-    if conf.autodetect and node.lists_slices and not _stops_slurmd(node):
+    slices = [record.statement for record in node.records if node.lists_slice(record)]
+    if slices and autodetect.word_in(node.conf.autodetect) and not _stops_slurmd(node):
+        missing = NVML_LINK if lacks_nvml_link(node) else "its plugin"
         effect = (
-            "Slurm reorders or drops them"
-            if node.detection
-            else "installing its plugin would reorder or drop them"
+            "Slurm reorders or drops" if node.detection else f"installing {missing} would reorder or drop"
         )
-        cause = f"AutoDetect is on beside hand-written slices, and {effect}"
-        yield Remark(
-            conf.autodetect_statement,
-            cause,
-            "remove the slices' lines, or turn it off for this node",
-            _off(node),
-        )
-    idle = (
-        r for r in node.lists_slices if r.statement.first_key == "name" and "autodetect" in r.statement.values
-    )
-    if not conf.autodetect and (record := next(idle, None)):
+        cause = f"AutoDetect is on beside hand-written slices, and {effect} them"
+        yield _turn_off(node, cause, "remove the slices' lines" if node.detection else "")
+    ignored = [line for line in slices if line.first_key == "name" and "autodetect" in line.values]
+    for line in [] if node.conf.autodetect else ignored[:1]:
         cause = "Slurm ignores AutoDetect= on lines that start with Name=, such as this one"
-        yield Remark(
-            record.statement, cause, "remove it from each", changed(record.statement, "AutoDetect", "")
-        )
+        yield Remark(line, cause, "remove it from each", changed(line, "AutoDetect", ""))
 
 
-@rule("nvml-library", WARNING)
+@rule(
+    "nvml-library", WARNING, "This Slurm needs libnvidia-ml.so for AutoDetect=nvml, and it is not installed."
+)
 def nvml_library(node: CheckContext) -> Remarks:
-    if node.repaired.conf.autodetect == BY_NVML and node.lacks_nvml_link:
-        cause = f"this Slurm loads {facts.NVML_LINK}, which is not installed, so it detects nothing"
-        yield Remark(node.repaired.conf.autodetect_statement, cause, f"link that name to {facts.NVML_LINK}.1")
+    # Beside hand-written slices the link would do harm, as autodetect-mixed says.
+    if lacks_nvml_link(node) and not any(map(node.lists_slice, node.records)):
+        cause = f"this Slurm loads {NVML_LINK}, which is not installed, so it detects nothing"
+        yield Remark(node.conf.autodetect_statement, cause, f"link that name to {NVML_LINK}.1")
 
 
-@rule("autodetect-available", NOTE)
+@rule("autodetect-available", NOTE, "This Slurm has AutoDetect=nvml, so you may not need our TaskProlog.")
 def autodetect_available(node: CheckContext) -> Remarks:
-    if node.survey.has_mig and BY_NVML in node.plugins and not node.lacks_nvml_link:
+    if node.has_mig and _has_nvml_plugin(node) and not autodetect.lacks_nvml_link(node.survey.slurm):
         state = "uses" if node.detection == BY_NVML else "has"
         cause = f"this Slurm {state} AutoDetect=nvml, which gives jobs their slices' UUIDs by itself"
         yield Remark(None, cause, "with it you may not need mig-task-prolog")
 
 
+def lacks_nvml_link(node: CheckContext) -> bool:
+    """Whether only the library's name keeps AutoDetect=nvml from running."""
+    return _is_asked_in_vain(node) and _asks_for_nvml(node) and _has_nvml_plugin(node)
+
+
+def _asks_for_nvml(node: NodeFiles) -> bool:
+    return autodetect.word_in(node.conf.autodetect) == BY_NVML
+
+
+def _is_asked_in_vain(node: CheckContext) -> bool:
+    return bool(autodetect.word_in(node.survey.gres_conf.autodetect)) and not node.detection
+
+
+def _has_nvml_plugin(node: CheckContext) -> bool:
+    return BY_NVML in (node.survey.slurm.plugins(node.survey.slurm_conf.value("plugindir")) or ())
+
+
 def _stops_slurmd(node: CheckContext) -> bool:
-    if node.repaired.conf.autodetect != BY_NVML or node.detection or not node.gpus:
+    if not _asks_for_nvml(node) or not _is_asked_in_vain(node) or not node.gpus:
         return False
-    try:
-        return (
-            node.survey.slurm.version()[:2] == DEBIAN_THAT_NEEDS_THE_PLUGIN and node.survey.slurm.is_debians()
-        )
-    except Problem:
-        return False
+    series = node.files.version[:2]
+    return series == versions.DEBIAN_SERIES_THAT_NEEDS_THE_NVML_PLUGIN and node.survey.slurm.is_debians()
 
 
-def _off(node: CheckContext) -> str:
-    return f"NodeName={node.survey.node} AutoDetect=off"
+def _own_autodetect_lines(node: NodeFiles) -> list[Statement]:
+    lines = (line.statement for line in node.files.gres_lines_for(node.name))
+    return [
+        line
+        for line in lines
+        if line.first_key == "nodename"
+        and "autodetect" in line.values
+        and position(line, "nodename", node.name) is not None
+    ]
+
+
+def _turn_off(node: CheckContext, cause: str, alternative: str) -> Remark:
+    """slurmd does not start if two of a node's own lines disagree, so only a global value is overridden."""
+    cure = f"{alternative}, or turn it off for this node" if alternative else "turn it off for this node"
+    line, own = node.conf.autodetect_statement, _own_autodetect_lines(node)
+    # Without detection, the lines alone must make up what Gres= counts.
+    lists_all = sum(len(record.units) for record in node.records) >= sum(node.wanted.values())
+    if not line or len(own) > 1 or not lists_all:
+        return Remark(line, cause, cure)
+    if own:
+        return node.correction(line, cause, cure, changed(line, "AutoDetect", "off"))
+    cure = f"{cure}: keep line {line.line}, and add this one"
+    return Remark(Place(line.path), cause, cure, f"NodeName={node.name} AutoDetect=off")

@@ -5,19 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ...errors import quoted
+from ...slurm import versions
 from ...slurm.files import Statement
 from ..gres_conf.topology import Geometry, configured_geometry, listed_cores, parse_cores
 from ..words import as_ranges, release
-from .context import CheckContext
-from .finding import ERROR, NOTE, Remark, Remarks, rule
+from .context import NodeFiles
+from .finding import ERROR, NOTE, Remark, Remarks
+from .registry import file_rule
 from .repair import changed
 
-FIRST_TO_WANT_WHOLE_SOCKETS = (24, 11)
-FIRST_TO_WANT_ONE_SOCKET = (26, 5)  # or all of them
 
-
-@rule("bad-cores", ERROR)
-def bad_cores(node: CheckContext) -> Remarks:
+@file_rule("bad-cores", ERROR, "Cores= is not a list of ranges, or goes past the last core of the node.")
+def bad_cores(node: NodeFiles) -> Remarks:
     for statement, text, geometry in _lines_with_cores(node):
         cores = parse_cores(text)
         if cores is None:
@@ -29,29 +28,31 @@ def bad_cores(node: CheckContext) -> Remarks:
             yield Remark(statement, cause, 'count cores, not threads, as "mig-resolve gres-conf" does')
 
 
-@rule("cores-off-socket", ERROR)
-def cores_off_socket(node: CheckContext) -> Remarks:
+@file_rule(
+    "cores-off-socket", ERROR, "Cores= does not fit the sockets in slurm.conf, and this Slurm refuses that."
+)
+def cores_off_socket(node: NodeFiles) -> Remarks:
     for since, remark in _off_socket(node):
-        if node.survey.slurm.version() >= since:
+        if node.files.version >= since:
             yield remark._replace(cause=f"{remark.cause}, so Slurm will not use the node")
 
 
-@rule("cores-after-upgrade", NOTE)
-def cores_after_upgrade(node: CheckContext) -> Remarks:
+@file_rule("cores-after-upgrade", NOTE, "A newer Slurm will refuse this Cores=.")
+def cores_after_upgrade(node: NodeFiles) -> Remarks:
     for since, remark in _off_socket(node):
-        if node.survey.slurm.version() < since:
+        if node.files.version < since:
             yield remark._replace(cause=f"{remark.cause}, which Slurm {release(since)} refuses")
             return
 
 
-def _lines_with_cores(node: CheckContext) -> Iterator[tuple[Statement, str, Geometry]]:
+def _lines_with_cores(node: NodeFiles) -> Iterator[tuple[Statement, str, Geometry]]:
     geometry = configured_geometry(node.line)
     for record in node.records:
         if geometry and (text := listed_cores(record)):
             yield record.statement, text, geometry
 
 
-def _off_socket(node: CheckContext) -> Iterator[tuple[tuple[int, int], Remark]]:
+def _off_socket(node: NodeFiles) -> Iterator[tuple[tuple[int, int], Remark]]:
     """With the first Slurm that refuses the line."""
     for statement, text, geometry in _lines_with_cores(node):
         cores = parse_cores(text)
@@ -61,14 +62,16 @@ def _off_socket(node: CheckContext) -> Iterator[tuple[tuple[int, int], Remark]]:
         sockets = len(whole) // geometry.cores_per_socket
         if cores == whole and sockets in (1, geometry.sockets):
             continue
-        since = FIRST_TO_WANT_ONE_SOCKET if cores == whole else FIRST_TO_WANT_WHOLE_SOCKETS
+        since = (
+            versions.CORES_MUST_BE_ONE_SOCKET_OR_ALL
+            if cores == whole
+            else versions.CORES_MUST_BE_WHOLE_SOCKETS
+        )
         cause = f"cores {as_ranges(sorted(cores))} are not one whole socket"
         if geometry.cores_per_socket == 1:
             cure = 'give the node\'s line the Sockets= and CoresPerSocket= of "slurmd -C"'
             yield since, Remark(statement, f"{cause} (slurm.conf makes each core a socket)", cure)
         else:
             fix = changed(statement, "Cores", as_ranges(sorted(whole)) if sockets == 1 else "", ("cpus",))
-            yield (
-                since,
-                Remark(statement, cause, "widen the range" if sockets == 1 else "leave them out", fix),
-            )
+            cure = "widen the range" if sockets == 1 else "leave them out"
+            yield since, node.correction(statement, cause, cure, fix)

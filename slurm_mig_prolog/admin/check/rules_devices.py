@@ -8,164 +8,156 @@ from ...errors import quoted
 from ...nodemap.model import Row
 from ...nvidia import caps
 from ...slurm.files import Statement
-from ..gres_conf.text import Line, names_node, node_prefix
-from ..gres_conf.topology import listed_cores
-from ..gres_conf.type_names import infer_naming
-from .context import CheckContext
+from .context import CheckContext, NodeFiles
 from .entries import Entry, Flaw
-from .finding import ERROR, WARNING, Place, Remark, Remarks, rule
+from .finding import ERROR, SEE_DIFF, WARNING, Remark, Remarks
+from .registry import file_rule, rule
+from .site_style import corrected_line, files_for, line_with
 
-REWRITE = 'see "mig-resolve gres-conf --diff"'
 APPLY_LAYOUT = 'run "mig-resolve layout apply"'
 
 
-@rule("driver-fault", ERROR)
+@rule("driver-fault", ERROR, "The driver answers, but not for every GPU or slice.")
 def driver_fault(node: CheckContext) -> Remarks:
     for fault in node.driver_faults:
         yield Remark(None, fault, 'see "nvidia-smi -L" and the kernel\'s log')
 
 
-@rule("no-instances", ERROR)
+@rule("no-instances", ERROR, "A GPU is in MIG mode but has no slices, as an A100 is after a reboot.")
 def no_instances(node: CheckContext) -> Remarks:
     sliced = {minor for minor, _ in node.survey.instances}
     for minor, gpu in node.gpus.items():
         if gpu["mig"] and minor not in sliced:
-            yield Remark(
-                None, f"GPU {minor} is in MIG mode but has no instances, as after a reboot", APPLY_LAYOUT
-            )
+            cause = f"GPU {minor} is in MIG mode but has no instances, as after a reboot"
+            yield Remark(None, cause, APPLY_LAYOUT)
 
 
-@rule("mig-off", ERROR)
+@rule("mig-off", ERROR, "Slices are listed for a GPU whose MIG mode is off, as an H100's is after a reboot.")
 def mig_off(node: CheckContext) -> Remarks:
-    for minor, entry in {e.named.instances[0][0]: e for e in reversed(node.flawed(Flaw.BARE_GPU))}.items():
+    first_entries = {entry.named.instances[0][0]: entry for entry in reversed(node.flawed(Flaw.BARE_GPU))}
+    for minor, entry in first_entries.items():
         if not node.gpus[minor]["mig"]:
             cause = f"slices of GPU {minor} are listed, but its MIG mode is off, as after a reboot"
             yield Remark(entry.record.statement, cause, f"{APPLY_LAYOUT}, or list the whole GPU")
 
 
-@rule("no-such-device", ERROR)
+@rule("swapped-gpus", ERROR, "GPUs have swapped their /dev/nvidiaN numbers since gres.conf was written.")
+def swapped_gpus(node: CheckContext) -> Remarks:
+    moved = node.flawed(Flaw.MOVED)
+    moves = {entry.address[0]: entry.meant.minor for entry in moved if entry.address and entry.meant}
+    if moves:
+        each = ", ".join(f"the lines for GPU {old} fit GPU {new}" for old, new in sorted(moves.items()))
+        cause = f"GPUs have swapped their minor numbers, which can happen at any boot: {each}"
+        yield Remark(
+            moved[0].record.statement, cause, f"the slices are right, so change the lines: {SEE_DIFF}"
+        )
+
+
+@rule("no-such-device", ERROR, "A line of gres.conf names a slice or GPU that does not exist.")
 def no_such_device(node: CheckContext) -> Remarks:
     for entry in node.flawed(Flaw.GONE):
-        address = max(entry.named.addresses, key=lambda address: -address.count(None))
-        bare = node.survey.instances.get(entry.named.instances[0]) == [] if entry.named.instances else False
-        why = "has no compute instance" if bare else "does not exist"
-        yield _about(entry, f"the line names {caps.describe(*address)}, which {why}")
+        address = min(entry.named.addresses, key=lambda address: address.count(None))
+        is_empty = any(node.survey.instances.get(instance) == [] for instance in entry.named.instances)
+        why = "has no compute instance" if is_empty else "does not exist"
+        yield _about(node, entry, f"the line names {caps.describe(*address)}, which {why}")
     for entry in [] if node.driver_faults else node.flawed(Flaw.NO_GPU):
-        yield _about(
-            entry, f"the line names GPU {entry.named.addresses[0][0]}, which the driver does not show"
-        )
-    for entry in node.flawed(Flaw.FOREIGN) if node.survey.has_mig else []:
-        yield _about(entry, f"{quoted(entry.files[0])} is neither an NVIDIA GPU nor the cap of a slice")
-    for record in node.records if node.survey.has_mig and not node.detection else []:
+        minor = entry.named.addresses[0][0]
+        yield _about(node, entry, f"the line names GPU {minor}, which the driver does not show")
+    for entry in node.flawed(Flaw.FOREIGN) if node.has_mig else []:
+        yield _about(node, entry, f"{quoted(entry.files[0])} is neither an NVIDIA GPU nor the cap of a slice")
+    for record in node.records if node.has_mig and not node.detection else []:
         if not record.paths:
-            yield Remark(record.statement, "the line names no device file", REWRITE)
+            yield Remark(record.statement, "the line names no device file", SEE_DIFF)
 
 
-@rule("mixed-caps", ERROR)
-def mixed_caps(node: CheckContext) -> Remarks:
+@file_rule("mixed-caps", ERROR, "One line has the device files of different slices.")
+def mixed_caps(node: NodeFiles) -> Remarks:
     for entry in node.flawed(Flaw.MIXED):
-        files = [
-            path
+        owners = [
+            f"{os.path.basename(path)} is {caps.describe(*address)}"
             for path in entry.files
-            if (a := node.addresses[path]) and (a[1] is not None or not entry.named.instances)
+            if (address := node.addresses[path]) and (address[1] is not None or not entry.named.instances)
         ]
-        owners = ", ".join(f"{os.path.basename(path)} is {_owner(node, path)}" for path in files[:4])
-        yield _about(entry, f"the line mixes the files of different devices: {owners}")
+        yield _about(node, entry, f"the line mixes the files of different devices: {', '.join(owners[:4])}")
 
 
-@rule("wrong-parent", ERROR)
-def wrong_parent(node: CheckContext) -> Remarks:
+@file_rule("wrong-parent", ERROR, "A line's caps belong to another GPU than its /dev/nvidiaN.")
+def wrong_parent(node: NodeFiles) -> Remarks:
     for entry in node.flawed(Flaw.WRONG_PARENT):
         minor = entry.named.instances[0][0]
         other = next(parent for parent in entry.named.parents if parent != minor)
-        yield _about(
-            entry, f"the caps belong to {caps.gpu_path(minor)}, but the line has {caps.gpu_path(other)}"
-        )
+        cause = f"the caps belong to {caps.gpu_path(minor)}, but the line has {caps.gpu_path(other)}"
+        yield _about(node, entry, cause)
 
 
-@rule("split-slice", ERROR)
-def split_slice(node: CheckContext) -> Remarks:
+@file_rule("split-slice", ERROR, "The files of one slice are in File=, which makes a GPU of each.")
+def split_slice(node: NodeFiles) -> Remarks:
     for entry in node.flawed(Flaw.SPLIT):
         cause = f"File= makes {len(entry.files)} GPUs out of the files of one slice"
-        yield Remark(entry.record.statement, cause, "write MultipleFiles=", entry.fix)
+        cure = SEE_DIFF if node.splits_multiple_files else "write MultipleFiles="
+        yield Remark(entry.record.statement, cause, cure, line_with(node, entry, [entry.files]))
 
 
-@rule("duplicate-device", ERROR)
-def duplicate_device(node: CheckContext) -> Remarks:
-    firsts = {entry.device: entry for entry in node.entries if not entry.flaw}
+@file_rule("duplicate-device", ERROR, "gres.conf lists one device twice.")
+def duplicate_device(node: NodeFiles) -> Remarks:
+    firsts = {entry.address: entry for entry in reversed(node.entries)}
     for entry in node.flawed(Flaw.DUPLICATE):
-        if entry.device:
-            first = firsts[entry.device]
-            is_fatal = len(entry.files) == 1 and entry.files == first.files
-            effect = "slurmd will not start" if is_fatal else "two jobs could get it"
-            cause = f"{_name(entry.device)} is also on {_short(first.record.statement)}, so {effect}"
-            yield _about(entry, cause, "remove one of them")
+        first = firsts[entry.address]
+        is_fatal = len(entry.files) == 1 and entry.files == first.files
+        effect = "slurmd will not start" if is_fatal else "two jobs could get it"
+        name = device_name(entry.device) if entry.device else caps.describe(*entry.address or (0,))
+        cause = f"{name} is also on {_short(first.record.statement)}, so {effect}"
+        yield _about(node, entry, cause, "remove one of them")
 
 
-@rule("mig-gpu-as-whole", ERROR)
+@rule("mig-gpu-as-whole", ERROR, "A GPU in MIG mode is listed as a whole GPU.")
 def mig_gpu_as_whole(node: CheckContext) -> Remarks:
     for entry in node.flawed(Flaw.NOT_WHOLE):
         cause = f"GPU {entry.named.parents[0]} is listed whole, but is in MIG mode"
-        yield Remark(entry.record.statement, cause, f"list its slices instead: {REWRITE}")
+        yield Remark(entry.record.statement, cause, f"list its slices instead: {SEE_DIFF}")
 
 
-@rule("ambiguous-instance", ERROR)
+@rule("ambiguous-instance", ERROR, "A line has only the cap of a GPU instance that holds several slices.")
 def ambiguous_instance(node: CheckContext) -> Remarks:
     for entry in node.flawed(Flaw.AMBIGUOUS):
-        count = len(node.survey.instances[entry.named.instances[0]])
-        instance = caps.describe(*entry.named.instances[0])
-        cause = f"the line has only the cap of {instance}, which has {count} compute instances"
-        yield Remark(entry.record.statement, cause, "give each a line with its own cap", entry.fix)
+        instance = entry.named.instances[0]
+        count = len(node.survey.instances[instance])
+        cause = (
+            f"the line has only the cap of {caps.describe(*instance)}, which has {count} compute instances"
+        )
+        cure = "give each a line with its own cap"
+        yield node.correction(entry.record.statement, cause, cure, corrected_line(node, entry))
 
 
-@rule("parent-denied", ERROR)
-def parent_denied(node: CheckContext) -> Remarks:
+@file_rule("parent-denied", ERROR, "The device cgroup denies a slice a file that only other lines list.")
+def parent_denied(node: NodeFiles) -> Remarks:
+    if node.is_confined:
+        yield from denied_files(node, "denies")
+
+
+@file_rule("parent-at-risk", WARNING, "With ConstrainDevices=yes, this would be the error parent-denied.")
+def parent_at_risk(node: NodeFiles) -> Remarks:
+    if not node.is_confined:
+        yield from denied_files(node, "would deny")
+
+
+def denied_files(node: NodeFiles, denies: str) -> Remarks:
     """The cgroup denies a job each listed file that none of its own lines has."""
-    listed = {
-        address: entry.record.statement
-        for entry in reversed(node.entries)
-        for address in entry.named.addresses
-    }
-    for entry in [] if node.detection else node.entries:
-        if entry.flaw or not (device := entry.device) or device.minor is None:
-            continue
-        for path, address in zip(device.needs, [(device.minor, None, None), (device.minor, device.gi, None)]):
-            if address in listed and address not in entry.named.addresses:
-                other = _short(listed[address])
-                cause = f"the slice needs {path}, which a device cgroup denies it because {other} lists it"
-                yield Remark(entry.record.statement, cause, "list it here too", entry.naming(device))
-                break
+    good = [] if node.detection else [entry for entry in node.entries if not entry.flaw]
+    listed = {address: entry for entry in reversed(good) for address in entry.named.addresses}
+    for entry in good:
+        minor, gi, ci = entry.address or (0, None, None)
+        parts = [(minor, None, None), (minor, gi, None), (minor, gi, ci)]
+        needed = {path: part for path, part in zip(caps.needed_files(minor, gi, ci), parts) if part in listed}
+        if path := next((path for path, part in needed.items() if part not in entry.named.addresses), None):
+            other = _short(listed[needed[path]].record.statement)
+            cause = f"the slice needs {path}, which a device cgroup {denies} it because {other} lists it"
+            fix = line_with(node, entry, [tuple(needed)]) if len(entry.record.units) == 1 else None
+            cure = "list it here too" if fix else "list it on the lines of all the GPU's slices, or on none"
+            yield node.correction(entry.record.statement, cause, cure, fix)
 
 
-@rule("unlisted-device", WARNING)
-def unlisted_device(node: CheckContext) -> Remarks:
-    if node.detection or node.repaired.lacks_lines or not node.survey.has_mig:
-        return
-    if not node.records:
-        if not node.repaired.conf.autodetect:
-            cause = f"no line lists a GPU of {node.survey.node}, so every job can open all its slices"
-            yield Remark(
-                Place(node.survey.beside_conf("gres.conf")), cause, 'write them with "mig-resolve gres-conf"'
-            )
-        return
-    covered = {device for entry in node.entries for device in (entry.device, entry.meant)}
-    told = {entry.named.instances[0][0] for entry in node.flawed(Flaw.BARE_GPU)}
-    unlisted = [device for device in node.devices if device not in covered and device.minor not in told]
-    naming = infer_naming(node.survey) if unlisted else None
-    by_node = names_node(node.repaired.conf)
-    beside = {entry.device.minor: listed_cores(entry.record) for entry in node.entries if entry.device}
-    for device in unlisted:
-        if naming and device.minor in node.gpus:
-            kind = naming.type_of(node.gpus[device.minor]["name"], device.profile)
-            line = Line(kind, device.needs, beside.get(device.minor, ""))
-            cause = f"no line has {_name(device)}, so Slurm never grants it and every job can open it"
-            fix = node_prefix(node.survey.node if by_node else None) + str(line)
-            yield Remark(
-                Place(node.survey.beside_conf("gres.conf")), cause, "add it, and count it in Gres=", fix
-            )
-
-
-@rule("gi-without-ci", WARNING)
+@rule("gi-without-ci", WARNING, "A GPU instance has no compute instance, so no job can use it.")
 def gi_without_ci(node: CheckContext) -> Remarks:
     for (minor, gi), cis in node.survey.instances.items():
         if not cis:
@@ -174,20 +166,20 @@ def gi_without_ci(node: CheckContext) -> Remarks:
             yield Remark(None, cause, f'run "nvidia-smi mig -i {gpu} -gi {gi} -cci"')
 
 
-def _about(entry: Entry, cause: str, cure: str = REWRITE) -> Remark:
-    if entry.meant and entry.fix:
-        cure = f"it probably means {_name(entry.meant)}"
-    return Remark(entry.record.statement, cause, cure, entry.fix)
+def device_name(device: Row) -> str:
+    name = caps.describe(device.minor or 0, device.gi, device.ci)
+    return f"{name} ({device.profile})" if device.profile else name
 
 
-def _name(device: Row) -> str:
-    return caps.describe(device.minor or 0, device.gi, device.ci) + (
-        f" ({device.profile})" if device.profile else ""
-    )
-
-
-def _owner(node: CheckContext, path: str) -> str:
-    return caps.describe(*(node.addresses[path] or (0,)))
+def _about(node: NodeFiles, entry: Entry, cause: str, cure: str = SEE_DIFF) -> Remark:
+    if not entry.meant:
+        return Remark(entry.record.statement, cause, cure)
+    cure = f"it probably means {device_name(entry.meant)}"
+    remark = node.correction(entry.record.statement, cause, cure, corrected_line(node, entry))
+    if remark.fix:
+        return remark
+    files = ",".join(files_for(node, entry.meant, entry))
+    return remark._replace(cure=f"{cure}, which is {files}{remark.cure.removeprefix(cure)}")
 
 
 def _short(statement: Statement) -> str:

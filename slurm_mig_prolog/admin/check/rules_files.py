@@ -12,10 +12,11 @@ from ..words import first_of
 from .context import CheckContext
 from .entries import Flaw
 from .facts import closed_to_users
-from .finding import ERROR, Remark, Remarks, rule
+from .finding import ERROR, Remark, Remarks
+from .registry import rule
 
 
-@rule("missing-file", ERROR)
+@rule("missing-file", ERROR, "A device file is missing, as the caps are after a reboot.")
 def missing_file(node: CheckContext) -> Remarks:
     for place, paths in _files_that_are(node, MISSING):
         is_cap = all(path.startswith(caps.DIRECTORY) for path in paths)
@@ -23,7 +24,7 @@ def missing_file(node: CheckContext) -> Remarks:
         yield Remark(place, f"{first_of(paths)} {'is' if len(paths) == 1 else 'are'} missing", cure)
 
 
-@rule("unreadable-file", ERROR)
+@rule("unreadable-file", ERROR, "The mode of a device file, or of /dev/nvidia-caps, shuts users out.")
 def unreadable_file(node: CheckContext) -> Remarks:
     # By their modes too, since root, who runs most checks, can read anything.
     closed = closed_to_users(node.survey)
@@ -40,7 +41,7 @@ def unreadable_file(node: CheckContext) -> Remarks:
         yield Remark(place, f"jobs cannot read {first_of(paths)}", cure)
 
 
-@rule("wrong-file", ERROR)
+@rule("wrong-file", ERROR, "A path is not a device file, or a cap has the major number of an earlier boot.")
 def wrong_file(node: CheckContext) -> Remarks:
     cure = 'remove what is there, and run "mig-resolve make-caps"'
     for place, paths in _files_that_are(node, NOT_A_DEVICE):
@@ -58,7 +59,7 @@ def _files_in_use(node: CheckContext) -> Iterator[tuple[Statement | None, str]]:
     needed = dict.fromkeys(path for device in node.devices for path in device.needs)
     yield from ((None, path) for path in needed)
     for entry in node.entries:
-        if not entry.flaw or (entry.flaw is Flaw.FOREIGN and not node.survey.has_mig):
+        if not entry.flaw or (entry.flaw is Flaw.FOREIGN and not node.has_mig):
             yield from ((entry.record.statement, path) for path in entry.files if path not in needed)
 
 

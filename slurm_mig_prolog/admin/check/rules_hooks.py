@@ -10,25 +10,25 @@ from ...settings import PATH as SETTINGS_PATH
 from .. import layout
 from . import facts
 from .context import CheckContext
-from .finding import ERROR, NOTE, WARNING, Place, Remark, Remarks, rule
-from .rules_slurm import place_of
+from .finding import ERROR, NOTE, WARNING, Place, Remark, Remarks
+from .registry import rule
 
 
-@rule("broken-task-prolog", ERROR)
+@rule("broken-task-prolog", ERROR, "TaskProlog= is not a file that every user can read and run.")
 def broken_task_prolog(node: CheckContext) -> Remarks:
     path = node.survey.slurm_conf.value("taskprolog")
     if path and ("*" in path or not _hook(node, path)["runnable"]):
         cause = (
             f"the TaskProlog {quoted(path)} is not a file that users can read and run, so every task fails"
         )
-        yield Remark(place_of(node, "taskprolog"), cause, "give one file's full path, with mode 755")
+        yield Remark(node.files.place_of("taskprolog"), cause, "give one file's full path, with mode 755")
 
 
-@rule("no-task-prolog", WARNING)
+@rule("no-task-prolog", WARNING, "TaskProlog= does not run mig-task-prolog, so tasks get no UUIDs.")
 def no_task_prolog(node: CheckContext) -> Remarks:
-    if not node.survey.has_mig or node.detection == BY_NVML:
+    if not node.has_mig or node.detection == BY_NVML:
         return
-    path, place = node.survey.slurm_conf.value("taskprolog"), place_of(node, "taskprolog")
+    path, place = node.survey.slurm_conf.value("taskprolog"), node.files.place_of("taskprolog")
     effect = "so tasks get numbers that CUDA takes for whole GPUs"
     if not path:
         yield Remark(
@@ -41,24 +41,28 @@ def no_task_prolog(node: CheckContext) -> Remarks:
         yield Remark(place, cause, "call it from there, and pass on its output and status")
 
 
-@rule("no-prolog", WARNING)
+@rule("no-prolog", WARNING, "A setting needs mig-prolog, but Prolog= or Epilog= does not run it.")
 def no_prolog(node: CheckContext) -> Remarks:
-    for key in ("Prolog", "Epilog") if node.survey.settings.job_files else ():
-        paths = [setting.value for setting in node.survey.slurm_conf.settings.get(key.lower(), [])]
+    settings = node.survey.settings
+    needed_by = {"Prolog": "OnBrokenDevice=drain"} if settings.on_broken_device == "drain" else {}
+    if settings.job_files:
+        needed_by = {"Prolog": "JobFiles", "Epilog": "JobFiles"}
+    for key, setting in needed_by.items():
+        paths = [said.value for said in node.survey.slurm_conf.settings.get(key.lower(), [])]
         if not _calls(node, paths, facts.PROLOG):
-            cause = f"JobFiles is set, but the {key} does not run {facts.PROLOG}, which keeps those files"
-            yield Remark(place_of(node, key.lower()), cause, f"make it the {key}, or call it from yours")
+            cause = f"{setting} is set, but has no effect, because the {key} does not run {facts.PROLOG}"
+            yield Remark(node.files.place_of(key.lower()), cause, f"make it the {key}, or call it from yours")
 
 
-@rule("not-enforcing", NOTE)
+@rule("not-enforcing", NOTE, "Mode is log or off, so no task is bound.")
 def not_enforcing(node: CheckContext) -> Remarks:
-    if node.survey.has_mig and (mode := node.survey.settings.mode) != "enforce":
+    if node.has_mig and (mode := node.survey.settings.mode) != "enforce":
         yield Remark(
             Place(SETTINGS_PATH), f"Mode={mode} binds no task", "remove it when the roll-out is over"
         )
 
 
-@rule("no-saved-layout", NOTE)
+@rule("no-saved-layout", NOTE, "No layout is saved, so a reboot loses the slices.")
 def no_saved_layout(node: CheckContext) -> Remarks:
     folder, name = os.path.split(layout.DEFAULT_PATH)
     if node.survey.instances and name not in node.machine.listdir(folder):

@@ -2,122 +2,202 @@
 
 from __future__ import annotations
 
+import functools
 import unicodedata
+from collections.abc import Iterator
 
 from ...errors import Problem, quoted
 from ...settings import PATH as SETTINGS_PATH
-from ...slurm.files import Reader
-from ...slurm.gres_conf import continues_files, unreadable
-from ...slurm.order import wanted_counts
+from ...slurm import hostlist
+from ...slurm.files import Statement
+from ...slurm.gres_conf import FaultKind, GresConf, continues_files, unreadable
 from ...slurm.slurm_conf import CGROUP_KEYS, CLUSTER_KEYS, NODE_KEYS
-from .context import CheckContext
-from .finding import ERROR, WARNING, Place, Remark, Remarks, rule
+from ...slurm.syntax import escape
+from ..gres_conf.text import SHARED
+from .cluster_files import KINDS, ClusterFiles
+from .context import NodeFiles
+from .finding import ERROR, WARNING, Place, Remark, Remarks
+from .registry import RULES, cure_for_unknown, file_rule
 from .repair import lookalike
+from .rules_cgroup import bad_cgroup_values, unknown_cgroup_keys
 
 _KEYS = CLUSTER_KEYS | NODE_KEYS | CGROUP_KEYS
-_RETYPE = "retype it in plain ASCII"
-_YES_OR_NO = ("yes", "up", "true", "1", "no", "down", "false", "0")
+
+# These look at whole files, whose faults are the same for every node.
+for_all_nodes = functools.lru_cache(maxsize=1)
 
 
-@rule("syntax", ERROR)
-def syntax(node: CheckContext) -> Remarks:
-    yield from _faults(node, "syntax")
-    told = {fault.statement.where for fault in node.survey.gres_conf.faults if fault.kind == "syntax"}
-    for statement, char in node.repaired.misread:
-        if statement.where not in told:
-            yield Remark(statement, _taken_for_a_letter(char), _RETYPE, node.repaired.fix(statement))
-    paths = {
-        "slurm.conf": node.survey.conf_path,
-        "gres.conf": node.survey.beside_conf("gres.conf"),
-        "cgroup.conf": node.survey.beside_conf("cgroup.conf"),
-    }
-    for kind, path in paths.items():
-        if path and node.machine.exists(path):
-            yield from _unparsed(node, kind, path) if kind != "gres.conf" else ()
-            yield from _saved_wrongly(node.machine.read(path, kind), kind, path)
+@file_rule(
+    "syntax", ERROR, "Slurm cannot read a line of slurm.conf, gres.conf or cgroup.conf as it was meant."
+)
+def syntax(node: NodeFiles) -> Remarks:
+    for path in node.files.read_as_one_line:
+        cause = "its lines end in carriage returns, so Slurm reads it as one line"
+        yield Remark(Place(path), cause, "save it with Unix line ends")
+    if not node.files.read_as_one_line:
+        yield from _gres_conf_faults(node.files)[FaultKind.SYNTAX]
+        yield from _other_files_faults(node.files)
+        yield from _misread_lines(node)
 
 
-@rule("unknown-key", ERROR)
-def unknown_key(node: CheckContext) -> Remarks:
-    yield from _faults(node, "unknown-key")
+@file_rule("unknown-key", ERROR, "gres.conf or cgroup.conf has a key that this Slurm does not know.")
+def unknown_key(node: NodeFiles) -> Remarks:
+    yield from _gres_conf_faults(node.files)[FaultKind.UNKNOWN_KEY]
+    yield from unknown_cgroup_keys(node.files)
 
 
-@rule("wrapped-line", ERROR)
-def wrapped_line(node: CheckContext) -> Remarks:
-    told = set()
-    for fault in node.survey.gres_conf.faults:
-        first = node.repaired.first_pieces.get(fault.statement.where, fault.statement)
-        if fault.kind == "wrapped" and first.where not in told:
-            told.add(first.where)
-            alone = fault.cure if continues_files(fault.statement) else "put Name= first"
-            cure = alone if first.line == fault.statement.line else f"join it to line {first.line}"
-            yield Remark(fault.statement, f"the line {fault.detail}", cure, node.repaired.fix(first))
+@file_rule("wrapped-line", ERROR, "A line of gres.conf was broken in two, as mail programs do.")
+def wrapped_line(node: NodeFiles) -> Remarks:
+    yield from _gres_conf_faults(node.files)[FaultKind.WRAPPED]
 
 
-@rule("bad-record", ERROR)
-def bad_record(node: CheckContext) -> Remarks:
-    for fault in node.repaired.conf.faults:
-        if fault.kind == "record":
+@file_rule(
+    "bad-record", ERROR, "Slurm refuses the way in which Count=, File= and MultipleFiles= are combined."
+)
+def bad_record(node: NodeFiles) -> Remarks:
+    for fault in node.conf.faults:
+        if fault.kind is FaultKind.RECORD:
             yield Remark(fault.statement, f"the line {fault.detail}", fault.cure)
+    for name in ("gpu", *SHARED):
+        records = [record for record in node.conf.records if record.name == name]
+        fileless = [record for record in records if not record.paths]
+        if name in node.files.gres_types and fileless and len(records) > 1:
+            if len(fileless) < len(records):
+                cause = f"the line has no File=, though other Name={name} lines do, so slurmd will not start"
+                yield Remark(fileless[0].statement, cause, "give all of them files, or none")
+            elif not any(record.type for record in records):
+                cause = f"this is a second Name={name} line without Type= or File=, so slurmd will not start"
+                yield Remark(records[1].statement, cause, "keep one of them")
 
 
-@rule("nameless-line", WARNING)
-def nameless_line(node: CheckContext) -> Remarks:
-    for statement in node.repaired.conf.nameless:
-        yield Remark(
-            statement, "the line has no Name=, so Slurm ignores it", "add Name=gpu, or join it to the next"
-        )
+@file_rule("nameless-line", WARNING, "A NodeName= line of gres.conf has no Name=, so Slurm ignores it.")
+def nameless_line(node: NodeFiles) -> Remarks:
+    for statement in node.conf.nameless:
+        cause = "the line has no Name=, so Slurm ignores it"
+        yield Remark(statement, cause, "add Name=gpu, or join it to the next")
 
 
-@rule("bad-gres", ERROR)
-def bad_gres(node: CheckContext) -> Remarks:
-    gres = node.survey.node_gres[0]
-    try:
-        wanted_counts(gres)
-    except Problem as problem:
-        yield Remark(node.gres_place, problem.cause, problem.cure)
+@file_rule(
+    "bad-node-range", WARNING, "A NodeName= of gres.conf has a bad range, so its line applies to no node."
+)
+def bad_node_range(node: NodeFiles) -> Remarks:
+    yield from _ignored_ranges(node.files)
 
 
-@rule("bad-setting", WARNING)
-def bad_setting(node: CheckContext) -> Remarks:
+@file_rule("nul-bytes", WARNING, "A file has NUL bytes, as after a crash, so a part of it may be lost.")
+def nul_bytes(node: NodeFiles) -> Remarks:
+    yield from _nul_bytes(node.files)
+
+
+@file_rule("bad-setting", WARNING, "A line of mig-resolve.conf, or a name in IgnoreRules=, is ignored.")
+def bad_setting(node: NodeFiles) -> Remarks:
     for line, cause, cure in node.survey.settings.complaints:
         subject = "" if line else "the file "
         yield Remark(Place(SETTINGS_PATH, line or None), f"{subject}{cause}, so it is ignored", cure)
+    for name in node.survey.settings.ignore_rules[:20]:
+        if name not in RULES:
+            cause = f"IgnoreRules has {quoted(name)}, which is no rule that can be ignored"
+            yield Remark(Place(SETTINGS_PATH), cause, cure_for_unknown(name))
 
 
-def _faults(node: CheckContext, kind: str) -> Remarks:
-    for fault in node.survey.gres_conf.faults:
-        if fault.kind == kind:
-            statement = fault.statement
-            subject = "the line " if fault.detail.startswith(("has ", "starts ")) else ""
-            is_prose = "=" not in statement.text and len(statement.text) < 200
-            fix = f"# {statement.text}" if is_prose else node.repaired.fix(statement)
-            yield Remark(statement, subject + fault.detail, fault.cure, fix)
-
-
-def _unparsed(node: CheckContext, kind: str, path: str) -> Remarks:
-    """Lines that we step over, but that stop Slurm's daemons."""
-    for statement in Reader(node.machine, kind, node.survey.slurm.version).statements(path):
-        value = statement.values.get("constraindevices")
-        if statement.rest:
-            fault = unreadable(statement)
-            yield Remark(statement, fault.detail, fault.cure)
-        elif char := lookalike("".join(text for key, text in statement.values.items() if key in _KEYS)):
-            yield Remark(statement, _taken_for_a_letter(char), _RETYPE)
-        elif value and value.lower() not in _YES_OR_NO:
-            yield Remark(statement, f"{quoted(value)} is neither yes nor no", "write one of them")
-
-
-def _saved_wrongly(text: str, kind: str, path: str) -> Remarks:
-    if "\r" in text.rstrip() and "\n" not in text.rstrip():
-        cause = "its lines end in carriage returns, so Slurm reads it as one line"
-        yield Remark(Place(path), cause, "save it with Unix line ends")
-    # In gres.conf the mark is a fault of the first line.
-    if text.startswith("\ufeff") and kind != "gres.conf":
-        yield Remark(
-            Place(path, 1), "the file starts with a byte-order mark", "save it as UTF-8 without a BOM"
+@for_all_nodes
+def _gres_conf_faults(files: ClusterFiles) -> dict[FaultKind, list[Remark]]:
+    """By kind. One bad line stops slurmd on every node."""
+    remarks: dict[FaultKind, list[Remark]] = {kind: [] for kind in FaultKind}
+    as_written = {
+        fault.statement: fault for fault in GresConf(files.parsed("gres.conf").statements, "").faults
+    }
+    beyond_repair = {fault.statement for fault in GresConf(files.repaired_gres_conf, "").faults}
+    for line in files.gres_lines.values():
+        first = line.pieces[0]
+        faults = [as_written[piece] for piece in line.pieces if piece in as_written]
+        fix = (
+            escape(line.statement.text) if line.is_complete and line.statement not in beyond_repair else None
         )
+        for fault in {fault.kind: fault for fault in reversed(faults)}.values():
+            statement, cause, cure = fault.statement, fault.detail, fault.cure
+            if cause.startswith(("has ", "starts ")):
+                cause = f"the line {cause}"
+            if fault.kind is FaultKind.WRAPPED and statement is not first:
+                cure = f"join it to line {first.line}"
+            elif fault.kind is FaultKind.WRAPPED and not continues_files(statement):
+                cure = "put Name= first"
+            elif fault.kind is FaultKind.SYNTAX and "=" not in statement.text and len(statement.text) < 200:
+                fix = f"# {statement.text}"
+            remarks[fault.kind].append(Remark(statement, cause, cure, fix))
+    return remarks
 
 
-def _taken_for_a_letter(char: str) -> str:
-    return f"the line has a {unicodedata.name(char).lower()}, which Slurm takes for a letter"
+def _misread_lines(node: NodeFiles) -> Remarks:
+    """The node's own lines that parse, but mean something else to Slurm than to a reader."""
+    told = {remark.place.line for remark in _gres_conf_faults(node.files)[FaultKind.SYNTAX] if remark.place}
+    for fault in node.conf.faults:
+        if fault.kind is FaultKind.SYNTAX and fault.statement.line not in told and not fault.statement.rest:
+            yield Remark(fault.statement, fault.detail, fault.cure)
+    own = {record.statement for record in node.conf.records}
+    for line in node.files.gres_lines_for(node.name):
+        for piece in line.pieces if line.statement in own else ():
+            char = lookalike(piece.text)
+            if (
+                char
+                and piece.line not in told
+                and not _only_changes_an_unused_type(node, piece, line.statement)
+            ):
+                yield _about_lookalike(piece, char)._replace(fix=escape(line.statement.text))
+
+
+def _only_changes_an_unused_type(node: NodeFiles, written: Statement, meant: Statement) -> bool:
+    return not node.is_typed and {**written.values, "type": ""} == {**meant.values, "type": ""}
+
+
+@for_all_nodes
+def _other_files_faults(files: ClusterFiles) -> list[Remark]:
+    """Lines that we step over, but that stop Slurm's daemons."""
+    remarks = list(bad_cgroup_values(files))
+    for kind in ("slurm.conf", "cgroup.conf"):
+        for path, text in files.parsed(kind).texts.items():
+            if text.startswith("\ufeff"):
+                cause = "the file starts with a byte-order mark"
+                remarks.append(Remark(Place(path, 1), cause, "save it as UTF-8 without a BOM"))
+        for statement in files.parsed(kind).statements:
+            read = " ".join(f"={value}" for key, value in statement.values.items() if key in _KEYS)
+            if statement.rest:
+                fault = unreadable(statement)
+                remarks.append(Remark(statement, fault.detail, fault.cure))
+            elif char := lookalike(read):
+                remarks.append(_about_lookalike(statement, char))
+    return remarks + list(_bad_ranges(files, "slurm.conf", "Slurm's daemons will not start"))
+
+
+@for_all_nodes
+def _ignored_ranges(files: ClusterFiles) -> list[Remark]:
+    return list(_bad_ranges(files, "gres.conf", "Slurm ignores the line on every node"))
+
+
+def _bad_ranges(files: ClusterFiles, kind: str, effect: str) -> Iterator[Remark]:
+    for statement in files.parsed(kind).statements:
+        try:
+            hostlist.position(statement.values["nodename"] if statement.first_key == "nodename" else "", "")
+        except Problem as problem:
+            yield Remark(statement, f"{problem.cause}, so {effect}", problem.cure)
+
+
+@for_all_nodes
+def _nul_bytes(files: ClusterFiles) -> list[Remark]:
+    cause = "the line has NUL bytes, as after a crash, and Slurm ignores the rest of it"
+    return [
+        Remark(
+            Place(path, text.count("\n", 0, text.index("\0")) + 1), cause, "compare the file with a good copy"
+        )
+        for kind in KINDS
+        for path, text in files.parsed(kind).texts.items()
+        if "\0" in text
+    ]
+
+
+def _about_lookalike(statement: Statement, char: str) -> Remark:
+    if char == "'":
+        cause = "the line has single quotes, which Slurm takes for a part of the value"
+        return Remark(statement, cause, "remove them, or use double quotes")
+    cause = f"the line has a {unicodedata.name(char).lower()}, which Slurm takes for a letter"
+    return Remark(statement, cause, "retype it in plain ASCII")

@@ -22,7 +22,7 @@ import sys
 from collections import Counter
 
 from ...admin import check
-from ...admin.check import RULES, SEVERITIES, Finding, facts
+from ...admin.check import RULES, SEVERITIES, Finding
 from ...admin.check.metrics import prometheus_text
 from ...admin.own_node import node_name_mismatch
 from ...admin.replacing import write_file
@@ -87,10 +87,7 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
 
 
 def record(survey: Survey) -> None:
-    check.findings(survey)
-    # For whoever tries other files against the snapshot.
-    facts.closed_to_users(survey)
-    facts.has_nvml_link(survey)
+    check.record_facts(survey)
 
 
 def _ignored(lists: list[str]) -> set[str]:
@@ -120,9 +117,8 @@ def _show_finding(finding: Finding) -> None:
             (f" {finding.cause}; {finding.cure} ", ""),
             (f"[{finding.rule}]", "dim"),
         )
-    if finding.fix:
-        # Never wrapped by us: it is there to be copied.
-        show(f"    {finding.fix}")
+    for line in finding.fix.split("\n") if finding.fix else ():
+        show(f"    {line}")  # Never wrapped by us: it is there to be copied.
 
 
 def _summary(found: list[Finding]) -> str:

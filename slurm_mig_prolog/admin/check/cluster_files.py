@@ -1,0 +1,107 @@
+"""Slurm's three files, parsed once for all the nodes that are checked."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import dataclass
+
+from ...errors import Problem
+from ...nodemap.survey import Survey, read_once
+from ...slurm import hostlist
+from ...slurm.files import Reader, Statement
+from ...slurm.gres_conf import lines_about
+from .finding import Place
+from .repair import RepairedLine, repaired_lines
+
+KINDS = ("slurm.conf", "gres.conf", "cgroup.conf")
+
+
+@dataclass(frozen=True)
+class ParsedFile:
+    statements: list[Statement]
+    texts: dict[str, str]  # by path, with the files that it includes
+
+
+class ClusterFiles:
+    """Any property may raise a Problem."""
+
+    def __init__(self, survey: Survey) -> None:
+        self.survey = survey
+        self._parsed: dict[str, ParsedFile] = {}
+
+    def path(self, kind: str) -> str:
+        beside = self.survey.beside_conf(kind)
+        return self.survey.conf_path or beside if kind == "slurm.conf" else beside
+
+    def parsed(self, kind: str) -> ParsedFile:
+        if kind not in self._parsed:
+            machine, path = self.survey.machine, self.path(kind)
+            reader = Reader(machine, kind, self.survey.slurm.version)
+            statements = list(reader.statements(path)) if machine.exists(path) else []
+            self._parsed[kind] = ParsedFile(statements, {at: machine.read(at, kind) for at in reader.paths})
+        return self._parsed[kind]
+
+    def place_of(self, key: str) -> Place:
+        """The line of slurm.conf that sets a key, or else the file."""
+        said = self.survey.slurm_conf.settings.get(key)
+        return (
+            Place(said[-1].statement.path, said[-1].statement.line)
+            if said
+            else Place(self.path("slurm.conf"))
+        )
+
+    @read_once
+    def version(self) -> tuple[int, ...]:
+        """Slurm's version. Empty where there is no scontrol to tell it."""
+        try:
+            return self.survey.slurm.version()
+        except Problem:
+            return ()
+
+    @read_once
+    def gres_types(self) -> list[str]:
+        return [name for name in self.survey.slurm_conf.value("grestypes").split(",") if name]
+
+    @read_once
+    def read_as_one_line(self) -> list[str]:
+        """The files whose lines end in carriage returns alone. That spares a cgroup.conf without comments."""
+        paths = []
+        for kind in KINDS:
+            with contextlib.suppress(Problem):
+                for path, text in self.parsed(kind).texts.items():
+                    is_harmless = kind == "cgroup.conf" and "#" not in text
+                    if "\r" in text.strip() and "\n" not in text.strip() and not is_harmless:
+                        paths.append(path)
+        return paths
+
+    @read_once
+    def has_several_gpu_nodes(self) -> bool:
+        default, count = "", 0
+        for line in self.parsed("slurm.conf").statements:
+            if line.first_key == "nodename":
+                gres = line.values.get("gres", default)
+                if line.values["nodename"].upper() == "DEFAULT":
+                    default = gres
+                elif "gpu" in gres and (count := count + len(node_names(line))) > 1:
+                    return True
+        return False
+
+    @read_once
+    def gres_lines(self) -> dict[Statement, RepairedLine]:
+        """By the repaired statement."""
+        return {line.statement: line for line in repaired_lines(self.parsed("gres.conf").statements)}
+
+    @read_once
+    def repaired_gres_conf(self) -> tuple[Statement, ...]:
+        return tuple(self.gres_lines)
+
+    def gres_lines_for(self, node: str) -> list[RepairedLine]:
+        return [self.gres_lines[statement] for statement in lines_about(self.repaired_gres_conf, node)]
+
+
+def node_names(line: Statement) -> list[str]:
+    """For Slurm, a NodeName= with a bad range names no node."""
+    try:
+        return hostlist.expand(line.values["nodename"])
+    except Problem:
+        return []

@@ -1,0 +1,88 @@
+"""cgroup.conf, and the confinement of jobs."""
+
+from __future__ import annotations
+
+import difflib
+
+from ...errors import quoted
+from ...slurm import versions
+from ..words import release
+from .cluster_files import ClusterFiles
+from .context import NodeFiles
+from .finding import WARNING, Place, Remark, Remarks
+from .registry import file_rule
+from .repair import lookalike
+from .rules_devices import denied_files
+
+_ALWAYS, _NEVER = (0,), (99,)
+# The keys of cgroup.conf, by the first version that may know them and the first that surely does not.
+_KEYS_BY_VERSIONS = {
+    (_ALWAYS, _NEVER): (
+        "AllowedDevicesFile AllowedRAMSpace AllowedSwapSpace CgroupAutomount CgroupMountpoint CgroupPlugin "
+        "ConstrainCores ConstrainDevices ConstrainRAMSpace ConstrainSwapSpace IgnoreSystemd "
+        "IgnoreSystemdOnFailure MaxRAMPercent MaxSwapPercent MemoryLimitEnforcement MemoryLimitThreshold "
+        "MemorySwappiness MinRAMSpace"
+    ),
+    (
+        _ALWAYS,
+        versions.CGROUP_CONF_REFUSES_KMEM,
+    ): "AllowedKmemSpace ConstrainKmemSpace MaxKmemPercent MinKmemSpace",
+    (
+        versions.CGROUP_CONF_MAY_KNOW_CONTROLLERS,
+        _NEVER,
+    ): "EnableControllers SignalChildrenProcesses SystemdTimeout",
+    (versions.CGROUP_CONF_MAY_KNOW_SLICE, _NEVER): "CgroupJobIdPaths CgroupSlice EnableExtraControllers",
+    (_ALWAYS, versions.CGROUP_CONF_REFUSES_TASK_AFFINITY): "CgroupReleaseAgentDir TaskAffinity",
+}
+_KEYS = {key.lower(): (key, span) for span, keys in _KEYS_BY_VERSIONS.items() for key in keys.split()}
+# A snapshot has "-" in place of a value that we do not read.
+_YES_OR_NO = ("yes", "up", "true", "1", "no", "down", "false", "0", "-")
+
+
+@file_rule(
+    "no-isolation", WARNING, "No device cgroup confines jobs, so a job can use any slice that it names."
+)
+def no_isolation(node: NodeFiles) -> Remarks:
+    if not node.has_mig or node.is_confined:
+        return
+    effect = "so a job that sets CUDA_VISIBLE_DEVICES itself can use any slice"
+    is_safe = not any(denied_files(node, ""))
+    first = "" if is_safe else "fix parent-at-risk first, then "
+    named = node.survey.slurm_conf.value("taskplugin").split(",")
+    plugins = [name for name in named if name and "none" not in name]
+    if not any("cgroup" in name for name in plugins):
+        fix = f"TaskPlugin={','.join([*plugins, 'task/cgroup'])}" if is_safe else None
+        yield Remark(
+            node.files.place_of("taskplugin"),
+            f"TaskPlugin lacks task/cgroup, {effect}",
+            f"{first}add it",
+            fix,
+        )
+    if not node.survey.cgroup_conf.is_yes("constraindevices"):
+        said = node.survey.cgroup_conf.settings.get("constraindevices")
+        place = said[-1].statement if said else Place(node.files.path("cgroup.conf"))
+        fix = "ConstrainDevices=yes" if is_safe else None
+        yield Remark(place, f"ConstrainDevices is off, {effect}", f"{first}turn it on", fix)
+
+
+def unknown_cgroup_keys(files: ClusterFiles) -> Remarks:
+    version = files.version
+    for statement in files.parsed("cgroup.conf").statements:
+        for key, _ in statement.pairs:
+            cause = f"has no key {quoted(key)}, so its daemons will not start"
+            if key.lower() in _KEYS:
+                since, until = _KEYS[key.lower()][1]
+                if version and not since <= version < until:
+                    yield Remark(statement, f"Slurm {release(version[:2])} {cause}", "remove it")
+            elif version[:2] <= versions.NEWEST_KNOWN_SERIES:  # A later Slurm may have new keys.
+                close = difflib.get_close_matches(key[:40].lower(), _KEYS, 1, cutoff=0.8)
+                cure = f"perhaps you mean {_KEYS[close[0]][0]}" if close else "remove or correct it"
+                yield Remark(statement, f"Slurm {cause}", cure)
+
+
+def bad_cgroup_values(files: ClusterFiles) -> Remarks:
+    for statement in files.parsed("cgroup.conf").statements:
+        for key, value in statement.values.items():
+            is_a_switch = key in _KEYS and key.startswith(("constrain", "ignore"))
+            if is_a_switch and value.lower() not in _YES_OR_NO and not lookalike(f"={value}"):
+                yield Remark(statement, f"{quoted(value)} is neither yes nor no", "write one of them")

@@ -1,0 +1,142 @@
+"""The node's Gres= against what gres.conf lists, or what AutoDetect finds."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+
+from ...errors import Problem
+from ...nodemap.model import BY_NVML, Row
+from ...slurm import autodetect, versions
+from ...slurm.order import UNTYPED, wanted_counts
+from ..gres_conf.text import with_gpu_counts
+from ..gres_conf.type_names import PROFILE, fields_of
+from .context import CheckContext, NodeFiles
+from .entries import Flaw, is_display_card
+from .finding import ERROR, SEE_DIFF, Remark, Remarks
+from .registry import file_rule
+from .rules_autodetect import lacks_nvml_link
+
+_INVALID = "Slurm will not use the node"
+_DROPPED = "Slurm drops the rest, which every job can then open"
+_ASK_SLURMD = 'use the Types and counts that "slurmd -G" prints'
+
+
+@file_rule("bad-gres", ERROR, "An entry of Gres= has no usable count, as in gpu:1g.10gb.")
+def bad_gres(node: NodeFiles) -> Remarks:
+    gres = node.gres
+    try:
+        wanted_counts(gres)
+    except Problem as problem:
+        yield Remark(node.gres_place, problem.cause, problem.cure)
+
+
+@file_rule("count-mismatch", ERROR, "Gres= counts other GPUs than gres.conf lists, or than AutoDetect finds.")
+def count_mismatch(node: NodeFiles) -> Remarks:
+    mixes_types = len({bool(record.type) for record in node.records}) > 1 or (
+        UNTYPED in node.wanted and len(node.wanted) > 1
+    )
+    if node.lacks_lines or mixes_types or (not node.wanted and "gpu" in node.gres):
+        return  # Other rules name these causes.
+    if not node.detection:
+        yield from _against_lines(node)
+    elif isinstance(node, CheckContext) and node.detection in (BY_NVML, "nvidia"):
+        yield from _against_detected(node)
+
+
+def listed_counts(node: NodeFiles) -> Counter[str]:
+    """What gres.conf lists, by Type as Gres= spells it."""
+    spelling = {kind.lower(): kind for kind in [*(record.type for record in node.records), *node.wanted]}
+    entries = node.entries if _driver_answers(node) else None
+    split = {entry.record for entry in entries or () if entry.flaw is Flaw.SPLIT}
+    counts: Counter[str] = Counter()
+    for record in node.records:
+        kind = spelling[record.type.lower()] if node.is_typed else UNTYPED
+        counts[kind] += 1 if record in split else len(record.units)
+    return +counts
+
+
+def _driver_answers(node: NodeFiles) -> bool:
+    try:
+        return node.entries is not None
+    except Problem:
+        return False
+
+
+def _against_lines(node: NodeFiles) -> Remarks:
+    if not any(record.paths for record in node.records) and not node.needs_files:
+        return
+    relies_on_autodetect = autodetect.word_in(node.conf.autodetect) and not node.records
+    if relies_on_autodetect and isinstance(node, CheckContext) and not lacks_nvml_link(node):
+        return  # That is autodetect-missing.
+    spelling = {kind.lower(): kind for kind in node.wanted}
+    listed, wanted = listed_counts(node), Counter[str]()
+    for kind, count in node.wanted.items():
+        wanted[spelling[kind.lower()]] += count
+    too_few = wanted - listed
+    wrong = [kind for kind in {**wanted, **listed} if wanted[kind] != listed[kind]]
+    if not wrong or (not too_few and _drops_only_display_cards(node, wanted)):
+        return
+    effect = _INVALID if too_few else _DROPPED
+    cause = f"Gres= has {_counted(wanted, wrong)} but gres.conf lists {_counted(listed, wrong)}, so {effect}"
+    if listed and isinstance(node, CheckContext) and _fits_the_hardware(node):
+        cure = "gres.conf fits the hardware, so change Gres="
+        yield node.gres_correction(cause, cure, with_gpu_counts(node.gres, listed))
+    else:
+        yield Remark(node.gres_place, cause, SEE_DIFF)
+
+
+def _drops_only_display_cards(node: NodeFiles, wanted: Counter[str]) -> bool:
+    left = Counter({kind.lower(): count for kind, count in wanted.items()})
+    for entry in node.entries:
+        kind = entry.record.type.lower() if node.is_typed else UNTYPED
+        left[kind] -= 1
+        if left[kind] < 0 and not (entry.device and is_display_card(entry.device)):
+            return False
+    return True
+
+
+def _fits_the_hardware(node: CheckContext) -> bool:
+    listed = {entry.device for entry in node.entries}
+    return not any(entry.flaw for entry in node.entries) and listed.issuperset(node.devices_for_jobs)
+
+
+def _counted(counts: Mapping[str, int], kinds: list[str]) -> str:
+    return with_gpu_counts("", {kind[:100]: counts[kind] for kind in kinds[:16]}) or "none"
+
+
+def _against_detected(node: CheckContext) -> Remarks:
+    """AutoDetect gives a Type any device whose name contains it, and starts with the longest of both."""
+    found = [device for device in node.devices if node.detection == BY_NVML or not device.is_slice]
+    written = {entry.device for entry in node.entries}
+    names = [_detected_names(node, device) for device in found if device not in written]
+    names.sort(key=lambda choices: -len(choices[0]))
+    listed = listed_counts(node)  # Slurm keeps a line with files, whether or not it detects them.
+    detected = ", ".join(dict.fromkeys(choices[0] for choices in names))[:300]
+    for kind in sorted(node.wanted, key=len, reverse=True):
+        matching = [choices for choices in names if any(kind.lower() in name for name in choices)]
+        for choices in matching[: max(node.wanted[kind] - listed[kind], 0)]:
+            names.remove(choices)
+        if node.wanted[kind] > (matches := len(matching) + listed[kind]):
+            cause = f"Gres= has {_counted(node.wanted, [kind])} but AutoDetect finds {matches}, so {_INVALID}"
+            cure = f"write the Types in full, as this Slurm names the devices: {detected}"
+            yield Remark(node.gres_place, cause, cure if detected else _ASK_SLURMD)
+    if 0 < (total := sum(node.wanted.values())) < len(node.devices_for_jobs) and node.has_mig:
+        cause = f"Gres= counts {total} of {len(node.devices_for_jobs)} devices, so {_DROPPED}"
+        yield Remark(node.gres_place, cause, _ASK_SLURMD)
+
+
+def _detected_names(node: CheckContext, device: Row) -> list[str]:
+    """What this Slurm calls a device. There are two choices where we do not know what its version does."""
+    name = fields_of(node.gpus[device.minor]["name"])["name"] if device.minor in node.gpus else ""
+    parts = PROFILE.search(device.profile)
+    if not parts:
+        return [name]
+    as_the_driver = f"{name}_{device.profile}"
+    rounded = f"{name}_{parts['g']}g.{((device.memory_mib or 0) + 512) // 1024}gb"
+    version = node.files.version
+    if version >= versions.NVML_NAMES_SLICES_AS_THE_DRIVER:
+        return [as_the_driver]
+    return (
+        [rounded] if () < version < versions.NVML_MAY_NAME_SLICES_AS_THE_DRIVER else [as_the_driver, rounded]
+    )
