@@ -62,7 +62,7 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if "needs_node" in getattr(item, "fixturenames", ()):
             item.add_marker("node")
-    items[:] = filter(_has_meaning, items)
+    items[:] = filter(_applies, items)
     if host.HAS_V1 and host.HAS_V2 and not config.getoption("all_combinations"):
         items[:] = [item for item in items if not _is_spare_combination(item)]
 
@@ -82,7 +82,7 @@ def _left_out(item):
     return {value for mark in item.iter_markers("not_on") for value in mark.args}
 
 
-def _has_meaning(item):
+def _applies(item):
     """Others are dropped rather than skipped, so that a skip always means a test that could not run."""
     chosen = item.callspec.params if hasattr(item, "callspec") else {}
     return _left_out(item).isdisjoint({chosen.get("slurm"), chosen.get("confinement")})

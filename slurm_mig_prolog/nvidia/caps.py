@@ -36,7 +36,7 @@ def cap_path(minor: int, gi: int, ci: int | None = None) -> str:
 
 
 def cap_address(cap: int) -> Address | None:
-    """None for the caps that belong to no instance, such as config and monitor."""
+    """None for the caps that belong to no instance: config, monitor and fabric-imex-mgmt (4323)."""
     minor, rest = divmod(cap - _FIRST_CAP, _CAPS_PER_GPU)
     gi, slot = divmod(rest, _CAPS_PER_GI)
     return (minor, gi, slot - 1 if slot else None) if 0 <= minor < _GPUS else None
@@ -50,14 +50,14 @@ def needed_files(minor: int, gi: int | None, ci: int | None) -> tuple[str, ...]:
 
 
 def describe(minor: int, gi: int | None = None, ci: int | None = None) -> str:
-    """A device in words. Nearly every GI has the one CI 0, which then goes unsaid."""
+    """A device in words. Nearly every GI has only CI 0, so that one is not named."""
     return (
         f"GPU {minor}" + ("" if gi is None else f" instance {gi}") + (f" compute instance {ci}" if ci else "")
     )
 
 
 def caps_major(machine: Machine) -> int | None:
-    """The caps' major number, which the kernel picks anew at every boot."""
+    """The caps' major number, which the kernel picks again at every boot."""
     try:
         found = re.search(r"^ *([0-9]{1,4}) nvidia-caps$", machine.read("/proc/devices"), re.MULTILINE)
     except OSError:

@@ -12,7 +12,7 @@ _NO_DEVICE = 100
 
 
 def opened_devices(timeout: float) -> list[str] | None:
-    """Their UUIDs, without "MIG-" or "GPU-", which CUDA does not tell. None without a fit libcuda."""
+    """Their UUIDs, without "MIG-" or "GPU-". None if libcuda is missing or too old."""
     return in_child(_ask, timeout, "CUDA")
 
 

@@ -5,11 +5,10 @@ from __future__ import annotations
 import re
 import threading
 import time
-from collections.abc import Callable
-from typing import Any, Optional, TypedDict
+from typing import Optional, TypedDict
 
 from ..system.machine import Machine
-from .nvml import Nvml, with_driver
+from .nvml import Nvml, or_none, with_driver
 
 
 class Slice(TypedDict):
@@ -31,13 +30,13 @@ class Gpu(TypedDict):
     slices: list[Slice]
 
 
-class _FirstInventory(TypedDict):
+class _RequiredFacts(TypedDict):
     version: str
     gpus: list[Gpu]
     faults: list[str]  # one for each GPU or slice that could not be read
 
 
-class Inventory(_FirstInventory, total=False):
+class Inventory(_RequiredFacts, total=False):
     """With the facts that an older snapshot may lack."""
 
     timed_out: bool  # some GPU did not answer in time
@@ -47,10 +46,10 @@ _FIRST_WITH_MIG_UUIDS = (470, 42, 1)
 
 
 def read_inventory(machine: Machine, timeout: float) -> Inventory:
-    # The walk stops a little early, to hand over what it has before the child is abandoned.
+    # The reading stops a little early, to hand over what it has before the child is abandoned.
     deadline = time.monotonic() + timeout * 0.9
     return machine.ask(
-        "driver", "", lambda: with_driver(lambda nvml: _walk(nvml, deadline), timeout), Inventory
+        "driver", "", lambda: with_driver(lambda nvml: _read_gpus(nvml, deadline), timeout), Inventory
     )
 
 
@@ -58,7 +57,7 @@ def version_numbers(version: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"[0-9]{1,9}", version)))
 
 
-def _walk(nvml: Nvml, deadline: float) -> Inventory:
+def _read_gpus(nvml: Nvml, deadline: float) -> Inventory:
     """Each GPU gets a thread, so that one which hangs does not hide those after it."""
     version = nvml.nvmlSystemGetDriverVersion()
     count = nvml.nvmlDeviceGetCount()
@@ -68,7 +67,7 @@ def _walk(nvml: Nvml, deadline: float) -> Inventory:
     def read(index: int) -> None:
         found: list[str] = []
         try:
-            gpus[index] = _gpu(nvml, index, version, found)
+            gpus[index] = _read_gpu(nvml, index, version, found)
         except nvml.NVMLError as error:
             # Some drivers count the GPUs that a cgroup denies.
             if error.value != nvml.NVML_ERROR_NO_PERMISSION:
@@ -84,6 +83,7 @@ def _walk(nvml: Nvml, deadline: float) -> Inventory:
             read(index)
             continue
         threads.append(thread)
+        # One GPU at a time, unless one is slow.
         thread.join((deadline - time.monotonic()) / (2 * count))
     for thread in threads:
         thread.join(deadline - time.monotonic())
@@ -95,27 +95,27 @@ def _walk(nvml: Nvml, deadline: float) -> Inventory:
     }
 
 
-def _gpu(nvml: Nvml, index: int, version: str, faults: list[str]) -> Gpu:
+def _read_gpu(nvml: Nvml, index: int, version: str, faults: list[str]) -> Gpu:
     handle = nvml.nvmlDeviceGetHandleByIndex(index)
-    memory = _optional(nvml, nvml.nvmlDeviceGetMemoryInfo, handle)
+    memory = or_none(nvml, nvml.nvmlDeviceGetMemoryInfo, handle)
     mig = mig_is_on(nvml, handle)
     gpu: Gpu = {
         "index": index,
         "minor": nvml.nvmlDeviceGetMinorNumber(handle),
         "uuid": nvml.nvmlDeviceGetUUID(handle),
-        "name": _optional(nvml, nvml.nvmlDeviceGetName, handle) or "",
+        "name": or_none(nvml, nvml.nvmlDeviceGetName, handle) or "",
         "memory_mib": memory.total >> 20 if memory else None,
         "mig": mig,
         "max_slices": nvml.nvmlDeviceGetMaxMigDeviceCount(handle) if mig else 0,
         "slices": [],
     }
-    holes = (nvml.NVML_ERROR_NOT_FOUND, nvml.NVML_ERROR_INVALID_ARGUMENT, nvml.NVML_ERROR_NO_PERMISSION)
+    no_slice = (nvml.NVML_ERROR_NOT_FOUND, nvml.NVML_ERROR_INVALID_ARGUMENT, nvml.NVML_ERROR_NO_PERMISSION)
     for slot in range(gpu["max_slices"]):
         try:
             device = nvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, slot)
-            gpu["slices"].append(_slice(nvml, device, gpu["uuid"], version))
+            gpu["slices"].append(_read_slice(nvml, device, gpu["uuid"], version))
         except nvml.NVMLError as error:
-            if error.value not in holes:
+            if error.value not in no_slice:
                 faults.append(f'MIG device {slot} of GPU {gpu["minor"]} answered "{error}"')
     return gpu
 
@@ -129,11 +129,11 @@ def mig_is_on(nvml: Nvml, handle: object) -> bool:
         raise
 
 
-def _slice(nvml: Nvml, device: object, gpu_uuid: str, version: str) -> Slice:
+def _read_slice(nvml: Nvml, device: object, gpu_uuid: str, version: str) -> Slice:
     gi, ci = nvml.nvmlDeviceGetGpuInstanceId(device), nvml.nvmlDeviceGetComputeInstanceId(device)
     has_uuid = version_numbers(version) >= _FIRST_WITH_MIG_UUIDS
-    attributes = _optional(nvml, nvml.nvmlDeviceGetAttributes, device)
-    profile = (_optional(nvml, nvml.nvmlDeviceGetName, device) or "").partition(" MIG ")[2]
+    attributes = or_none(nvml, nvml.nvmlDeviceGetAttributes, device)
+    profile = (or_none(nvml, nvml.nvmlDeviceGetName, device) or "").partition(" MIG ")[2]
     if attributes and not profile:
         profile = f"{attributes.gpuInstanceSliceCount}g.{-(-attributes.memorySizeMB // 1024)}gb"
     return {
@@ -143,11 +143,3 @@ def _slice(nvml: Nvml, device: object, gpu_uuid: str, version: str) -> Slice:
         "profile": profile,
         "memory_mib": attributes.memorySizeMB if attributes else None,
     }
-
-
-def _optional(nvml: Nvml, call: Callable[[object], Any], handle: object) -> Any:
-    """A detail that binding does not need, and that old drivers or a confined job may be refused."""
-    try:
-        return call(handle)
-    except nvml.NVMLError:
-        return None

@@ -13,7 +13,7 @@ Result = TypeVar("Result")
 Nvml = Any  # the pynvml module, which has no types
 
 _LIBRARY = "libnvidia-ml.so.1"
-_SYSTEM_FOLDERS = ("/usr/lib64", f"/usr/lib/{os.uname().machine}-linux-gnu", "/usr/lib")
+_LIBRARY_DIRECTORIES = ("/usr/lib64", f"/usr/lib/{os.uname().machine}-linux-gnu", "/usr/lib")
 
 
 def with_driver(work: Callable[[Nvml], Result], timeout: float) -> Result:
@@ -27,6 +27,14 @@ def with_driver(work: Callable[[Nvml], Result], timeout: float) -> Result:
             raise Problem(f'the NVIDIA driver answered "{error}"') from None
 
     return in_child(session, timeout, "the NVIDIA driver")
+
+
+def or_none(nvml: Nvml, call: Callable[[object], Any], handle: object) -> Any:
+    """For a detail that binding does not need. Old drivers lack some, and a confined job is refused some."""
+    try:
+        return call(handle)
+    except nvml.NVMLError:
+        return None
 
 
 def _initialised() -> Nvml:
@@ -53,7 +61,7 @@ def _import_pynvml() -> Nvml:
     try:
         import pynvml
     except ImportError:
-        # The hooks start with -S and know only the folder that we are installed in.
+        # The hooks start with -S and know only the directory that we are installed in.
         import site
 
         site.main()
@@ -68,9 +76,9 @@ def _prefer_system_library() -> None:
     """A job's LD_LIBRARY_PATH may lead to CUDA's stub. A library that is already loaded wins over it."""
     import ctypes
 
-    for folder in _SYSTEM_FOLDERS:
+    for directory in _LIBRARY_DIRECTORIES:
         try:
-            ctypes.CDLL(f"{folder}/{_LIBRARY}")
+            ctypes.CDLL(f"{directory}/{_LIBRARY}")
         except OSError:
             continue
         return

@@ -8,7 +8,7 @@ from typing import Optional, TypedDict
 
 from ..system.machine import Machine
 from .inventory import mig_is_on
-from .nvml import Nvml, with_driver
+from .nvml import Nvml, or_none, with_driver
 
 
 class Process(TypedDict):
@@ -26,50 +26,50 @@ class Usage(TypedDict):
 
 
 def read_usage(machine: Machine, timeout: float) -> list[Usage]:
-    """An entry for each whole GPU and each slice that the driver shows. A missing one is not known idle."""
-    return machine.ask("usage", "", lambda: with_driver(lambda nvml: list(_walk(nvml)), timeout), list[Usage])
+    """An entry for each whole GPU and each slice that the driver shows. One that is missing may be in use."""
+    return machine.ask("usage", "", lambda: with_driver(_read_all, timeout), list[Usage])
 
 
 def _processes_on(nvml: Nvml, handle: object) -> list[Process]:
     """Raises NVMLError. Anyone may ask about a slice; only root about the whole of a GPU in MIG mode."""
-    found = _listed(nvml, "Compute", handle)
+    found = _mib_by_pid(nvml, "Compute", handle)
     # nvml.h lets the driver keep the list of graphics processes from users.
-    untold = (
+    not_available = (
         nvml.NVML_ERROR_NOT_SUPPORTED,
         nvml.NVML_ERROR_FUNCTION_NOT_FOUND,
         nvml.NVML_ERROR_NO_PERMISSION,
     )
     for kind in ("Graphics", "MPSCompute"):
         try:
-            found = {**_listed(nvml, kind, handle), **found}
+            found = {**_mib_by_pid(nvml, kind, handle), **found}
         except nvml.NVMLError as error:
-            if error.value not in untold:
+            if error.value not in not_available:
                 raise
-    return [{"pid": pid, "memory_mib": None if used is None else used >> 20} for pid, used in found.items()]
+    return [Process(pid=pid, memory_mib=found[pid]) for pid in sorted(found)]
 
 
-def _listed(nvml: Nvml, kind: str, handle: object) -> dict[int, int | None]:
+def _mib_by_pid(nvml: Nvml, kind: str, handle: object) -> dict[int, int | None]:
     name = f"nvmlDeviceGet{kind}RunningProcesses"
     try:
-        # By its version: the call without one turns FUNCTION_NOT_FOUND into an exception of another family.
+        # Name the version: without one, nvidia-ml-py does not raise NVMLError for a missing function.
         listed = getattr(nvml, f"{name}_v3")(handle)
     except nvml.NVMLError as error:
         # Older drivers have no _v3, and older nvidia-ml-py has no _v2.
         if error.value != nvml.NVML_ERROR_FUNCTION_NOT_FOUND or not hasattr(nvml, f"{name}_v2"):
             raise
         listed = getattr(nvml, f"{name}_v2")(handle)
-    return {process.pid: process.usedGpuMemory for process in listed}
+    return {p.pid: None if p.usedGpuMemory is None else p.usedGpuMemory >> 20 for p in listed}
 
 
-def _walk(nvml: Nvml) -> Iterator[Usage]:
+def _read_all(nvml: Nvml) -> list[Usage]:
+    found: list[Usage] = []
     for index in range(nvml.nvmlDeviceGetCount()):
-        try:
-            yield from _gpu(nvml, nvml.nvmlDeviceGetHandleByIndex(index))
-        except nvml.NVMLError:
-            continue  # The inventory says what is wrong with it.
+        with contextlib.suppress(nvml.NVMLError):  # The inventory says what is wrong with that GPU.
+            found.extend(_devices_of(nvml, nvml.nvmlDeviceGetHandleByIndex(index)))
+    return found
 
 
-def _gpu(nvml: Nvml, gpu: object) -> Iterator[Usage]:
+def _devices_of(nvml: Nvml, gpu: object) -> Iterator[Usage]:
     minor = nvml.nvmlDeviceGetMinorNumber(gpu)
     if not mig_is_on(nvml, gpu):
         yield _usage(nvml, gpu, minor, None, None)
@@ -84,11 +84,10 @@ def _gpu(nvml: Nvml, gpu: object) -> Iterator[Usage]:
 
 
 def _usage(nvml: Nvml, handle: object, minor: int, gi: int | None, ci: int | None) -> Usage:
-    usage: Usage = {"minor": minor, "gi": gi, "ci": ci, "used_mib": None, "processes": [], "fault": None}
     try:
-        usage["processes"] = sorted(_processes_on(nvml, handle), key=lambda process: process["pid"])
+        processes, fault = _processes_on(nvml, handle), None
     except nvml.NVMLError as error:
-        usage["fault"] = f'the driver answered "{error}"'
-    with contextlib.suppress(nvml.NVMLError):
-        usage["used_mib"] = nvml.nvmlDeviceGetMemoryInfo(handle).used >> 20
-    return usage
+        processes, fault = [], f'the driver answered "{error}"'
+    memory = or_none(nvml, nvml.nvmlDeviceGetMemoryInfo, handle)
+    used_mib = memory.used >> 20 if memory else None
+    return Usage(minor=minor, gi=gi, ci=ci, used_mib=used_mib, processes=processes, fault=fault)

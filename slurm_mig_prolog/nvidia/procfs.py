@@ -1,4 +1,4 @@
-"""The instances that exist, from the driver's folders in procfs. No cgroup hides them."""
+"""The instances that exist, from the driver's directories in procfs. No cgroup hides them."""
 
 from __future__ import annotations
 
@@ -23,6 +23,6 @@ def access_file(minor: int, gi: int, ci: int | None = None) -> str:
     return f"{CAPABILITIES}/gpu{minor}/mig/gi{gi}" + ("" if ci is None else f"/ci{ci}") + "/access"
 
 
-def _numbered(machine: Machine, folder: str, prefix: str) -> list[int]:
-    matches = (re.fullmatch(prefix + "([0-9]{1,3})", name) for name in machine.listdir(folder))
+def _numbered(machine: Machine, directory: str, prefix: str) -> list[int]:
+    matches = (re.fullmatch(prefix + "([0-9]{1,3})", name) for name in machine.listdir(directory))
     return sorted(int(match[1]) for match in matches if match)

@@ -1,4 +1,4 @@
-"""Folders that are slow to build, shared by all checkouts and test processes of a machine."""
+"""Directories that are slow to build, shared by all checkouts and test processes of a machine."""
 
 import fcntl
 import hashlib
@@ -13,7 +13,7 @@ KEEP_UNUSED_SECONDS = 24 * 3600
 
 
 def cached(name, recipe, build):
-    """The folder that `build(folder)` fills, built once for each `recipe`."""
+    """The directory that `build(directory)` fills, built once for each `recipe`."""
     entry = CACHE / name / hashlib.sha256(repr(recipe).encode()).hexdigest()[:12]
     entry.parent.mkdir(parents=True, exist_ok=True)
     with open(CACHE / f"{name}.lock", "w") as lock:
@@ -32,15 +32,15 @@ def cached(name, recipe, build):
     return entry
 
 
-def _prune(folder):
-    for entry in folder.iterdir():
+def _prune(directory):
+    for entry in directory.iterdir():
         if time.time() - entry.stat().st_mtime < KEEP_UNUSED_SECONDS:
             continue
         descriptor = os.open(entry, os.O_RDONLY)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            shutil.rmtree(folder / "partial", ignore_errors=True)
-            shutil.rmtree(entry.rename(folder / "partial"))
+            shutil.rmtree(directory / "partial", ignore_errors=True)
+            shutil.rmtree(entry.rename(directory / "partial"))
         except (BlockingIOError, FileNotFoundError):
             pass
         finally:

@@ -162,8 +162,8 @@ class Cluster:
         key = os.urandom(128)
         for name, node in self.nodes.items():
             node.write("/etc/munge/munge.key", key, 0o600)
-            for folder in ("/run/munge", "/var/spool/slurmd", "/var/spool/slurmctld"):
-                node.mkdir(folder)
+            for directory in ("/run/munge", "/var/spool/slurmd", "/var/spool/slurmctld"):
+                node.mkdir(directory)
             self._start(name, ["munged", "--foreground", "--force", "--origin=127.0.0.1"])
         for name, node in self.nodes.items():
             self._await(node.path("/run/munge/munge.socket.2").exists, "munged", name)

@@ -46,7 +46,7 @@ class Driver:
 
     def __init__(self, node, hardware, hiding="renumber"):
         self._node = node
-        self._first = hardware
+        self._at_boot = hardware
         self._renumbers = {"renumber": True, "no_permission": False}[hiding]
         self._generation = 0
         self._ids = {}
@@ -66,11 +66,11 @@ class Driver:
     @property
     def hardware(self):
         """As it is now, with changes made through NVML."""
-        return replace(self._first, gpus=_parse(self._node.read(f"{FOLDER}/state")))
+        return replace(self._at_boot, gpus=_parse(self._node.read(f"{FOLDER}/state")))
 
     def destroy(self, minor, gi):
         """Destroy a GPU instance. Its cap files linger, as real ones do."""
-        self._change(minor, [piece for piece in self.hardware.gpu(minor).slices if piece.gi != gi])
+        self._change(minor, [instance for instance in self.hardware.gpu(minor).slices if instance.gi != gi])
 
     def create(self, minor, *slices, caps=True):
         self._change(minor, [*self.hardware.gpu(minor).slices, *slices])
@@ -79,7 +79,7 @@ class Driver:
 
     def recreate(self, minor, gi):
         """Destroy a GPU instance and make it again under the same ids. Returns its new UUID."""
-        (old,) = (piece for piece in self.hardware.gpu(minor).slices if piece.gi == gi)
+        (old,) = (instance for instance in self.hardware.gpu(minor).slices if instance.gi == gi)
         self.destroy(minor, gi)
         self.create(minor, replace(old, uuid=None, cis=[replace(ci, uuid=None) for ci in old.cis]))
         return next(d.uuid for d in self.hardware.devices if (d.minor, d.gi) == (minor, gi))
@@ -88,7 +88,7 @@ class Driver:
         """Lose all instances and cap files; Ampere keeps the MIG mode, Hopper does not."""
         gpus = [replace(gpu, slices=(), mig=gpu.mig and keep_mode) for gpu in self.hardware.gpus]
         self._node.remove("/dev/nvidia-caps")
-        self._store(replace(self._first, gpus=gpus))
+        self._store(replace(self._at_boot, gpus=gpus))
 
     def replace(self, hardware):
         """Other modes, slices or minors, among the device files that the node has."""
@@ -99,7 +99,7 @@ class Driver:
         lines = map(str.split, self._node.read(f"{FOLDER}/state").splitlines())
         pending = {int(line[1]): line[5] == "1" for line in lines if line[0] == "gpu"}
         gpus = [replace(gpu, slices=(), mig=pending[gpu.minor]) for gpu in self.hardware.gpus]
-        self._store(replace(self._first, gpus=gpus))
+        self._store(replace(self._at_boot, gpus=gpus))
 
     def unload(self):
         """No kernel module: no procfs entries, and NVML says DRIVER_NOT_LOADED. Device files stay."""
@@ -111,14 +111,16 @@ class Driver:
 
     def make_caps(self):
         """Make the missing cap files, as running nvidia-smi does."""
-        minors = [1, 2, *([4323] if int(self._first.driver.split(".")[0]) >= FIRST_WITH_IMEX else [])]
+        minors = [1, 2, *([4323] if int(self._at_boot.driver.split(".")[0]) >= FIRST_WITH_IMEX else [])]
         for gpu in self.hardware.gpus:
-            for piece in gpu.slices:
-                minors += [cap_minor(gpu.minor, piece.gi, ci) for ci in (None, *(c.id for c in piece.cis))]
+            for instance in gpu.slices:
+                minors += [
+                    cap_minor(gpu.minor, instance.gi, ci) for ci in (None, *(c.id for c in instance.cis))
+                ]
         self._node.mkdir("/dev/nvidia-caps")
         for minor in minors:
             mode = 0o400 if minor in (1, 4323) else 0o444
-            self._mknod(f"/dev/nvidia-caps/nvidia-cap{minor}", self._first.caps_major, minor, mode)
+            self._mknod(f"/dev/nvidia-caps/nvidia-cap{minor}", self._at_boot.caps_major, minor, mode)
 
     @contextlib.contextmanager
     def process_on(self, uuid, memory_mib=100, kind="C", **options):
@@ -172,7 +174,7 @@ class Driver:
     def _change(self, minor, slices):
         self._generation += 1
         gpus = [replace(g, slices=slices, mig=True) if g.minor == minor else g for g in self.hardware.gpus]
-        self._store(replace(self._first, gpus=gpus, seed=f"generation {self._generation}"))
+        self._store(replace(self._at_boot, gpus=gpus, seed=f"generation {self._generation}"))
 
     def _store(self, hardware, loaded=True):
         self._remove_old_entries(hardware)
@@ -187,11 +189,15 @@ class Driver:
         """An instance that takes another's ids gets procfs entries of its own."""
         for old in _parse(self._node.read(f"{FOLDER}/state", missing="")):
             new = next((gpu for gpu in hardware.gpus if (gpu.minor, gpu.uuid) == (old.minor, old.uuid)), None)
-            kept = [(piece.gi, piece.profile, list(piece.cis)) for piece in new.slices] if new else []
+            kept = (
+                [(instance.gi, instance.profile, list(instance.cis)) for instance in new.slices]
+                if new
+                else []
+            )
             gone = [
-                f"{CAPABILITIES}/gpu{old.minor}/mig/gi{piece.gi}"
-                for piece in old.slices
-                if (piece.gi, piece.profile, piece.cis) not in kept
+                f"{CAPABILITIES}/gpu{old.minor}/mig/gi{instance.gi}"
+                for instance in old.slices
+                if (instance.gi, instance.profile, instance.cis) not in kept
             ]
             if not new:
                 gone += [f"{CAPABILITIES}/gpu{old.minor}", f"/proc/driver/nvidia/gpus/{old.bus_id}"]
@@ -202,11 +208,11 @@ class Driver:
         """Size -> the ids of its placements. A card keeps the id that a test gives a slice, at that place."""
         usual = {profile.size: ids_by_place(gpu, profile) for profile in gpu.card.profiles}
         by_size = self._ids.setdefault((gpu.uuid, gpu.card, gpu.ids), usual)
-        for piece in gpu.slices:
-            size = gpu.card.profile(piece.profile).size
-            ids, place = by_size[size], piece.start // size
-            if piece.gi in ids:
-                ids[ids.index(piece.gi)], ids[place] = ids[place], piece.gi
+        for instance in gpu.slices:
+            size = gpu.card.profile(instance.profile).size
+            ids, place = by_size[size], instance.start // size
+            if instance.gi in ids:
+                ids[ids.index(instance.gi)], ids[place] = ids[place], instance.gi
         return by_size
 
     def _mknod(self, path, major, minor, mode):
@@ -238,9 +244,9 @@ def _lines(gpu, ids):
     for p in card.profiles:
         places = p.size, _mask(p.starts), "".join(f"{gi:x}" for gi in ids[p.size])
         yield "profile", p.id, p.name, p.compute, p.memory_mb, p.multiprocessors, *places
-    for piece in gpu.slices:
-        yield "gi", piece.gi, card.profile(piece.profile).id, piece.start
-        for ci in piece.cis:
+    for instance in gpu.slices:
+        yield "gi", instance.gi, card.profile(instance.profile).id, instance.start
+        for ci in instance.cis:
             yield "ci", ci.id, ci.compute, ci.uuid
 
 

@@ -117,14 +117,14 @@ class Hardware:
         if not gpu.mig:
             yield Device(gpu.uuid, gpu.card.type, (parent,), gpu.card.memory_mb, gpu.minor)
         legacy = int(self.driver.split(".")[0]) < 470
-        for piece in gpu.slices:
-            profile = gpu.card.profile(piece.profile)
-            for ci in piece.cis:
+        for instance in gpu.slices:
+            profile = gpu.card.profile(instance.profile)
+            for ci in instance.cis:
                 name = profile.name if ci.compute == profile.compute else f"{ci.compute}c.{profile.name}"
-                files = (parent, cap_file(gpu.minor, piece.gi), cap_file(gpu.minor, piece.gi, ci.id))
-                uuid = f"MIG-{gpu.uuid}/{piece.gi}/{ci.id}" if legacy else ci.uuid
+                files = (parent, cap_file(gpu.minor, instance.gi), cap_file(gpu.minor, instance.gi, ci.id))
+                uuid = f"MIG-{gpu.uuid}/{instance.gi}/{ci.id}" if legacy else ci.uuid
                 kind = f"{gpu.card.type}_{name}"
-                yield Device(uuid, kind, files, profile.memory_mb, gpu.minor, piece.gi, ci.id, name)
+                yield Device(uuid, kind, files, profile.memory_mb, gpu.minor, instance.gi, ci.id, name)
 
 
 def cap_minor(minor, gi, ci=None):
@@ -141,39 +141,41 @@ def ids_by_place(gpu, profile):
     return [*profile.gi_ids[half:], *profile.gi_ids[:half]]
 
 
-def _given(value, default):
+def _or_default(value, default):
     return default if value is None else value
 
 
 def _complete_gpu(gpu, position, seed):
-    minor = _given(gpu.minor, position)
+    minor = _or_default(gpu.minor, position)
     uuid = gpu.uuid or f"GPU-{uuid5(NAMESPACE_OID, f'{seed}/{minor}')}"
     starts = _place(gpu.card, list(gpu.slices), frozenset())
     if starts is None:
-        raise ValueError(f"{[piece.profile for piece in gpu.slices]} do not fit on one {gpu.card.model}")
-    taken = {piece.gi for piece in gpu.slices}
+        raise ValueError(
+            f"{[instance.profile for instance in gpu.slices]} do not fit on one {gpu.card.model}"
+        )
+    taken = {instance.gi for instance in gpu.slices}
     slices = []
-    for piece, start in zip(gpu.slices, starts):
-        profile = gpu.card.profile(piece.profile)
-        gi = piece.gi
+    for instance, start in zip(gpu.slices, starts):
+        profile = gpu.card.profile(instance.profile)
+        gi = instance.gi
         if gi is None and gpu.ids is Ids.MIRRORED:
             gi = ids_by_place(gpu, profile)[start // profile.size]
         elif gi is None:
             gi = min(set(profile.gi_ids) - taken)
         taken.add(gi)
         cis = []
-        for number, ci in enumerate(_given(piece.cis, [Ci(uuid=piece.uuid)])):
-            ci_id = _given(ci.id, number)
+        for number, ci in enumerate(_or_default(instance.cis, [Ci(uuid=instance.uuid)])):
+            ci_id = _or_default(ci.id, number)
             ci_uuid = ci.uuid or f"MIG-{uuid5(NAMESPACE_OID, f'{seed}/{uuid}/{gi}/{ci_id}')}"
             cis.append(Ci(ci.compute or profile.compute, ci_id, ci_uuid))
-        slices.append(Slice(piece.profile, gi, cis[0].uuid if cis else None, start, tuple(cis)))
+        slices.append(Slice(instance.profile, gi, cis[0].uuid if cis else None, start, tuple(cis)))
     return replace(
         gpu,
         minor=minor,
         uuid=uuid,
         bus_id=gpu.bus_id or f"0000:{0x1B + 0x0E * position:02x}:00.0",
-        mig=_given(gpu.mig, bool(slices)),
-        slices=tuple(sorted(slices, key=lambda piece: piece.gi)),
+        mig=_or_default(gpu.mig, bool(slices)),
+        slices=tuple(sorted(slices, key=lambda instance: instance.gi)),
         holes=tuple(gpu.holes),
     )
 

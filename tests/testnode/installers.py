@@ -33,7 +33,7 @@ def tools():
 
 @cache
 def pynvml():
-    """A folder with the wheel that the packages bring."""
+    """A directory with the wheel that the packages bring."""
     pin = CHECKOUT / "packaging/pynvml.txt"
     return cached("pynvml", pin.read_text(), lambda to: on_host(*PIP, "download", "-d", to, "-r", pin))
 
@@ -44,7 +44,7 @@ def pythons_obstacle():
 
 @cache
 def pythons():
-    """A folder to bind at /opt/pythons, with a Python for each of PYTHONS and its wheels in NAME/wheels.
+    """A directory to bind at /opt/pythons, with a Python for each of PYTHONS and its wheels in NAME/wheels.
 
     The oldest gets the oldest libraries that setup.cfg allows, and the newest the newest.
     """
@@ -53,13 +53,13 @@ def pythons():
         oldest = [name.partition("==")[0] if name.startswith("psutil") else name for name in oldest]
     libraries = {"oldest": oldest, "newest": requirements()}
 
-    def build(folder):
+    def build(directory):
         with tempfile.TemporaryDirectory() as downloads:
             for name, python in PYTHONS.items():
                 create = ["micromamba", "create", "--yes", "--root-prefix", downloads]
-                create += ["--prefix", folder / name, "--override-channels", "--channel", "conda-forge"]
+                create += ["--prefix", directory / name, "--override-channels", "--channel", "conda-forge"]
                 on_host(*create, python, "pip")
-                pip = [folder / name / "bin/python", "-m", "pip"]
-                on_host(*pip, "wheel", "--wheel-dir", folder / name / "wheels", *libraries[name])
+                pip = [directory / name / "bin/python", "-m", "pip"]
+                on_host(*pip, "wheel", "--wheel-dir", directory / name / "wheels", *libraries[name])
 
     return cached("pythons", (PYTHONS, libraries), build)

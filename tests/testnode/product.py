@@ -47,11 +47,11 @@ def wheelhouse(slurm, *wanted):
 
 @cache
 def dist():
-    """A folder that holds the wheel alone."""
+    """A directory that holds the wheel alone."""
     found = (file for name in SOURCES for file in (CHECKOUT / name, *(CHECKOUT / name).glob("**/*")))
     files = sorted(file for file in found if file.is_file() and "__pycache__" not in file.parts)
 
-    def build(folder):
+    def build(directory):
         # Kept, because pip's isolated build would fetch and install these again after every edit.
         tools = cached(
             "build-tools", sys.version, lambda to: on_host(*PIP, "install", "-t", to, *BUILD_TOOLS)
@@ -61,7 +61,7 @@ def dist():
                 target = copy / file.relative_to(CHECKOUT)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(file, target)
-            code = f"from setuptools import build_meta; build_meta.build_wheel({str(folder)!r})"
+            code = f"from setuptools import build_meta; build_meta.build_wheel({str(directory)!r})"
             on_host(sys.executable, "-S", "-c", code, cwd=copy, env={"PYTHONPATH": tools})
 
     return cached("dist", fingerprint(files, CHECKOUT), build)

@@ -32,12 +32,12 @@ def apptainer_obstacle():
 
 @cache
 def apptainer():
-    """A folder to bind at APPTAINER. Debian 12 has no package."""
+    """A directory to bind at APPTAINER. Debian 12 has no package."""
     arguments = ["--relocate-prefix", APPTAINER, "--override-channels", "--channel=conda-forge", "apptainer"]
 
-    def build(folder):
+    def build(directory):
         with tempfile.TemporaryDirectory() as downloads:
-            folder.rmdir()
-            on_host("micromamba", "create", "--yes", "-r", downloads, "-p", folder, *arguments)
+            directory.rmdir()
+            on_host("micromamba", "create", "--yes", "-r", downloads, "-p", directory, *arguments)
 
     return cached("apptainer", arguments, build)

@@ -9,19 +9,19 @@ from .sandbox import Sandbox
 SUITES = {"22.05": "bookworm", "24.11": "trixie", "26.05": "sid"}
 PACKAGES = "slurmd,slurmctld,slurm-client,munge,iproute2,python3,python3-venv,procps"
 DPKG_OPTIONS = "force-unsafe-io\n" + "".join(
-    f"path-exclude=/usr/share/{folder}/*\n" for folder in ("doc", "man", "locale")
+    f"path-exclude=/usr/share/{directory}/*\n" for directory in ("doc", "man", "locale")
 )
 HERE = Path(__file__).parent
 
 
 @cache
 def root(slurm):
-    def build(folder):
-        options = folder / "etc/dpkg/dpkg.cfg.d/fast"
+    def build(directory):
+        options = directory / "etc/dpkg/dpkg.cfg.d/fast"
         on_host("mkdir", "-p", options.parent)
         options.write_text(DPKG_OPTIONS)
         # In its own mount namespace, an interrupted debootstrap leaves no /proc mounted in the cache.
-        on_host("unshare", "--mount", "debootstrap", *arguments, folder)
+        on_host("unshare", "--mount", "debootstrap", *arguments, directory)
 
     arguments = ["--variant=minbase", "--components=main,contrib", f"--include={PACKAGES}", SUITES[slurm]]
     return cached(f"root-{slurm}", (arguments, DPKG_OPTIONS), build)
@@ -30,7 +30,7 @@ def root(slurm):
 def layer(name, below, script, binds=None):
     """The changes that a bash script makes to the layers `below`, as root on the host's network."""
 
-    def build(folder):
+    def build(directory):
         with Sandbox(below, binds=binds, online=True) as sandbox:
             borrowed = [
                 Path("/etc/hosts"),
@@ -42,7 +42,7 @@ def layer(name, below, script, binds=None):
             sandbox.write("/usr/sbin/policy-rc.d", "#!/bin/sh\nexit 101\n")
             environment = {"DEBIAN_FRONTEND": "noninteractive"}
             sandbox.run(["bash", "-euc", script], env=environment, timeout=900, check=True)
-            on_host("cp", "-a", f"{sandbox.path('/run/changes')}/.", folder)
+            on_host("cp", "-a", f"{sandbox.path('/run/changes')}/.", directory)
 
     return cached(name, (below, script, binds), build)
 
@@ -89,14 +89,14 @@ def stand_ins():
     """All that is written in C: the stand-in NVML and the tools."""
     library = sorted(HERE.glob("nvml/*.c"))
 
-    def build(folder):
+    def build(directory):
         def gcc(output, *arguments):
-            on_host("mkdir", "-p", (folder / output).parent)
+            on_host("mkdir", "-p", (directory / output).parent)
             flags = ["-std=c11", "-D_DEFAULT_SOURCE", "-O1", "-Wall", "-Wextra", "-Werror"]
-            on_host("gcc", *flags, "-Wno-format-truncation", "-o", folder / output, *arguments)
+            on_host("gcc", *flags, "-Wno-format-truncation", "-o", directory / output, *arguments)
 
         gcc("usr/lib/libnvidia-ml.so.1", "-shared", "-fPIC", "-Wl,-soname,libnvidia-ml.so.1", *library)
-        (folder / "usr/lib/libnvidia-ml.so").symlink_to("libnvidia-ml.so.1")
+        (directory / "usr/lib/libnvidia-ml.so").symlink_to("libnvidia-ml.so.1")
         gcc(
             "usr/local/sbin/sync-procfs",
             HERE / "tools/sync-procfs.c",
@@ -108,7 +108,7 @@ def stand_ins():
         gcc("usr/lib/libcuda.so.1", "-shared", "-fPIC", "-fvisibility=hidden", HERE / "cuda/cuda.c", *library)
         gcc("usr/local/bin/use-gpu", HERE / "tools/use-gpu.c", *library)
         gcc("usr/local/bin/probe", "-static", HERE / "tools/probe.c")
-        on_host("install", "-D", HERE / "tools/nvidia-modprobe", folder / "usr/bin/nvidia-modprobe")
+        on_host("install", "-D", HERE / "tools/nvidia-modprobe", directory / "usr/bin/nvidia-modprobe")
 
     sources = [*sorted(HERE.glob("*/*.[ch]")), HERE / "tools/nvidia-modprobe", Path(__file__)]
     return cached("stand-ins", fingerprint(sources, HERE), build)

@@ -33,7 +33,7 @@ def wait_until(condition, what="a condition", timeout=TIMEOUT):
         time.sleep(min(0.2, 0.003 + waited / 10 + 4 * took))
 
 
-class Process(subprocess.Popen):
+class SandboxProcess(subprocess.Popen):
     """A command in a sandbox."""
 
     def send_signal(self, number):
@@ -48,24 +48,24 @@ class Daemon:
 
     def __init__(self, sandbox, name, argv):
         self._sandbox = sandbox
-        self._stem = stem = f"/var/log/daemons/{name}"
+        self._path = path = f"/var/log/daemons/{name}"
         self.name = name
-        self._log_start = len(sandbox.read(f"{stem}.log", missing=""))
-        sandbox.remove(f"{stem}.pid", f"{stem}.status")
+        self._log_start = len(sandbox.read(f"{path}.log", missing=""))
+        sandbox.remove(f"{path}.pid", f"{path}.status")
         sandbox.send_to_init(
-            f"(setsid env --default-signal {shlex.join(argv)} < /dev/null >> {stem}.log 2>&1 &"
-            f" echo $! > {stem}.pid; wait $!; echo $? > {stem}.status) &"
+            f"(setsid env --default-signal {shlex.join(argv)} < /dev/null >> {path}.log 2>&1 &"
+            f" echo $! > {path}.pid; wait $!; echo $? > {path}.status) &"
         )
-        self.pid = int(wait_until(lambda: sandbox.read(f"{stem}.pid", missing=""), f"{name} to start"))
+        self.pid = int(wait_until(lambda: sandbox.read(f"{path}.pid", missing=""), f"{name} to start"))
 
     @property
     def running(self):
-        return not self._sandbox.path(f"{self._stem}.status").exists()
+        return not self._sandbox.path(f"{self._path}.status").exists()
 
     @property
     def log(self):
         """Its output since it started."""
-        return self._sandbox.read(f"{self._stem}.log", missing="")[self._log_start :]
+        return self._sandbox.read(f"{self._path}.log", missing="")[self._log_start :]
 
     def stop(self, how="TERM"):
         if self.running:
@@ -74,7 +74,7 @@ class Daemon:
 
 
 class Sandbox:
-    """`layers` run from the root upwards; `binds` maps a folder inside to a host folder, read-only.
+    """`layers` run from the root upwards; `binds` maps a directory inside to a host directory, read-only.
 
     `beside` is a sandbox whose network and /home this one shares. Only `online` has the host's network.
     """
@@ -84,9 +84,9 @@ class Sandbox:
         self.written = set()
         self._processes = []
         scratch = Path(tempfile.mkdtemp(prefix="mig-test-"))
-        for folder in ("mount", "home"):
-            (scratch / folder).mkdir()
-            (scratch / folder).chmod(0o755)
+        for directory in ("mount", "home"):
+            (scratch / directory).mkdir()
+            (scratch / directory).chmod(0o755)
         self._home = beside._home if beside else scratch / "home"
         cgroups = cgroups or ("v1" if host.HAS_V1 else "v2")
         parents = [host.V2_ROOT] if host.HAS_V2 else []
@@ -95,7 +95,7 @@ class Sandbox:
         mounts = [self._home, "/home", "rw"]
         for inside, outside in (binds or {}).items():
             mounts += [Path(outside).absolute(), inside, "ro"]
-        self._keeper = subprocess.Popen(
+        self._script = subprocess.Popen(
             ["bash", Path(__file__).with_suffix(".sh"), *mounts],
             env={
                 "PATH": "/usr/sbin:/usr/bin:/sbin:/bin",
@@ -103,7 +103,7 @@ class Sandbox:
                 "SCRATCH": scratch,
                 "LAYERS": ":".join(map(str, reversed(layers))),
                 "CGROUP_VERSION": cgroups,
-                "CGROUP_FOLDERS": " ".join(str(parent / scratch.name) for parent in parents),
+                "CGROUP_DIRECTORIES": " ".join(str(parent / scratch.name) for parent in parents),
                 "NETWORK": "" if online else network,
                 "SHOW_CHANGES": "yes" if online else "",
             },
@@ -113,9 +113,9 @@ class Sandbox:
             text=True,
             start_new_session=True,
         )
-        line = self._keeper.stdout.readline()
+        line = self._script.stdout.readline()
         if not line:
-            raise RuntimeError(f"the sandbox did not start: {self._keeper.communicate()[1]}")
+            raise RuntimeError(f"the sandbox did not start: {self._script.communicate()[1]}")
         self.pid = int(line)
 
     def __enter__(self):
@@ -125,14 +125,14 @@ class Sandbox:
         self.close()
 
     def close(self):
-        if self._keeper.returncode is None:
-            self._keeper.communicate(timeout=TIMEOUT)
+        if self._script.returncode is None:
+            self._script.communicate(timeout=TIMEOUT)
             for process in self._processes:
                 with process:
                     pass
 
     def send_to_init(self, line):
-        print(line, file=self._keeper.stdin, flush=True)
+        print(line, file=self._script.stdin, flush=True)
 
     def daemon(self, name, argv):
         self.path("/var/log/daemons").mkdir(exist_ok=True)
@@ -154,7 +154,7 @@ class Sandbox:
             "stderr": subprocess.PIPE,
             **options,
         }
-        process = Process(
+        process = SandboxProcess(
             enter + argv,
             env={},
             encoding="utf-8",
@@ -211,13 +211,13 @@ class Sandbox:
             return missing
 
     def mkdir(self, path):
-        for folder in (*reversed(Path(path).parents), path):
-            if not self.path(folder).exists():
-                self.path(folder).mkdir()
-                self.path(folder).chmod(0o755)
+        for directory in (*reversed(Path(path).parents), path):
+            if not self.path(directory).exists():
+                self.path(directory).mkdir()
+                self.path(directory).chmod(0o755)
 
     def write(self, path, content, mode=None):
-        """Replace a file in one step, making its folders. Text that starts with #! becomes executable."""
+        """Replace a file in one step, making its directories. Text that starts with #! becomes executable."""
         data = content if isinstance(content, bytes) else content.encode(errors="surrogateescape")
         self.mkdir(Path(path).parent)
         target = self.path(path)

@@ -2,19 +2,19 @@
 # Keeps one sandbox alive until standard input closes, then removes all of it. As a closed pipe is the
 # only signal, nothing is left behind however the test process ends.
 #
-# Usage: sandbox.sh [HOST_FOLDER FOLDER ro|rw]...   with the variables that sandbox.py sets.
+# Usage: sandbox.sh [HOST_DIRECTORY DIRECTORY ro|rw]...   with the variables that sandbox.py sets.
 set -eu
 umask 022
 
 keep() {
-    trap 'find $CGROUP_FOLDERS -depth -type d -exec rmdir {} +; rm -rf "$SCRATCH"' EXIT
-    for cgroup in $CGROUP_FOLDERS; do mkdir "$cgroup"; done
+    trap 'find $CGROUP_DIRECTORIES -depth -type d -exec rmdir {} +; rm -rf "$SCRATCH"' EXIT
+    for cgroup in $CGROUP_DIRECTORIES; do mkdir "$cgroup"; done
     STAGE='join' $NETWORK unshare --mount --uts --ipc --pid --fork --kill-child bash "$0" "$@"
 }
 
 # From 24.11 slurmd refuses a cgroup that holds processes of another pid namespace, so only pid 1 joins.
 join() {
-    for cgroup in $CGROUP_FOLDERS; do echo 0 > "$cgroup/cgroup.procs"; done
+    for cgroup in $CGROUP_DIRECTORIES; do echo 0 > "$cgroup/cgroup.procs"; done
     STAGE=enter exec unshare --cgroup bash "$0" "$@"
 }
 

@@ -18,7 +18,7 @@ int initialisations;
 static void log_call(const char *function)
 {
     /* Opened each time, since a caller may close descriptors that it does not know. */
-    int log = open(STATE_FOLDER "/calls", O_WRONLY | O_APPEND | O_CLOEXEC);
+    int log = open(STATE_DIRECTORY "/calls", O_WRONLY | O_APPEND | O_CLOEXEC);
     if (log < 0)
         return;
     dprintf(log, "%s %d %d\n", function, getpid(), getuid());
@@ -28,10 +28,10 @@ static void log_call(const char *function)
 static bool reload_faults(void)
 {
     static long long stamp[2];
-    if (!file_changed(STATE_FOLDER "/faults", stamp))
+    if (!file_changed(STATE_DIRECTORY "/faults", stamp))
         return false;
     fault_count = 0;
-    FILE *file = fopen(STATE_FOLDER "/faults", "re");
+    FILE *file = fopen(STATE_DIRECTORY "/faults", "re");
     if (!file)
         return true;
     while (fault_count < MAX_FAULTS &&
@@ -56,7 +56,7 @@ static void hang(void)
 /* Counts across processes, by the length of a file. */
 static int tally(void)
 {
-    int file = open(STATE_FOLDER "/tally", O_WRONLY | O_APPEND | O_CLOEXEC);
+    int file = open(STATE_DIRECTORY "/tally", O_WRONLY | O_APPEND | O_CLOEXEC);
     int count = write(file, ".", 1) == 1 ? lseek(file, 0, SEEK_CUR) : 0;
     close(file);
     return count;

@@ -17,7 +17,7 @@ int cap_minor(int minor, int gi, int ci)
     return 3 + 135 * minor + 9 * gi + (ci == NONE ? 0 : 1 + ci);
 }
 
-/* Makes the file and its folders; NULL if it is there already. */
+/* Makes the file and its directories; NULL if it is there already. */
 static FILE *create(const char *format, ...)
 {
     char path[256];
@@ -46,15 +46,15 @@ static void describe_cap(FILE *file, int minor, int mode)
 
 static void sync_instance(int minor, int gi, int ci, bool live)
 {
-    char folder[128], path[160];
-    int length = sprintf(folder, NVIDIA "/capabilities/gpu%d/mig/gi%d", minor, gi);
+    char directory[128], path[160];
+    int length = sprintf(directory, NVIDIA "/capabilities/gpu%d/mig/gi%d", minor, gi);
     if (ci != NONE)
-        sprintf(folder + length, "/ci%d", ci);
-    sprintf(path, "%s/access", folder);
+        sprintf(directory + length, "/ci%d", ci);
+    sprintf(path, "%s/access", directory);
     if (live)
         describe_cap(create("%s", path), cap_minor(minor, gi, ci), 0444);
     else if (!unlink(path))
-        rmdir(folder);
+        rmdir(directory);
 }
 
 static void sync_gpu(const Gpu *gpu)
@@ -71,9 +71,9 @@ static void sync_gpu(const Gpu *gpu)
     create(NVIDIA "/capabilities/gpu%d/mig/", gpu->minor);
     for (int g = 0; g < MAX_GIS; g++) {
         const Gi *gi = &gpu->gis[g];
-        char folder[128];
-        sprintf(folder, NVIDIA "/capabilities/gpu%d/mig/gi%d", gpu->minor, g);
-        if (!gi->live && access(folder, F_OK))
+        char directory[128];
+        sprintf(directory, NVIDIA "/capabilities/gpu%d/mig/gi%d", gpu->minor, g);
+        if (!gi->live && access(directory, F_OK))
             continue;
         for (int c = 0; c < MAX_CIS; c++)
             sync_instance(gpu->minor, g, c, gi->live && gi->cis[c].live);

@@ -3,7 +3,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#define STATE_FOLDER "/var/lib/nvidia-standin"
+#define STATE_DIRECTORY "/var/lib/nvidia-standin"
 
 typedef enum {
     SUCCESS = 0,

@@ -22,10 +22,10 @@ bool file_changed(const char *path, long long stamp[2])
 void state_load(void)
 {
     static long long stamp[2];
-    if (!file_changed(STATE_FOLDER "/state", stamp))
+    if (!file_changed(STATE_DIRECTORY "/state", stamp))
         return;
     state.loaded = state.gpu_count = 0;
-    FILE *file = fopen(STATE_FOLDER "/state", "re");
+    FILE *file = fopen(STATE_DIRECTORY "/state", "re");
     if (!file)
         return;
     Gpu *gpu = NULL;
@@ -82,14 +82,14 @@ static void save_gpu(FILE *file, const Gpu *gpu)
 /* Publishes `state`, in the file and in procfs. Only root can. */
 bool state_save(void)
 {
-    FILE *file = fopen(STATE_FOLDER "/state.new", "we");
+    FILE *file = fopen(STATE_DIRECTORY "/state.new", "we");
     if (!file)
         return false;
     fchmod(fileno(file), 0644);
     fprintf(file, "driver %s %d %d %d\n", state.version, state.loaded, state.renumbers, state.profiles_need_mig);
     for (int i = 0; i < state.gpu_count; i++)
         save_gpu(file, &state.gpus[i]);
-    if (fclose(file) || rename(STATE_FOLDER "/state.new", STATE_FOLDER "/state"))
+    if (fclose(file) || rename(STATE_DIRECTORY "/state.new", STATE_DIRECTORY "/state"))
         return false;
     procfs_sync();
     return true;
@@ -97,7 +97,7 @@ bool state_save(void)
 
 int state_lock(void)
 {
-    int lock = open(STATE_FOLDER, O_RDONLY | O_CLOEXEC);
+    int lock = open(STATE_DIRECTORY, O_RDONLY | O_CLOEXEC);
     flock(lock, LOCK_EX);
     state_load();
     return lock;

@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define USERS STATE_FOLDER "/users"
+#define USERS STATE_DIRECTORY "/users"
 
 bool start_using(User user)
 {
@@ -20,9 +20,9 @@ bool start_using(User user)
     return file >= 0 && !fchmod(file, 0444) && !flock(file, LOCK_EX);
 }
 
-static bool held(DIR *folder, const char *name)
+static bool held(DIR *directory, const char *name)
 {
-    int file = openat(dirfd(folder), name, O_RDONLY | O_CLOEXEC);
+    int file = openat(dirfd(directory), name, O_RDONLY | O_CLOEXEC);
     if (file < 0)
         return false;
     bool locked = flock(file, LOCK_SH | LOCK_NB);
@@ -33,18 +33,18 @@ static bool held(DIR *folder, const char *name)
 int users_of(int minor, int gi, int ci, User users[MAX_USERS])
 {
     int count = 0;
-    DIR *folder = opendir(USERS);
-    if (!folder)
+    DIR *directory = opendir(USERS);
+    if (!directory)
         return 0;
-    for (struct dirent *entry; count < MAX_USERS && (entry = readdir(folder));) {
+    for (struct dirent *entry; count < MAX_USERS && (entry = readdir(directory));) {
         User u;
         if (sscanf(entry->d_name, "%d_%d_%d_%d_%d_%c", &u.minor, &u.gi, &u.ci, &u.pid, &u.memory_mb,
                    &u.kind) == 6 &&
             u.minor == minor && (gi == NONE || u.gi == gi) && (ci == NONE || u.ci == ci) &&
-            held(folder, entry->d_name))
+            held(directory, entry->d_name))
             users[count++] = u;
     }
-    closedir(folder);
+    closedir(directory);
     return count;
 }
 
