@@ -85,7 +85,7 @@ def read_gpu(handle):
     for index in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(handle) if mig else 0):
         try:
             device = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, index)
-        except (pynvml.NVMLError_NotFound, pynvml.NVMLError_NoPermission):
+        except (pynvml.NVMLError_NotFound, pynvml.NVMLError_NoPermission, pynvml.NVMLError_InvalidArgument):
             continue
         ids = pynvml.nvmlDeviceGetGpuInstanceId(device), pynvml.nvmlDeviceGetComputeInstanceId(device)
         slices.append(MigDevice(device, minor, *ids, pynvml.nvmlDeviceGetUUID(device)))
