@@ -32,7 +32,7 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers():
-    """A test on real Slurm waits for about half of its time."""
+    """A test on real Slurm waits for a third of its time, and some tests for far more."""
     return min(3 * len(os.sched_getaffinity(0)), 12) if not host.obstacle() else None
 
 

@@ -48,37 +48,17 @@ def _seven_slices(gb, memory_mb, sms):
     )
 
 
-H100_80 = Card(
-    "H100",
-    "NVIDIA H100 80GB HBM3",
-    81559,
-    _seven_slices((10, 20, 40, 80), (9984, 20096, 40448, 81152), _HOPPER_SMS),
-)
-H100_NVL = Card(
-    "H100",
-    "NVIDIA H100 NVL",
-    95830,
-    _seven_slices((12, 24, 47, 94), (11008, 22144, 47488, 95360), _HOPPER_SMS),
-)
-# Its profiles were read from a real card, under driver 580.178.04.
-H200 = Card(
-    "H200",
-    "NVIDIA H200",
-    143771,
-    _seven_slices((18, 35, 71, 141), (16384, 33280, 71424, 143360), _HOPPER_SMS),
-)
-A100_40 = Card(
-    "A100",
-    "NVIDIA A100-SXM4-40GB",
-    40960,
-    _seven_slices((5, 10, 20, 40), (4864, 9856, 19968, 40192), _AMPERE_SMS),
-)
-A100_80 = Card(
-    "A100",
-    "NVIDIA A100-SXM4-80GB",
-    81920,
-    _seven_slices((10, 20, 40, 80), (9728, 19968, 40192, 80896), _AMPERE_SMS),
-)
+_H100_80 = _seven_slices((10, 20, 40, 80), (9984, 20096, 40448, 81152), _HOPPER_SMS)
+_H100_NVL = _seven_slices((12, 24, 47, 94), (11008, 22144, 47488, 95360), _HOPPER_SMS)
+_H200 = _seven_slices((18, 35, 71, 141), (16384, 33280, 71424, 143360), _HOPPER_SMS)  # from a real card
+_A100_40 = _seven_slices((5, 10, 20, 40), (4864, 9856, 19968, 40192), _AMPERE_SMS)
+_A100_80 = _seven_slices((10, 20, 40, 80), (9728, 19968, 40192, 80896), _AMPERE_SMS)
+
+H100_80 = Card("H100", "NVIDIA H100 80GB HBM3", 81559, _H100_80)
+H100_NVL = Card("H100", "NVIDIA H100 NVL", 95830, _H100_NVL)
+H200 = Card("H200", "NVIDIA H200", 143771, _H200)
+A100_40 = Card("A100", "NVIDIA A100-SXM4-40GB", 40960, _A100_40)
+A100_80 = Card("A100", "NVIDIA A100-SXM4-80GB", 81920, _A100_80)
 A30 = Card(
     "A30",
     "NVIDIA A30",
