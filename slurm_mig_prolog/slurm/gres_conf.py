@@ -15,6 +15,7 @@ from .slurm_conf import position
 from .syntax import BLANKS, whole_number
 
 MAX_DEVICE_FILES = 8192
+SHARED = ("mps", "shard")  # the resources that divide a GPU further
 
 RECORD_KEYS = frozenset((
     "autodetect", "count", "cpus", "cores", "file", "files",

@@ -10,6 +10,8 @@ from collections.abc import Callable
 from typing import Any, Optional, TypedDict, TypeVar
 
 from ..errors import Problem, quoted
+from ..nodemap.survey import Survey
+from ..settings import read_settings
 from ..system.machine import MAX_FILE_BYTES, Machine
 from ..system.schema import WrongSchema, parse
 from . import FORMAT, VERSION
@@ -108,6 +110,13 @@ def _fits(data: object, schema: object) -> bool:
     except WrongSchema:
         return False
     return True
+
+
+def survey_of_snapshot(path: str, slurm_conf: str | None = None, node: str | None = None) -> Survey:
+    """The node that a snapshot shows. With `slurm_conf`, its hardware meets the files on this machine."""
+    replay = read_snapshot(path, local_config=bool(slurm_conf))
+    conf_path = os.path.abspath(slurm_conf) if slurm_conf else replay.slurm_conf
+    return Survey(replay, read_settings(replay), node or replay.node, conf_path)
 
 
 def read_snapshot(path: str, local_config: bool = False) -> Replay:

@@ -6,13 +6,15 @@ import re
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from testnode import A30, A100_40, REFERENCE, V100, Ci, Gpu, Hardware, Slice
+from testnode import A30, A100_40, H100_NVL, H200, REFERENCE, V100, Ci, Gpu, Hardware, Slice
+from testnode.cards import Card
 
 from slurm_mig_prolog.admin.gres_conf.type_names import fields_of
 from slurm_mig_prolog.admin.host_ranges import fold
 from slurm_mig_prolog.errors import Problem
 from slurm_mig_prolog.slurm.hostlist import expand
 
+from .fakes import FakeMachine
 from .healthy import CAP, FIRST, GRES, SECOND, SMALL, WHOLE, healthy
 
 RESLICED = Hardware([Gpu(slices=[Slice("2g.20gb"), Slice("1g.10gb+me")]), Gpu()])
@@ -24,7 +26,13 @@ def types(machine, *words):
 
 
 def cores(machine):
-    return re.findall(r"Cores=(\S+)", machine.command("gres-conf").out)
+    return re.findall(r"Cores=(\S+)", machine.command("gres-conf", "--cores").out)
+
+
+def diff(machine, *words):
+    done = machine.command("gres-conf", "--diff", *words)
+    assert done.status == bool(done.out)
+    return done.out.splitlines()
 
 
 def typed(kind, whole):
@@ -32,7 +40,7 @@ def typed(kind, whole):
 
 
 def test_slices_and_whole_gpus_are_listed_with_their_sockets():
-    assert healthy().command("gres-conf") == (0, "\n".join(LINES) + "\n", "")
+    assert healthy(lines=[]).command("gres-conf") == (0, "\n".join(LINES) + "\n", "")
     assert healthy().command("gres-conf", "--node-gres").out == GRES + "\n"
 
 
@@ -51,7 +59,7 @@ def test_a_node_without_slurm_files_gets_the_default_types():
     ],
 )
 def test_types_keep_the_sites_style_after_the_slices_have_changed(kind, whole, expected):
-    assert types(healthy(RESLICED, lines=typed(kind, whole))) == expected
+    assert types(healthy(RESLICED, lines=typed(kind, whole), gres=f"gpu:{kind}:2,gpu:{whole}:1")) == expected
 
 
 def test_a_sites_own_words_stay_while_their_slices_do():
@@ -127,7 +135,11 @@ def test_flags_other_resources_and_the_order_of_gres_are_kept():
     machine = healthy(lines=lines, gres="nic:2,gpu:h100:9,gpu:h100_3g_40gb:1")
     (node,) = json.loads(machine.command("gres-conf", "--json").out)["nodes"]
     assert node["gres"] == "gpu:h100:1,gpu:h100_3g_40gb:2,nic:2"
-    assert node["gres_conf"] == ["AutoDetect=off", *(f"{line} Flags=no_gpu_env" for line in LINES), lines[3]]
+    assert node["gres_conf"] == [
+        "AutoDetect=off",
+        *(f"{line} Flags=no_gpu_env" for line in (FIRST, SECOND, WHOLE)),
+        lines[3],
+    ]
 
 
 def test_a_shard_line_for_a_slice_that_is_gone_is_pointed_out():
@@ -159,7 +171,7 @@ def test_cores_are_one_socket_of_slurm_conf(geometry, expected):
 
 
 def test_cores_are_left_out_with_a_reason_where_slurm_conf_has_no_sockets():
-    done = healthy(geometry="CPUs=112").command("gres-conf")
+    done = healthy(geometry="CPUs=112").command("gres-conf", "--cores")
     assert done.out.splitlines() == [FIRST, SECOND, WHOLE]
     assert "slurmd -C" in done.err
 
@@ -197,7 +209,7 @@ def test_order_and_spelling_are_no_difference():
 
 
 def test_a_difference_names_the_lines_to_change():
-    done = healthy(lines=[LINES[0], LINES[0], LINES[2]], gres="gpu:3").command("gres-conf", "--diff")
+    done = healthy(lines=[LINES[0], LINES[0], LINES[2]], gres="gpu:h100:3").command("gres-conf", "--diff")
     assert done.status == 1
     assert done.out.splitlines() == [
         "@@ /etc/slurm/gres.conf:2",
@@ -205,9 +217,127 @@ def test_a_difference_names_the_lines_to_change():
         "@@ /etc/slurm/gres.conf",
         f"+{LINES[1]}",
         "@@ /etc/slurm/slurm.conf:4",
-        "-Gres=gpu:3",
-        f"+Gres={GRES}",
+        "-Gres=gpu:h100:3",
+        "+Gres=gpu:h100:1,gpu:h100_3g_40gb:2",
     ]
+
+
+@pytest.mark.parametrize(
+    ("lines", "gres"),
+    [
+        ([FIRST, SECOND, WHOLE], GRES),
+        ([WHOLE, SECOND, FIRST], "gpu:h100_3g_40gb:1(S:0),gpu:h100,gpu:h100_3g_40gb:1"),
+        ([FIRST, SECOND, WHOLE], "gpu:3"),
+        ([f"Name=gpu File={CAP}12", f"Name=gpu File={CAP}22", "Name=gpu File=/dev/nvidia1"], "gpu:3"),
+        ([f"Name=gpu Type=any File={CAP}[21,12],/dev/nvidia1"], "gpu:any:3"),
+        ([f"{FIRST} Flags=no_gpu_env Links=-1,0,0", f"{SECOND} Cores=56-111", WHOLE], GRES),
+        ([FIRST, SECOND], "gpu:h100_3g_40gb:2"),
+    ],
+)
+def test_a_healthy_node_keeps_its_files(lines, gres):
+    machine = healthy(lines=lines, gres=gres)
+    assert machine.command("gres-conf").out.splitlines() == lines
+    assert machine.command("gres-conf", "--node-gres").out == gres + "\n"
+    assert diff(machine) == []
+
+
+@pytest.mark.parametrize("gres", ["gpu:3", "gpu:h100:1,gpu:3g:2", "gpu:3g.40gb:2"])
+def test_a_node_that_autodetect_serves_keeps_its_gres(gres):
+    machine = healthy(lines=["AutoDetect=nvml"], gres=gres, plugins=["nvml"])
+    assert machine.command("gres-conf", "--node-gres").out == gres + "\n"
+    assert diff(machine) == []
+
+
+def test_slices_that_autodetect_finds_and_gres_lacks_are_a_difference():
+    assert diff(healthy(lines=["AutoDetect=nvml"], gres="gpu:3g:1", plugins=["nvml"]))
+
+
+@pytest.mark.parametrize(
+    ("first", "stale", "corrected"),
+    [
+        (f"File={CAP}12", f"File={CAP}30", f"File={CAP}21"),
+        (f"File={CAP}13", f"File={CAP}31", f"File={CAP}22"),
+        (f"MultipleFiles={CAP}[12-13]", f"MultipleFiles={CAP}[30-31]", f"MultipleFiles={CAP}21,{CAP}22"),
+    ],
+)
+def test_a_stale_line_is_replaced_in_the_sites_style(first, stale, corrected):
+    half = "Name=gpu Type=half "
+    machine = healthy(lines=[half + first, half + stale, WHOLE], gres="gpu:half:2,gpu:h100:1")
+    assert diff(machine)[1::2] == [f"-{half}{stale}", f"+{half}{corrected}"]
+
+
+def test_a_slice_gets_the_parent_that_another_line_would_deny_it():
+    machine = healthy(lines=[FIRST, SECOND.replace("/dev/nvidia0,", ""), WHOLE])
+    assert diff(machine)[-1] == f"+{SECOND}"
+
+
+@pytest.mark.parametrize(
+    ("card", "profile", "kind"), [(H100_NVL, "1g.12gb", "1g.11gb"), (H200, "1g.18gb", "1g.16gb")]
+)
+@pytest.mark.parametrize("cap", [66, 75, None], ids=["live", "stale", "emptied"])
+def test_a_type_with_the_true_memory_is_kept(card, profile, kind, cap):
+    lines = [f"Name=gpu Type={kind} File={CAP}{cap}"] if cap else []
+    machine = healthy(Hardware([Gpu(card=card, slices=[Slice(profile)])]), lines=lines, gres=f"gpu:{kind}:1")
+    assert types(machine) == [kind]
+
+
+@pytest.mark.parametrize("lines", [[FIRST, SECOND, WHOLE], [FIRST, WHOLE], []])
+def test_a_display_card_stays_out_unless_asked_for(lines):
+    machine = healthy(Hardware([*SMALL.gpus, Gpu(card=Card("T400", "NVIDIA T400 4GB", 4096))]), lines=lines)
+    done = machine.command("gres-conf", "--no-cores")
+    assert done.out.splitlines() == [FIRST, SECOND, WHOLE]
+    assert "GPU 2 (NVIDIA T400 4GB) is left out" in done.err
+    assert types(machine, "--all")[-1] == "t400"
+
+
+def test_a_gpu_that_gres_counts_gets_its_missing_line():
+    assert diff(healthy(lines=[FIRST, SECOND]))[1:] == [f"+{WHOLE}"]
+
+
+def test_a_new_slice_is_added_unless_the_site_ignores_unlisted_devices():
+    files = {"lines": [FIRST, WHOLE], "gres": "gpu:h100_3g_40gb:1,gpu:h100:1"}
+    assert f"+{SECOND}" in diff(healthy(**files))
+    assert diff(healthy(settings="IgnoreRules=unlisted-device", **files)) == []
+
+
+def test_slices_under_another_name_are_not_listed_twice():
+    lines = [WHOLE, f"Name=mig File={CAP}12", f"Name=mig File={CAP}21"]
+    done = healthy(lines=lines, gres="gpu:h100:1,mig:2").command("gres-conf")
+    assert done.out.splitlines() == lines
+    assert "gres.conf:2: the devices of Name=mig stay as they are, but only those of Name=gpu" in done.err
+
+
+def test_cores_that_slurm_refuses_are_replaced():
+    assert diff(healthy(lines=[f"{FIRST} Cores=0-27", *LINES[1:]]))[-1] == f"+{LINES[0]}"
+
+
+@pytest.mark.parametrize("prefix", ["NodeName=node[01-03] ", ""])
+def test_other_nodes_keep_a_shared_line_that_is_stale_here(prefix):
+    stale = SECOND.replace("cap2", "cap3")
+    lines = [prefix + line for line in (FIRST, stale, WHOLE)]
+    assert diff(healthy(lines=lines, more=f"NodeName=node[02-03] Gres={GRES}")) == [
+        "@@ /etc/slurm/gres.conf:2",
+        f"-{prefix}{stale}",
+        f"+NodeName=node[02-03] {stale}",
+        "@@ /etc/slurm/gres.conf",
+        f"+NodeName=node01 {SECOND}",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("lines", "last"),
+    [
+        (
+            "NodeName=node[01-02] Gres=gpu:h100:1",
+            "# this line is also for node02; give node01 a line of its own",
+        ),
+        ("NodeName=DEFAULT Gres=gpu:h100:1\nNodeName=node01", "+Gres="),
+    ],
+)
+def test_a_gres_that_other_nodes_share_is_not_removed(lines, last):
+    where, change = diff(FakeMachine(SMALL, gres_conf=f"{FIRST}\n{SECOND}\n{WHOLE}", slurm_conf=lines))
+    assert where.endswith(f"slurm.conf:{len(lines.splitlines())}")
+    assert change.startswith(last)
 
 
 def test_the_reference_node_gets_the_lines_that_its_admin_wrote():

@@ -12,11 +12,10 @@ from ...nvidia.caps import Address
 from ...nvidia.inventory import Gpu
 from ...slurm import autodetect, versions
 from ...slurm.files import Statement
-from ...slurm.gres_conf import GresConf, Record
+from ...slurm.gres_conf import SHARED, GresConf, Record
 from ...slurm.order import UNTYPED, wanted_counts
 from ...slurm.slurm_conf import Setting
 from ...system.machine import DENIED
-from ..gres_conf.text import SHARED
 from ..host_ranges import fold
 from .cluster_files import ClusterFiles, node_names
 from .entries import Entry, Flaw, compare_with_hardware, is_display_card, read_entries

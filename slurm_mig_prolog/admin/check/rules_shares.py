@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from ...errors import quoted
 from ...slurm import versions
-from ...slurm.gres_conf import parse_count
-from ..gres_conf.text import SHARED
+from ...slurm.gres_conf import SHARED, parse_count
 from ..words import release
 from .context import NodeFiles
 from .finding import ERROR, NOTE, Remark, Remarks

@@ -10,10 +10,9 @@ from ...errors import Problem, quoted
 from ...settings import PATH as SETTINGS_PATH
 from ...slurm import hostlist
 from ...slurm.files import Statement
-from ...slurm.gres_conf import FaultKind, GresConf, continues_files, unreadable
+from ...slurm.gres_conf import SHARED, FaultKind, GresConf, continues_files, unreadable
 from ...slurm.slurm_conf import CGROUP_KEYS, CLUSTER_KEYS, NODE_KEYS
 from ...slurm.syntax import escape
-from ..gres_conf.text import SHARED
 from .cluster_files import KINDS, ClusterFiles
 from .context import NodeFiles
 from .finding import ERROR, WARNING, Place, Remark, Remarks

@@ -9,9 +9,9 @@ from ...nodemap.join import device_files
 from ...nodemap.model import Row
 from ...nvidia import caps
 from ...slurm import autodetect
-from ...slurm.gres_conf import Record
+from ...slurm.gres_conf import SHARED, Record
 from ...slurm.order import UNTYPED
-from ..gres_conf.text import SHARED, node_prefix, with_gpu_counts, written
+from ..gres_conf.text import node_prefix, with_gpu_counts, written
 from ..gres_conf.topology import listed_cores
 from ..gres_conf.type_names import PROFILE, infer_naming
 from ..words import counted

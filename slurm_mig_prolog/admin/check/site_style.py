@@ -7,7 +7,7 @@ listed file that its own line lacks, so one line in another style can lock the o
 from __future__ import annotations
 
 from ...nodemap.model import Row
-from ..gres_conf.text import SHARED
+from ...slurm.gres_conf import SHARED
 from .context import NodeFiles
 from .entries import Entry
 from .repair import with_files

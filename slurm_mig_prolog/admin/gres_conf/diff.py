@@ -1,16 +1,18 @@
-"""The files in use against those that fit the hardware, by meaning: order and spelling do not count."""
+"""What to change in the files in use, so that they fit the hardware. No change harms another node."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 from ...errors import Problem
+from ...nodemap.model import BY_NVML
 from ...nodemap.survey import Survey
-from ...slurm.gres_conf import Record
-from ...slurm.order import wanted_counts
+from ...slurm.files import Statement
+from ...slurm.slurm_conf import expand
 from ...slurm.syntax import escape
-from .text import GresText, Line, node_prefix
-from .topology import listed_cores, parse_cores
+from ..host_ranges import fold
+from .text import GresText, names_node, node_prefix, written
+from .type_names import detected_types
 
 
 @dataclass(frozen=True)
@@ -18,44 +20,102 @@ class Change:
     where: str
     remove: list[str]
     add: list[str]
+    advice: str = ""  # what the admin must do by hand
 
 
-def changes(survey: Survey, text: GresText, node_name: str | None) -> list[Change]:
-    """Lines to take out, each at its own place, and then lines to add. Then Gres=."""
+def changes(survey: Survey, text: GresText, named: bool | None = None) -> list[Change]:
+    """The changes to gres.conf, and then to Gres=. `named` says whether new lines start with NodeName=."""
     conf = survey.gres_conf
-    missing = {(line.type, frozenset(line.files)): line for line in text.lines}
-    stale = [fault.statement for fault in conf.faults]
+    if _autodetect_fits(survey, text):
+        return []
+    # We cannot see whether other nodes read this same file, unless the admin says that they do not.
+    neighbours = (
+        [] if named is False else [name for name in survey.slurm_conf.gpu_nodes() if name != survey.node]
+    )
+    found = [
+        Change(fault.statement.where, [], [], f"the line {fault.detail}; {fault.cure}")
+        if _other_nodes(survey, fault.statement, neighbours)
+        else Change(fault.statement.where, [escape(fault.statement.text)], [])
+        for fault in conf.faults
+    ]
     for record in conf.records:
-        keys = {(record.type, frozenset(unit)) for unit in record.units}
-        fit = record.name == "gpu" and all(
-            key in missing and _same_cores(record, missing[key]) for key in keys
-        )
-        if fit and 0 < len(keys) == len(record.units):
-            for key in keys:
-                del missing[key]
-        elif record.name.lower() == "gpu":
-            stale.append(record.statement)
-    stale.sort(key=lambda statement: (statement.path, statement.line))
-    found = [Change(statement.where, [escape(statement.text)], []) for statement in stale]
-    prefix = node_prefix(node_name)
-    if conf.autodetect and conf.autodetect_statement:
-        found.append(Change(conf.autodetect_statement.where, [], [f"NodeName={survey.node} AutoDetect=off"]))
-    if missing:
-        found.append(
-            Change(survey.beside_conf("gres.conf"), [], [f"{prefix}{line}" for line in missing.values()])
-        )
-    gres, where = survey.node_gres
-    if _counts(gres) != _counts(text.node_gres()):
-        found.append(Change(where, [f"Gres={gres}"] if gres else [], [f"Gres={text.node_gres()}"]))
+        if record.name.lower() == "gpu" and record not in text.kept:
+            others = _other_nodes(survey, record.statement, neighbours)
+            for_others = [_for_nodes(record.statement, others)] if others else []
+            found.append(Change(record.statement.where, [escape(record.statement.text)], for_others))
+    if named is None:
+        named = names_node(conf) or bool(neighbours)
+    prefix = node_prefix(survey.node if named else None)
+    added = [f"{prefix}{line}" for line in text.added.values()]
+    lists_slices = any(one.named.instances for one in text.present.gpus)
+    if conf.autodetect and (found or added or (survey.detection and lists_slices)):
+        added.insert(0, f"NodeName={survey.node} AutoDetect=off")
+        found += _without_own_autodetect(survey, found)
+    if added:
+        found.append(Change(survey.beside_conf("gres.conf"), [], added))
+    return found + _gres_changes(survey, text.node_gres())
+
+
+def _autodetect_fits(survey: Survey, text: GresText) -> bool:
+    """Whether Slurm finds the devices itself, and Gres= counts them under the Types that we would write."""
+    present = text.present
+    return (
+        survey.detection == BY_NVML
+        and not present.conf.faults
+        and bool(detected_types(survey, present))
+        and text.node_gres() == present.gres
+        and all(one.device or not one.files for one in present.gpus)
+    )
+
+
+def _without_own_autodetect(survey: Survey, planned: list[Change]) -> list[Change]:
+    """slurmd stops if two lines that name the node differ in AutoDetect=."""
+    gone = {change.where for change in planned if change.remove}
+    statements = [
+        survey.gres_conf.autodetect_statement,
+        *(record.statement for record in survey.gres_conf.records),
+    ]
+    found = []
+    for statement in dict.fromkeys(filter(None, statements)):
+        if (
+            statement.first_key == "nodename"
+            and "autodetect" in statement.values
+            and statement.where not in gone
+        ):
+            others = _other_nodes(survey, statement, [])
+            lines = [_for_nodes(statement, others)] if others else []
+            if "name" in statement.values:
+                lines.append(_for_nodes(statement, [survey.node], without="autodetect"))
+            found.append(Change(statement.where, [escape(statement.text)], lines))
     return found
 
 
-def _same_cores(record: Record, line: Line) -> bool:
-    return not line.cores or parse_cores(listed_cores(record)) == parse_cores(line.cores)
+def _gres_changes(survey: Survey, new: str) -> list[Change]:
+    old, where = survey.node_gres
+    if new == old:
+        return []
+    if line := survey.slurm_conf.node(survey.node):
+        own = line["nodename"].statement
+        if others := _other_nodes(survey, own, []):
+            advice = (
+                f"this line is also for {fold(others)}; give {survey.node} a line of its own, with Gres={new}"
+            )
+            return [Change(own.where, [], [], advice)]
+        if "gres" not in own.values:  # It comes from NodeName=DEFAULT, which is for other nodes too.
+            return [Change(own.where, [], [f"Gres={new}"])]
+    return [Change(where, [f"Gres={old}"] if old else [], [f"Gres={new}"])]
 
 
-def _counts(gres: str) -> dict[str, int] | None:
+def _other_nodes(survey: Survey, statement: Statement, neighbours: list[str]) -> list[str]:
+    if "nodename" not in statement.values:
+        return neighbours
     try:
-        return wanted_counts(gres)
+        return [name for name in expand(statement, "nodename") if name != survey.node]
     except Problem:
-        return None
+        return [statement.values["nodename"]]
+
+
+def _for_nodes(statement: Statement, names: list[str], without: str = "") -> str:
+    # Without NodeName= before it, Slurm has ignored AutoDetect= on this line.
+    dropped = ("nodename", without if statement.first_key == "nodename" else "autodetect")
+    return written([("NodeName", fold(names)), *(p for p in statement.pairs if p[0].lower() not in dropped)])

@@ -1,4 +1,4 @@
-"""gres.conf and Gres= for a node's live hardware.
+"""gres.conf and Gres= for a node's live hardware. A line that works stays as the site wrote it.
 
 text = GresText(survey)                     # in the style of the node's present files
 text = GresText(survey, Naming("{MODEL}_{profile}"))
@@ -12,18 +12,23 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from ...errors import Problem, quoted
+from ...nodemap.join import device_files
 from ...nodemap.model import Row
 from ...nodemap.survey import Survey
+from ...nvidia import caps
 from ...slurm import versions
-from ...slurm.gres_conf import GresConf
+from ...slurm.gres_conf import ENV_FLAGS, SHARED, GresConf, Record
+from ...slurm.order import UNTYPED
 from ...slurm.syntax import escape, join_pairs
 from ..live_devices import all_devices, left_out
-from .topology import cores_near_gpus
+from . import style
+from .devices import omitted_on_purpose
+from .present import read_present
+from .topology import cores_near_gpus, listed_cores, parse_cores, slurm_takes_cores
 from .type_names import Naming, infer_naming
-
-SHARED = ("mps", "shard")
 
 
 @dataclass(frozen=True)
@@ -42,89 +47,194 @@ class Line:
 
 
 class GresText:
-    """Raises a Problem unless the whole node can be seen. `remarks` says what was left out, and why."""
+    """Raises a Problem unless the whole node can be seen.
 
-    def __init__(self, survey: Survey, naming: Naming | None = None, cores: bool = True) -> None:
-        rows = all_devices(survey)
+    `lines` has one Line for each device. As text, they are the `kept` lines of the present gres.conf and
+    the `added` ones. `remarks` says what was left out, and why.
+
+    `cores` asks for the driver's Cores=, or for none; by default they are as in the present file.
+    Without `every_device`, the GPUs that the site leaves out stay out.
+    """
+
+    def __init__(
+        self,
+        survey: Survey,
+        naming: Naming | None = None,
+        cores: bool | None = None,
+        every_device: bool = True,
+    ) -> None:
+        self._survey, self._cores = survey, cores
+        self.present = read_present(survey)
         self.remarks = left_out(survey)
-        self.present, self.present_gres = self._present_files(survey)
-        gpus = {gpu["minor"]: gpu for gpu in survey.inventory["gpus"]}
+        if self.present.unreadable:
+            self.remarks.append(f"nothing is carried over from the present files: {self.present.unreadable}")
+        self._listed = {one.device: one for one in self.present.gpus if one.device}
+        self._shares = [record for record in self.present.conf.records if record.name in SHARED]
+        devices = self._choose_devices(every_device)
         naming = naming or infer_naming(survey)
-        near = self._cores(survey) if cores else {}
-        # A line without Flags= inherits those above it.
-        flags = {record.statement.values.get("flags", "") for record in self.present.gpus} - {""}
-        shares = [record for record in self.present.records if record.name in SHARED]
-        shared = {path for record in shares for path in record.paths}
-        one_file = self._needs_one_file(survey, [row for row in rows if row.is_slice], shared)
-        users = Counter(path for row in rows for path in row.needs)
-        own_and_shared = {path for path in shared if users[path] == 1}
-        self.lines = [
-            Line(
-                naming.type_of(gpus[minor]["name"], row.profile),
-                _one_file(row, own_and_shared) if one_file else row.needs,
-                near.get(minor, ""),
-                min(flags) if len(flags) == 1 else "",
+        models = {gpu["minor"]: gpu["name"] for gpu in survey.inventory["gpus"]}
+        self._line_of = {
+            row: Line(
+                naming.type_for(models[row.minor], row), files, self._cores_of(row), self._flags_of(row)
             )
-            for row in rows
-            if (minor := row.minor) is not None
-        ]
+            for row, files in self._choose_files(devices).items()
+            if row.minor is not None
+        }
+        self.lines = list(self._line_of.values())
+        self._devices_of: dict[Record, list[Row | None]] = {}
+        for one in self.present.gpus:
+            self._devices_of.setdefault(one.record, []).append(one.device)
+        self.kept = self._kept_records()
+        covered = {device for record in self.kept for device in self._devices_of[record]}
+        self.added = {row: line for row, line in self._line_of.items() if row not in covered}
         sharable = {line.files[0] for line in self.lines if len(line.files) == 1}
         self.remarks += [
             f"{record.statement.where} shares a file that no GPU line has now; correct it and Gres= by hand"
-            for record in shares
+            for record in self._shares
             if not sharable.issuperset(record.paths)
         ]
 
     def gres_conf(self, node_name: str | None = None) -> str:
         """The node's lines. Those of other resources, such as shards, are carried over."""
-        lines = ["AutoDetect=off"] if self.present.autodetect_statement else []
-        lines += map(str, self.lines)
-        lines += [
-            written(
-                [pair for pair in record.statement.pairs if pair[0].lower() not in ("nodename", "autodetect")]
-            )
-            for record in self.present.records
-            if record.name.lower() != "gpu"
-        ]
+        no_cores = ("cores", "cpus") if self._cores is False else ()
+        by_first_device = {self._devices_of[record][0]: _text_of(record, no_cores) for record in self.kept}
+        # The order of the lines decides the GRES indices, so we sort only if that moves no kept line.
+        is_sorted = [row for row in self._line_of if row in by_first_device] == list(by_first_device)
+        by_first_device.update({row: str(line) for row, line in self.added.items()})
+        order = (
+            [row for row in self._line_of if row in by_first_device] if is_sorted else list(by_first_device)
+        )
+        lines = ["AutoDetect=off"] if self.present.conf.autodetect_statement else []
+        lines += [by_first_device[row] for row in order]
+        lines += [_text_of(record) for record in self.present.conf.records if record.name.lower() != "gpu"]
         return "".join(f"{node_prefix(node_name)}{line}\n" for line in lines)
 
     def node_gres(self) -> str:
-        return with_gpu_counts(self.present_gres, Counter(line.type for line in self.lines))
+        counts = Counter(line.type for line in self.lines)
+        # Slurm takes a Gres= without Types beside lines that have them.
+        if self.kept and list(self.present.counts) == [UNTYPED]:
+            counts = Counter({UNTYPED: len(self.lines)})
+        is_right = counts == {kind: count for kind, count in self.present.counts.items() if count}
+        return self.present.gres if is_right else with_gpu_counts(self.present.gres, counts)
 
-    def _present_files(self, survey: Survey) -> tuple[GresConf, str]:
-        """A new node has none, and broken ones are a reason to be here."""
-        conf, gres = GresConf([], ""), ""
-        try:
-            if survey.conf_path and survey.slurm_conf:
-                conf = survey.gres_conf
-        except Problem as problem:
-            self.remarks.append(f"nothing is carried over from the present files: {problem.cause}")
+    def _choose_devices(self, every_device: bool) -> list[Row]:
+        devices = list(all_devices(self._survey))
+        taken = {one.device: one.record for one in self.present.other_resources if one.device}
+        taken = {device: record for device, record in taken.items() if device not in self._listed}
+        for name, record in {record.name: record for record in reversed(taken.values())}.items():
+            self.remarks.append(
+                f"{record.statement.where}: the devices of Name={name} stay as they are, but only those of "
+                "Name=gpu are bound; write Name=gpu there, and gpu in Gres="
+            )
+        devices = [device for device in devices if device not in taken]
+        omitted = [] if every_device else omitted_on_purpose(self._survey, self.present, devices)
+        self.remarks += [
+            f"{caps.describe(row.minor or 0, row.gi, row.ci)} ({row.model or row.profile}) is left out, "
+            "as in the present files; --all lists it too"
+            for row in omitted
+        ]
+        return [device for device in devices if device not in omitted]
+
+    def _choose_files(self, devices: list[Row]) -> dict[Row, tuple[str, ...]]:
+        survey, others = self._survey, self.present.other_resources
+        shared = {path for record in self._shares for path in record.paths}
+        one_file_minors = self._gpus_that_need_one_file([row for row in devices if row.is_slice], shared)
+        examples = [one.named for one in [*self.present.gpus, *others]]
+        files = {}
+        for row in devices:
+            listed = self._listed.get(row)
+            files[row] = listed.files if listed else style.files_for(row, examples, survey.instances)
+            if row.minor in one_file_minors and row.minor is not None and row.gi is not None:
+                own_caps = row.needs[1:] if survey.instances[row.minor, row.gi] == [row.ci] else row.needs[2:]
+                fallback = files[row] if len(files[row]) == 1 else row.needs[-1:]
+                files[row] = next(((cap,) for cap in own_caps if cap in shared), fallback)
+        major = caps.caps_major(survey.machine)
+        named = {row: device_files(survey.machine, paths, major) for row, paths in files.items()}
+        in_use = {
+            address for one in [*named.values(), *(one.named for one in others)] for address in one.addresses
+        }
+        return {row: style.denied_files(row, named[row], in_use) + paths for row, paths in files.items()}
+
+    def _gpus_that_need_one_file(self, slices: list[Row], shared: set[str]) -> set[int | None]:
+        """All of a GPU's slices or none: a parent that only some lines list is denied to the others."""
+        minors = {row.minor for row in slices if not shared.isdisjoint(row.needs[1:])}
+        reason = "an mps or shard line can name a slice only by its File="
         with contextlib.suppress(Problem):
-            gres = survey.node_gres[0]
-        return conf, gres
+            if slices and splits_multiple_files(self._survey):
+                minors = {row.minor for row in slices}
+                reason = "this Slurm cannot mix MultipleFiles= with mps or shard"
+        if any(
+            row not in self._listed or self._listed[row].files[1:] for row in slices if row.minor in minors
+        ):
+            self.remarks.append(f"slices have one file each: {reason}")
+        return minors
 
-    def _cores(self, survey: Survey) -> dict[int, str]:
+    def _cores_of(self, device: Row) -> str:
+        if self._cores is False:
+            return ""
+        beside = [one for row, one in self._listed.items() if row.minor == device.minor]
+        example = self._listed.get(device) or next(iter(beside), None)
+        written_now = listed_cores(example.record) if example else ""
+        usable = written_now if slurm_takes_cores(self._survey, written_now) else ""
+        if self._cores:
+            return self._near.get(device.minor, usable)
+        if example and usable == written_now:
+            return usable
+        site_has_cores = not self.present.gpus or any(listed_cores(one.record) for one in self.present.gpus)
+        return self._near.get(device.minor, "") if site_has_cores else ""
+
+    @cached_property
+    def _near(self) -> Mapping[int | None, str]:
         try:
-            return cores_near_gpus(survey)
+            return dict(cores_near_gpus(self._survey).items())
         except Problem as problem:
-            self.remarks.append(f"Cores= is left out: {problem}")
+            self.remarks.append(f"Cores= is left out of new lines: {problem}")
             return {}
 
-    def _needs_one_file(self, survey: Survey, slices: list[Row], shared: set[str]) -> bool:
-        """All slices or none: a parent that only some lines list is denied to the others."""
-        reason = ""
-        with contextlib.suppress(Problem):
-            if slices and splits_multiple_files(survey):
-                reason = "this Slurm cannot mix MultipleFiles= with mps or shard"
-        if any(not shared.isdisjoint(row.needs[1:]) for row in slices):
-            reason = "an mps or shard line can name a slice only by its File="
-        if reason:
-            self.remarks.append(f"each slice has one file: {reason}")
-        return bool(reason)
+    def _flags_of(self, device: Row) -> str:
+        if device in self._listed and self._flags_agree and (own := _flags(self._listed[device].record)):
+            return own
+        in_use = {_flags(one.record) for one in self.present.gpus} - {""}
+        return min(in_use) if len(in_use) == 1 else ""
+
+    @cached_property
+    def _flags_agree(self) -> bool:
+        """A line without Flags= inherits them from the lines above. Other differences stop slurmd."""
+        flags = [one.record.flags & ENV_FLAGS for one in self.present.gpus]
+        return all(own in (frozenset(), flags[0]) for own in flags)
+
+    def _kept_records(self) -> list[Record]:
+        working = [record for record in self._devices_of if self._still_works(record)]
+        if len(working) == len(self._devices_of) and len(self.present.gpus) == len(self.lines):
+            return working
+        # Links= has a number for each device, and inherited Flags= may come from a line that goes.
+        return [
+            record
+            for record in working
+            if record.statement.values.keys().isdisjoint(("link", "links"))
+            and all(self._line_of[row].flags == _flags(record) for row in self._devices_of[record] if row)
+        ]
+
+    def _still_works(self, record: Record) -> bool:
+        lines = [self._line_of[row] for row in self._devices_of[record] if row in self._line_of]
+        cores = parse_cores(listed_cores(record))
+        return (
+            record.name == "gpu"
+            and self._flags_agree
+            and [(line.type, line.files) for line in lines] == [(record.type, unit) for unit in record.units]
+            and all(self._cores is False or parse_cores(line.cores) == cores for line in lines)
+            and bool(lines)
+        )
 
 
-def _one_file(row: Row, preferred: set[str]) -> tuple[str, ...]:
-    return (next((cap for cap in row.needs[1:] if cap in preferred), row.needs[-1]),)
+def _flags(record: Record) -> str:
+    return record.statement.values.get("flags", "")
+
+
+def _text_of(record: Record, without: tuple[str, ...] = ()) -> str:
+    dropped = ("nodename", "autodetect", *without)
+    pairs = [pair for pair in record.statement.pairs if pair[0].lower() not in dropped]
+    return written(sorted(pairs, key=lambda pair: pair[0].lower() != "name"))
 
 
 def splits_multiple_files(survey: Survey) -> bool:

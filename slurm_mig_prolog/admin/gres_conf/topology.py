@@ -15,6 +15,7 @@ from typing import Any, TypedDict
 from ...errors import Problem
 from ...nodemap.survey import Survey
 from ...nvidia.nvml import with_driver
+from ...slurm import versions
 from ...slurm.gres_conf import Record
 from ...slurm.slurm_conf import Setting
 from ...slurm.syntax import number_range, whole_number
@@ -89,8 +90,27 @@ def listed_cores(record: Record) -> str:
     return values.get("cores", values.get("cpus", ""))
 
 
+def slurm_takes_cores(survey: Survey, text: str) -> bool:
+    """Whether the node's Slurm accepts this Cores=, as far as we can tell."""
+    cores = parse_cores(text)
+    if not cores:
+        return False
+    try:
+        geometry = configured_geometry(survey.slurm_conf.node(survey.node))
+        if not geometry:
+            return True
+        if max(cores) >= geometry.cores:
+            return False
+        if cores != geometry.whole_sockets(cores):
+            return survey.slurm.version() < versions.CORES_MUST_BE_WHOLE_SOCKETS
+        is_one_or_all = len(cores) in (geometry.cores_per_socket, geometry.cores)
+        return is_one_or_all or survey.slurm.version() < versions.CORES_MUST_BE_ONE_SOCKET_OR_ALL
+    except Problem:
+        return True
+
+
 def cores_near_gpus(survey: Survey) -> dict[int, str]:
-    """GPU minor -> Cores=, one whole socket. Slurm 26.05 refuses several, unless they are all of them."""
+    """GPU minor -> Cores=, one whole socket. Slurm 25.11 refuses several, unless they are all of them."""
     affinity = survey.machine.ask(
         "affinity",
         "",

@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ...errors import Problem, WrongCall, quoted
-from ...nodemap.join import rows_of
+from ...nodemap.model import BY_NVML, Row
 from ...nodemap.survey import Survey
-from ...slurm.order import UNTYPED, wanted_counts
+from ...slurm.order import UNTYPED
+from .present import PresentFiles, read_present
 
 DEFAULT_PATTERN = "{model}_{profile}"
 FIELDS = ("profile", "profile_", "model", "MODEL", "name")
@@ -25,11 +26,12 @@ _UNFIT = re.compile(r"[^A-Za-z0-9_.+-]")
 
 @dataclass(frozen=True)
 class Naming:
-    """Patterns for slices and for whole GPUs. `kept` has a site's own words, by (GPU name, profile)."""
+    """Patterns for slices and for whole GPUs, and the Types that a site already has."""
 
     slices: str = DEFAULT_PATTERN
     whole: str | None = None  # None: the slices' pattern, less the profile
-    kept: Mapping[tuple[str, str], str] = field(default_factory=dict)
+    kept: Mapping[tuple[str, str], str] = field(default_factory=dict)  # by (GPU name, profile)
+    in_use: Mapping[tuple[str, str], str] = field(default_factory=dict)  # by (UUID, profile)
 
     def __post_init__(self) -> None:
         for pattern in (self.slices, self.whole or ""):
@@ -38,6 +40,16 @@ class Naming:
                 raise WrongCall(
                     f"{quoted(pattern)} is no Type pattern", f"use letters, digits, _.+- and {fields}"
                 )
+
+    def with_whole(self, pattern: str) -> Naming:
+        """Another pattern for whole GPUs, in place of the Types that they have."""
+        kept, in_use = (
+            {key: kind for key, kind in types.items() if key[1]} for types in (self.kept, self.in_use)
+        )
+        return Naming(self.slices, pattern, kept, in_use)
+
+    def type_for(self, gpu_name: str, device: Row) -> str:
+        return self.in_use.get((device.uuid, device.profile)) or self.type_of(gpu_name, device.profile)
 
     def type_of(self, gpu_name: str, profile: str = "") -> str:
         """A whole GPU has no profile."""
@@ -66,41 +78,104 @@ def fields_of(gpu_name: str, profile: str = "") -> dict[str, str]:
     }
 
 
+def fits(kind: str, device: Row) -> bool:
+    """Whether a Type names no size, or the device's."""
+    said, real = PROFILE.search(kind), PROFILE.search(device.profile)
+    if not said or not real:
+        return not said
+    # Slurm 22.05 and slurm-mig-discovery round the true memory: an H200's 1g.18gb is their 1g.16gb.
+    sizes = (int(real["gb"]), (device.memory_mib or 0) / 1024)
+    is_near = any(abs(int(said["gb"]) - size) <= 1 for size in sizes)
+    return is_near and said["g"] == real["g"] and said["c"] in (None, real["c"] or real["g"])
+
+
 def infer_naming(survey: Survey) -> Naming:
     """The style of the node's present gres.conf, or else of its Gres=, or else the default.
 
     It reads the Types as text, so it also works when the files describe slices that are gone.
     """
-    gpu_names = {gpu["minor"]: gpu["name"] for gpu in survey.inventory["gpus"]}
-    present = _present_types(survey, gpu_names)
-    usable = [(kind, device) for kind, device in present if not _UNFIT.search(kind)]
-    if usable and not any(kind for kind, _ in usable):
-        lists_slices = any(device and device[1] for _, device in usable)
+    models = {gpu["minor"]: gpu["name"] for gpu in survey.inventory["gpus"]}
+    present = read_present(survey)
+    detected = detected_types(survey, present)
+    types = _present_types(present, detected)
+    if types and not any(kind for kind, _ in types):
+        lists_slices = any(device and device.is_slice for _, device in types)
         return Naming(UNTYPED) if lists_slices or not survey.instances else Naming()
-    names = sorted(set(gpu_names.values()))
-    slices = _commonest(_as_pattern(kind, names) for kind, _ in usable if PROFILE.search(kind))
-    own_words = [(kind, device) for kind, device in usable if kind and not PROFILE.search(kind)]
-    whole = _commonest(_as_pattern(kind, names) for kind, device in own_words if not (device and device[1]))
+    names = sorted(set(models.values()))
+    slices = _commonest(_as_pattern(kind, names) for kind, _ in types if PROFILE.search(kind))
+    own_words = [
+        kind for kind, row in types if kind and not PROFILE.search(kind) and not (row and row.is_slice)
+    ]
+    whole = _commonest(_as_pattern(kind, names) for kind in own_words)
     whole = whole if whole and "{" in whole else None
-    # A word such as "small" is kept only while every line that has it means one kind of device.
-    meanings = Counter(kind for kind, _ in set(own_words))
-    kept = {device: kind for kind, device in reversed(own_words) if device and meanings[kind] == 1}
-    return Naming(slices or (f"{whole}_{{profile}}" if whole else DEFAULT_PATTERN), whole, kept)
+    patterns = Naming(slices or (f"{whole}_{{profile}}" if whole else DEFAULT_PATTERN), whole)
+
+    working = {row: kind for kind, row in types if kind and row and fits(kind, row)}
+    kinds_of_device = {
+        row: (models[row.minor], row.profile)
+        for row in survey.hardware.device_rows()
+        if row.uuid and row.minor in models
+    }
+    kept = {}
+    for row, model_and_profile in kinds_of_device.items():
+        by_pattern = patterns.type_of(*model_and_profile)
+        spellings = [kind for kind, _ in types if _without_memory(kind) == _without_memory(by_pattern)]
+        if by_pattern not in spellings and (kind := next((one for one in spellings if fits(one, row)), None)):
+            kept[model_and_profile] = kind
+    kept |= {kinds_of_device[row]: kind for row, kind in reversed(working.items())}
+    in_use = {(row.uuid, row.profile): kind for row, kind in working.items()}
+    return replace(patterns, kept=kept, in_use=in_use)
 
 
-def _present_types(survey: Survey, gpu_names: dict[int, str]) -> list[tuple[str, tuple[str, str] | None]]:
-    """Each Type in use, with the (GPU name, profile) of its device where that is live."""
+def detected_types(survey: Survey, present: PresentFiles) -> dict[Row, str]:
+    """Under AutoDetect=nvml, the Type of Gres= that each device gets. Empty unless all slices get one.
+
+    Slurm gives a Type to any device whose name contains it.
+    """
     try:
-        records = survey.gres_conf.gpus
-        if not records:
-            return [(kind, None) for kind in wanted_counts(survey.node_gres[0])]
+        if survey.detection != BY_NVML or any(one.named.instances for one in present.gpus):
+            return {}
     except Problem:
-        return []
-    units = [(record, unit) for record in records for unit in record.units]
-    return [
-        (row.type, (gpu_names[row.minor], row.profile) if row.uuid and row.minor in gpu_names else None)
-        for row in survey.hardware.joined_rows(rows_of(units))
-    ] or [(record.type, None) for record in records]
+        return {}
+    models = {gpu["minor"]: gpu["name"] for gpu in survey.inventory["gpus"]}
+    rows = [row for row in survey.hardware.device_rows() if row.uuid]
+    free = {row: _detected_names(models[row.minor or 0], row) for row in rows}
+    types = {}
+    for kind, count in sorted(present.counts.items(), key=lambda item: -len(item[0])):
+        matching = [row for row, names in free.items() if kind.lower() in names]
+        if len(matching) < count:
+            return {}
+        # "a100" means the whole GPUs, if there are any. A count without a Type must have every slice.
+        matching.sort(key=lambda row: (row.is_slice == bool(kind), -(row.memory_mib or 0)))
+        for row in matching[:count]:
+            types[row] = kind
+            del free[row]
+    return {} if any(row.is_slice for row in free) else types
+
+
+def _detected_names(gpu_name: str, device: Row) -> str:
+    """All that some Slurm may call a device."""
+    name = fields_of(gpu_name)["name"]
+    if not device.is_slice:
+        return name
+    gb = (device.memory_mib or 0) // 1024
+    profiles = [device.profile, *(f"{device.profile.partition('g.')[0]}g.{size}gb" for size in (gb, gb + 1))]
+    return " ".join(f"{model}_{profile}" for model in (name, name.partition("-")[0]) for profile in profiles)
+
+
+def _present_types(present: PresentFiles, detected: dict[Row, str]) -> list[tuple[str, Row | None]]:
+    """Each Type in use, spelled as in Gres=, with its device where that is live."""
+    types: list[tuple[str, Row | None]] = [(kind, row) for row, kind in detected.items()]
+    if any(one.record.type for one in present.gpus) or not types:
+        types += [(one.record.type, one.device) for one in present.gpus]
+    spelling = {kind.lower(): kind for kind in reversed([*present.counts, *(kind for kind, _ in types)])}
+    if not any(kind for kind, _ in types):
+        types += [(kind, None) for kind in present.counts if kind or not types]
+    return [(spelling[kind.lower()], row) for kind, row in types if not _UNFIT.search(kind)]
+
+
+def _without_memory(kind: str) -> str:
+    return re.sub(r"[0-9]+gb", "", kind, flags=re.IGNORECASE)
 
 
 def _as_pattern(kind: str, gpu_names: list[str]) -> str:

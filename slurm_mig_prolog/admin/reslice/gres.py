@@ -69,7 +69,9 @@ class Gres:
             else sum(types.values()) == len(lines)
         ):
             return []
-        return [f"{node_prefix(survey.node if names_node(text.present) else None)}{line}" for line in lines]
+        return [
+            f"{node_prefix(survey.node if names_node(text.present.conf) else None)}{line}" for line in lines
+        ]
 
     def _detected_type(self, model: str, profile: str) -> str:
         """Under AutoDetect a Type is any part of the device's name. One that is in use comes first."""

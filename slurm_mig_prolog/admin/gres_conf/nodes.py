@@ -1,0 +1,54 @@
+"""One gres.conf for many nodes, from their snapshots."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from ...errors import Problem, WrongCall, quoted
+from ...nodemap.survey import Survey
+from ...snapshot.replay import survey_of_snapshot
+from ..host_ranges import fold
+from .text import GresText, node_prefix
+
+
+@dataclass(frozen=True)
+class NodeGroup:
+    """Nodes that get the same lines."""
+
+    nodename: str | None  # a host list; None for lines without NodeName=
+    gres: str
+    gres_conf: list[str]
+
+
+def group_of(text: GresText, nodename: str | None) -> NodeGroup:
+    return NodeGroup(nodename, text.node_gres(), text.gres_conf(nodename).splitlines())
+
+
+def fold_snapshots(
+    paths: Iterable[str],
+    slurm_conf: str | None,
+    text_of: Callable[[Survey], GresText],
+    say: Callable[[str], None],
+) -> list[NodeGroup]:
+    sources: dict[str, str] = {}
+    groups: dict[tuple[str, str], tuple[list[str], GresText]] = {}
+    for path in paths:
+        survey = survey_of_snapshot(path, slurm_conf)
+        try:
+            text, name = text_of(survey), survey.node
+            node_prefix(name)
+        except WrongCall:
+            raise
+        except Problem as problem:
+            raise Problem(f"{path}: {problem.cause}", problem.cure) from None
+        if name in sources:
+            raise WrongCall(
+                f"{sources[name]} and {path} both show {quoted(name)}", "give one snapshot of each node"
+            )
+        sources[name] = path
+        for remark in text.remarks:
+            say(f"{name}: {remark}")
+        groups.setdefault((text.gres_conf(), text.node_gres()), ([], text))[0].append(name)
+    texts = {fold(names): text for names, text in groups.values()}
+    return [group_of(texts[nodename], nodename) for nodename in sorted(texts)]
