@@ -16,9 +16,10 @@ from ...slurm.gres_conf import SHARED, GresConf, Record
 from ...slurm.order import UNTYPED, wanted_counts
 from ...slurm.slurm_conf import Setting
 from ...system.machine import DENIED
+from ..gres_conf.devices import is_display_card
 from ..host_ranges import fold
 from .cluster_files import ClusterFiles, node_names
-from .entries import Entry, Flaw, compare_with_hardware, is_display_card, read_entries
+from .entries import Entry, Flaw, compare_with_hardware, read_entries
 from .finding import Remark
 from .repair import changed
 

@@ -11,12 +11,11 @@ from ...nodemap.model import Row
 from ...nvidia.caps import Address
 from ...nvidia.inventory import Gpu
 from ...slurm.gres_conf import Record
-from ..gres_conf.type_names import PROFILE
+from ..gres_conf.type_names import fits
 
 Instances = Mapping[tuple[int, int], list[int]]
 
 # NVIDIA's cards for a console have 1 to 8 GiB. Its smallest current one for computing has 16.
-MAX_DISPLAY_CARD_MIB = 8192
 
 
 class Flaw(Enum):
@@ -98,21 +97,6 @@ def compare_with_hardware(
         return replace(entry, device=device) if device else replace(entry, flaw=Flaw.GONE)
 
     return _with_guesses(_with_moved_gpus([compared(entry) for entry in entries], live), devices)
-
-
-def fits(kind: str, device: Row) -> bool:
-    """Whether a Type names no size, or the device's."""
-    said, real = PROFILE.search(kind), PROFILE.search(device.profile)
-    if not said or not real:
-        return not said
-    # Slurm 22.05 and slurm-mig-discovery name a slice by its usable memory: an H200's 1g.18gb is 1g.16gb.
-    usable = device.memory_mib // 1024 if device.memory_mib else int(real["gb"]) - 1
-    near = min(usable, int(real["gb"]) - 1) <= int(said["gb"]) <= int(real["gb"]) + 1
-    return near and said["g"] == real["g"] and said["c"] in (None, real["c"] or real["g"])
-
-
-def is_display_card(device: Row) -> bool:
-    return not device.is_slice and 0 < (device.memory_mib or 0) <= MAX_DISPLAY_CARD_MIB
 
 
 def _is_one_slice(entry: Entry) -> bool:

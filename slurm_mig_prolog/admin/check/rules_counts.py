@@ -7,12 +7,13 @@ from collections.abc import Mapping
 
 from ...errors import Problem
 from ...nodemap.model import BY_NVML, Row
-from ...slurm import autodetect, versions
+from ...slurm import autodetect
 from ...slurm.order import UNTYPED, wanted_counts
+from ..gres_conf.devices import is_display_card
 from ..gres_conf.text import with_gpu_counts
-from ..gres_conf.type_names import PROFILE, fields_of
+from ..gres_conf.type_names import detected_names
 from .context import CheckContext, NodeFiles
-from .entries import Flaw, is_display_card
+from .entries import Flaw
 from .finding import ERROR, SEE_DIFF, Remark, Remarks
 from .registry import file_rule
 from .rules_autodetect import lacks_nvml_link
@@ -127,16 +128,5 @@ def _against_detected(node: CheckContext) -> Remarks:
 
 
 def _detected_names(node: CheckContext, device: Row) -> list[str]:
-    """What this Slurm calls a device. There are two choices where we do not know what its version does."""
-    name = fields_of(node.gpus[device.minor]["name"])["name"] if device.minor in node.gpus else ""
-    parts = PROFILE.search(device.profile)
-    if not parts:
-        return [name]
-    as_the_driver = f"{name}_{device.profile}"
-    rounded = f"{name}_{parts['g']}g.{((device.memory_mib or 0) + 512) // 1024}gb"
-    version = node.files.version
-    if version >= versions.NVML_NAMES_SLICES_AS_THE_DRIVER:
-        return [as_the_driver]
-    return (
-        [rounded] if () < version < versions.NVML_MAY_NAME_SLICES_AS_THE_DRIVER else [as_the_driver, rounded]
-    )
+    gpu_name = node.gpus[device.minor]["name"] if device.minor in node.gpus else ""
+    return detected_names(gpu_name, device, node.files.version)

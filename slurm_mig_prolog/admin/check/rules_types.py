@@ -9,9 +9,8 @@ from ...slurm import versions
 from ...slurm.gres_conf import ENV_FLAGS
 from ...slurm.order import UNTYPED
 from ..gres_conf.topology import listed_cores
-from ..gres_conf.type_names import PROFILE, fields_of
+from ..gres_conf.type_names import PROFILE, fields_of, fits
 from .context import CheckContext, NodeFiles
-from .entries import fits
 from .finding import ERROR, NOTE, WARNING, Remark, Remarks
 from .registry import file_rule, rule
 from .repair import changed

@@ -13,10 +13,10 @@ from ...slurm.gres_conf import SHARED, Record
 from ...slurm.order import UNTYPED
 from ..gres_conf.text import node_prefix, with_gpu_counts, written
 from ..gres_conf.topology import listed_cores
-from ..gres_conf.type_names import PROFILE, infer_naming
+from ..gres_conf.type_names import PROFILE, fits, infer_naming
 from ..words import counted
 from .context import CheckContext, NodeFiles
-from .entries import Flaw, fits
+from .entries import Flaw
 from .finding import SEE_DIFF, WARNING, Place, Remark, Remarks
 from .registry import file_rule, rule
 from .rules_counts import listed_counts

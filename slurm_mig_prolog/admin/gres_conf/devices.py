@@ -10,11 +10,8 @@ from .type_names import detected_types
 MAX_DISPLAY_CARD_MIB = 8 << 10
 
 
-def is_display_card(survey: Survey, device: Row) -> bool:
-    """A small card beside much larger ones."""
-    memory = device.memory_mib or 0
-    largest = max((gpu["memory_mib"] or 0 for gpu in survey.inventory["gpus"]), default=0)
-    return not device.is_slice and 0 < memory <= MAX_DISPLAY_CARD_MIB and 2 * memory < largest
+def is_display_card(device: Row) -> bool:
+    return not device.is_slice and 0 < (device.memory_mib or 0) <= MAX_DISPLAY_CARD_MIB
 
 
 def omitted_on_purpose(survey: Survey, present: PresentFiles, devices: list[Row]) -> list[Row]:
@@ -30,12 +27,13 @@ def omitted_on_purpose(survey: Survey, present: PresentFiles, devices: list[Row]
     if is_complete and None not in listed:
         site_knows = "unlisted-device" in survey.settings.ignore_rules
         return [device for device in unlisted if site_knows or not device.is_slice]
+    has_larger = not all(map(is_display_card, devices))
     stale_minors = {minor for one in present.gpus for minor, _, _ in one.named.addresses}
     return [
         device
         for device in unlisted
         if device.minor not in stale_minors and not device.is_slice and not _is_counted(device, present)
-        if is_display_card(survey, device) or (is_complete and _only_slices_are_stale(present))
+        if (has_larger and is_display_card(device)) or (is_complete and _only_slices_are_stale(present))
     ]
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from ...errors import Problem, WrongCall, quoted
 from ...nodemap.model import BY_NVML, Row
 from ...nodemap.survey import Survey
+from ...slurm import versions
 from ...slurm.order import UNTYPED
 from .present import PresentFiles, read_present
 
@@ -83,10 +84,10 @@ def fits(kind: str, device: Row) -> bool:
     said, real = PROFILE.search(kind), PROFILE.search(device.profile)
     if not said or not real:
         return not said
-    # Slurm 22.05 and slurm-mig-discovery round the true memory: an H200's 1g.18gb is their 1g.16gb.
-    sizes = (int(real["gb"]), (device.memory_mib or 0) / 1024)
-    is_near = any(abs(int(said["gb"]) - size) <= 1 for size in sizes)
-    return is_near and said["g"] == real["g"] and said["c"] in (None, real["c"] or real["g"])
+    # Slurm 22.05 and slurm-mig-discovery name a slice by its usable memory: an H200's 1g.18gb is 1g.16gb.
+    usable = device.memory_mib // 1024 if device.memory_mib else int(real["gb"]) - 1
+    near = min(usable, int(real["gb"]) - 1) <= int(said["gb"]) <= int(real["gb"]) + 1
+    return near and said["g"] == real["g"] and said["c"] in (None, real["c"] or real["g"])
 
 
 def infer_naming(survey: Survey) -> Naming:
@@ -135,11 +136,12 @@ def detected_types(survey: Survey, present: PresentFiles) -> dict[Row, str]:
     try:
         if survey.detection != BY_NVML or any(one.named.instances for one in present.gpus):
             return {}
+        version = survey.slurm.version()
     except Problem:
         return {}
     models = {gpu["minor"]: gpu["name"] for gpu in survey.inventory["gpus"]}
     rows = [row for row in survey.hardware.device_rows() if row.uuid]
-    free = {row: _detected_names(models[row.minor or 0], row) for row in rows}
+    free = {row: " ".join(detected_names(models[row.minor or 0], row, version)) for row in rows}
     types = {}
     for kind, count in sorted(present.counts.items(), key=lambda item: -len(item[0])):
         matching = [row for row, names in free.items() if kind.lower() in names]
@@ -153,14 +155,19 @@ def detected_types(survey: Survey, present: PresentFiles) -> dict[Row, str]:
     return {} if any(row.is_slice for row in free) else types
 
 
-def _detected_names(gpu_name: str, device: Row) -> str:
-    """All that some Slurm may call a device."""
+def detected_names(gpu_name: str, device: Row, version: tuple[int, ...]) -> list[str]:
+    """What AutoDetect=nvml calls a device. There are two choices where we do not know what a version does."""
     name = fields_of(gpu_name)["name"]
-    if not device.is_slice:
-        return name
-    gb = (device.memory_mib or 0) // 1024
-    profiles = [device.profile, *(f"{device.profile.partition('g.')[0]}g.{size}gb" for size in (gb, gb + 1))]
-    return " ".join(f"{model}_{profile}" for model in (name, name.partition("-")[0]) for profile in profiles)
+    parts = PROFILE.search(device.profile)
+    if not parts:
+        return [name]
+    as_the_driver = f"{name}_{device.profile}"
+    rounded = f"{name}_{parts['g']}g.{((device.memory_mib or 0) + 512) // 1024}gb"
+    if version >= versions.NVML_NAMES_SLICES_AS_THE_DRIVER:
+        return [as_the_driver]
+    return (
+        [rounded] if () < version < versions.NVML_MAY_NAME_SLICES_AS_THE_DRIVER else [as_the_driver, rounded]
+    )
 
 
 def _present_types(present: PresentFiles, detected: dict[Row, str]) -> list[tuple[str, Row | None]]:

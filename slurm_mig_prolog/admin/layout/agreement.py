@@ -5,7 +5,7 @@ from __future__ import annotations
 from ...errors import Problem
 from ...nodemap.join import rows_of
 from ...nodemap.survey import Survey
-from ..check.entries import fits
+from ..gres_conf.type_names import fits
 
 
 def lists_devices(survey: Survey) -> bool:
