@@ -22,6 +22,7 @@ WATCHED = pytest.StashKey[list]()
 
 def pytest_addoption(parser):
     parser.addoption("--slurm", default=DEFAULT_VERSIONS, help=f"Slurm versions, out of {','.join(SUITES)}")
+    parser.addoption("--sites", type=int, default=4, help="generated sites to try on each Slurm")
     parser.addoption("--require-node", action="store_true", help="fail every test that would be skipped")
     parser.addoption(
         "--all-combinations",
