@@ -18,9 +18,13 @@ def test_a_placed_piece_leaves_a_gap_before_it():
     assert draw(4, [Piece("b", 1, start=3), Piece("a", 1, start=0)], 17) == "[ a |.......| b ]"
 
 
-def test_a_label_is_cut_only_where_it_stays_true():
-    assert draw(4, MIXED, 33) == "[        3g.40gb        |1g.10gb]"
-    assert draw(4, MIXED, 25) == "[     3g.40gb     |  1g ]"
+def test_a_long_label_takes_room_from_its_neighbours():
+    assert draw(4, MIXED, 25) == "[  3g.40gb   |1g.10gb+me]"
+    assert "1g.10gb+me" in draw(7, [Piece("1g.10gb", 1)] * 6 + MIXED[1:], 73)
+
+
+def test_a_label_that_cannot_fit_never_names_another_profile():
+    assert draw(2, [Piece("1g.10gb", 1), Piece("1g.10gb+me", 1)], 17) == "[1g.10gb| 1g+me ]"
 
 
 def test_a_label_cannot_drive_the_terminal():

@@ -6,6 +6,7 @@ GPU 0  [    3g.40gb    |2g.20gb|.......]
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import sys
 from collections.abc import Sequence
@@ -45,10 +46,11 @@ def draw(total: int, pieces: Sequence[Piece], width: int, colour: bool = False) 
     """A bar of at most `width` columns, or of two for each unit where that is more."""
     spans = _spans(total, pieces)
     unit = max(2, (width - 1) // sum(size for _, size in spans))
+    labels = [label and _plain(label) for label, _ in spans]
+    rooms = _widened([size * unit - 1 for _, size in spans], [len(label or "") for label in labels], width)
     cells = []
-    for label, size in spans:
-        room = size * unit - 1
-        cell = "." * room if label is None else _fitted(_plain(label), room).center(room)
+    for label, (_, size), room in zip(labels, spans, rooms):
+        cell = "." * room if label is None else _fitted(label, room).center(room)
         if colour and label is not None:
             cell = f"\x1b[7;{_COLOURS[(size - 1) % len(_COLOURS)]}m{cell}\x1b[0m"
         cells.append(cell)
@@ -71,9 +73,22 @@ def _spans(total: int, pieces: Sequence[Piece]) -> list[tuple[str | None, int]]:
     return [*spans, (None, max(total - end, 1))] if end < total or not spans else spans
 
 
+def _widened(rooms: list[int], needs: list[int], width: int) -> list[int]:
+    """Make room for every label if that is possible: first from the unused width, then from other cells."""
+    needs = [max(need, 1) for need in needs]
+    available = width - len(rooms) - 1
+    if sum(needs) > available:
+        return rooms
+    widened = [max(room, need) for room, need in zip(rooms, needs)]
+    while sum(widened) > available:
+        roomiest = max(range(len(widened)), key=lambda cell: widened[cell] - needs[cell])
+        widened[roomiest] -= 1
+    return widened
+
+
 def _fitted(label: str, room: int) -> str:
-    """A profile such as "1g.10gb+me" is cut at its joints, since "1g.1" would name another size."""
-    choices = (label, label.partition("+")[0], label.partition(".")[0], label.partition(" ")[0])
+    """A label that is too long loses its memory size. "1g.1" or "1g.10gb" would name another profile."""
+    choices = (label, re.sub(r"\.[0-9]+gb", "", label), label.partition(".")[0], label.partition(" ")[0])
     return next((choice for choice in choices if len(choice) <= room), label[:room])
 
 
