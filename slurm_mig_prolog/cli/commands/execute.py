@@ -1,10 +1,15 @@
 """Run a command with CUDA_VISIBLE_DEVICES set as the TaskProlog would set it.
 
-For sites and schedulers without the TaskProlog:
+Under torchrun or mpirun, each rank gets one of the job's slices:
+
+  torchrun --nproc-per-node=2 --no-python mig-resolve exec -- python train.py
+  mpirun mig-resolve exec -- simulation
+
+It also serves sites and schedulers without the TaskProlog:
 
   srun --gres=gpu:1 mig-resolve exec -- python train.py
 
-Where the process holds no GPU, the command runs unchanged.
+If the process holds no GPU, the command runs unchanged.
 """
 
 from __future__ import annotations
@@ -12,6 +17,7 @@ from __future__ import annotations
 import argparse
 
 from ...admin.execute import execute
+from ...admin.launchers import spread_over_ranks
 from ...binding.decision import decide
 from ...errors import WrongCall, quoted
 from ...nodemap.survey import Survey
@@ -29,7 +35,7 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
     words = arguments.words[1:] if arguments.words[:1] == ["--"] else arguments.words
     if not words or not words[0]:
         raise WrongCall("exec has no command to run", 'write "mig-resolve exec -- COMMAND"')
-    decision = decide(survey)
+    decision = spread_over_ranks(survey.machine, decide(survey))
     for message in decision.messages:
         say(message)
     if decision.ends_task:
