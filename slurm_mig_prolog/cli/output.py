@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import sys
+import textwrap
 from collections.abc import Sequence
 from enum import Enum
 
@@ -18,6 +19,23 @@ def say(message: str) -> None:
 
 def show(line: str = "") -> None:
     print(_printable(line))
+
+
+def show_wrapped(text: str, label: str = "") -> None:
+    """On a terminal, break the text between words and keep it beside its label. A pipe gets one line."""
+    if not sys.stdout.isatty():
+        show(label + text)
+        return
+    lines = textwrap.wrap(
+        _printable(text),
+        shutil.get_terminal_size().columns,
+        initial_indent=label,
+        subsequent_indent=" " * len(label),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    for line in lines:
+        show(line)
 
 
 def show_styled(*pieces: tuple[str, str]) -> None:

@@ -63,6 +63,14 @@ class NodeRecord:
         return not self.flags & _TAKES_NO_JOBS
 
     @property
+    def is_reserved(self) -> bool:
+        return bool(self.flags & {"MAINTENANCE", "MAINT", "RESERVED"})
+
+    @property
+    def partition_names(self) -> set[str]:
+        return set(self.partitions.split(","))
+
+    @property
     def is_full(self) -> bool:
         """Whether jobs hold all its CPUs or all its memory, so that no other job can use its GPUs."""
         return self.free_cpus <= 0 or self.free_memory_mib <= 0

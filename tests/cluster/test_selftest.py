@@ -1,11 +1,12 @@
 """mig-resolve selftest, as an ordinary user."""
 
+import contextlib
 import json
 import signal
 
 import pytest
 from testnode import NO_GPUS, REFERENCE_TABLE, Nvml, wait_until
-from watching import AUTODETECTED, LARGE_SLICE, ON_SMALL, SMALL, SMALL_SLICE, WHOLE_GPU
+from watching import AUTODETECTED, LARGE_SLICE, ON_SMALL, PAIR, SMALL, SMALL_SLICE, WHOLE_GPU
 
 newest = pytest.mark.parametrize("slurm", ["24.11"])
 
@@ -23,6 +24,16 @@ def column(rows, key):
 
 def queue(cluster):
     return cluster.run("squeue -ht PENDING,RUNNING -o %A", check=True).stdout.split()
+
+
+@contextlib.contextmanager
+def closed_partition(cluster):
+    """It takes jobs, and starts none."""
+    cluster.run("scontrol update partitionname=main state=down", check=True)
+    try:
+        yield
+    finally:
+        cluster.run("scontrol update partitionname=main state=up", check=True)
 
 
 def with_task_prolog(script):
@@ -135,12 +146,63 @@ def test_a_failure_names_its_cause(shared, slurm, stage, words, fault):
 
 
 @newest
-def test_a_busy_device_runs_out_the_time_limit(shared, slurm):
+def test_the_free_devices_of_a_busy_node_are_tested_and_the_others_skipped(shared, slurm):
     cluster = shared(slurm, "none", **ON_SMALL)
-    other = cluster.hold("--gres=gpu:3")
-    rows = selftest(cluster, "--timeout=2")
-    assert all("within 2 s (Slurm's reason: " in row["faults"][0] for row in rows)
+    other = cluster.hold("--gres=gpu:H100:1", user="other")
+    done = cluster.run("mig-resolve selftest --json", user="user", check=True)
+    report = json.loads(done.stdout)
+    assert column(report["jobs"], "exported") == [SMALL_SLICE, LARGE_SLICE]
+    assert report["skipped"] == [
+        {"node": "node01", "type": "H100", "count": 1, "reason": "in use by other jobs"}
+    ]
     assert queue(cluster) == [str(other.id)]
+
+
+@newest
+@pytest.mark.parametrize("taken", ["--gres=gpu:3", "--cpus-per-task=112"])
+def test_a_full_node_is_neither_failed_nor_passed(shared, slurm, taken):
+    cluster = shared(slurm, "none", **ON_SMALL)
+    cluster.hold(taken)
+    done = cluster.run("mig-resolve selftest", user="user")
+    assert (done.returncode, done.stdout.startswith("node01: not tested; 3 devices skipped")) == (1, True)
+
+
+@newest
+def test_a_job_that_waits_beside_its_free_device_fails_with_slurms_reason(shared, slurm):
+    cluster = shared(slurm, "none", **ON_SMALL)
+    with closed_partition(cluster):
+        rows = selftest(cluster, "--timeout=3")
+    assert ["within 3 s (Slurm's reason: PartitionDown)" in row["faults"][0] for row in rows] == [True] * 3
+    assert queue(cluster) == []
+
+
+@newest
+def test_a_job_that_waits_behind_other_jobs_is_skipped(shared, slurm):
+    cluster = shared(slurm, "none", **ON_SMALL, slurm_conf="SchedulerType=sched/builtin")
+    cluster.hold("--gres=gpu:H100:1")
+    cluster.sbatch("--gres=gpu:3")
+    report = json.loads(cluster.run("mig-resolve selftest --json --timeout=3", user="user").stdout)
+    reasons = ["in use by other jobs", *["the node is busy or reserved"] * 2]
+    assert (report["jobs"], column(report["skipped"], "reason")) == ([], reasons)
+
+
+@newest
+def test_from_a_login_node_it_tests_a_partition_and_skips_what_it_cannot(boot, slurm):
+    cluster = boot(slurm, hardware=[NO_GPUS, SMALL, SMALL, PAIR])
+    cluster.run("scontrol update nodename=node03 state=drain reason=test", check=True)
+    report = json.loads(cluster.run("mig-resolve selftest -p main --json", user="user", check=True).stdout)
+    assert (report["node"], column(report["jobs"], "node")) == ("node[02-04]", ["node02"] * 3)
+    assert {each["node"]: each["reason"].partition(";")[0] for each in report["skipped"]} == {
+        "node03": "the node is IDLE+DRAIN",
+        "node04": "the node has no MIG slice",
+    }
+
+    cluster.run("scontrol update nodename=node03 state=resume", check=True)
+    cluster.write("/etc/mig-resolve/mig-resolve.conf", "Mode=log\n", node="node03")
+    done = cluster.run(["mig-resolve", "selftest", "-w", "node[02-03]"], user="user")
+    summary = ["node02: all 3 jobs got their own device", "node03: 3 of 3 jobs failed"]
+    assert (done.returncode, done.stdout.splitlines()[-2:]) == (1, summary)
+    assert "node03: Mode=log" in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -149,10 +211,11 @@ def test_a_busy_device_runs_out_the_time_limit(shared, slurm):
 def test_a_signal_cancels_its_own_jobs_and_no_others(shared, slurm, number):
     cluster = shared(slurm, "none", **ON_SMALL)
     other = cluster.hold("--gres=gpu:H100:1", "--job-name=mig-selftest")
-    process = cluster.spawn(["env", "--default-signal", "mig-resolve", "selftest"], user="user")
-    wait_until(lambda: len(queue(cluster)) == 4)
-    process.send_signal(number)
-    assert (process.wait(30), queue(cluster)) == (128 + number, [str(other.id)])
+    with closed_partition(cluster):
+        process = cluster.spawn(["env", "--default-signal", "mig-resolve", "selftest"], user="user")
+        wait_until(lambda: len(queue(cluster)) == 3)
+        process.send_signal(number)
+        assert (process.wait(30), queue(cluster)) == (128 + number, [str(other.id)])
 
 
 @newest

@@ -8,6 +8,7 @@ import sys
 from dataclasses import asdict, dataclass, replace
 from typing import Optional
 
+from ...binding.autodetect import counted_rows
 from ...binding.decision import VARIABLE
 from ...errors import Problem
 from ...nodemap.model import Row
@@ -26,6 +27,7 @@ class JobReport:
     job: int
     exported: Optional[str]
     mode: str
+    has_mig: bool = True
     task_prolog: str = ""
     devices: tuple[Row, ...] = ()
     allowed: tuple[Row, ...] = ()  # those that the kernel lets this task open
@@ -45,10 +47,11 @@ def read_report(machine: Machine) -> JobReport:
         report = replace(report, cuda_fault=problem.cause)
     try:
         if not survey.has_mig:
-            raise Problem("the node has no MIG slice, so the TaskProlog leaves it alone", "test a MIG node")
-        devices, task_prolog = survey.node_map.rows, survey.slurm_conf.value("taskprolog")
+            return replace(report, has_mig=False)
+        node_map, task_prolog = survey.node_map, survey.slurm_conf.value("taskprolog")
     except Problem as problem:
         return replace(report, fault=str(problem))
+    devices = counted_rows(node_map, node_map.rows)
     allowed = tuple(row for row in devices if not is_denied(machine, row))
     return replace(report, task_prolog=task_prolog, devices=devices, allowed=allowed)
 

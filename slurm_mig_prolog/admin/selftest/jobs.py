@@ -10,9 +10,11 @@ import os
 import selectors
 import subprocess
 import time
+from typing import Any
 
 from ...errors import Problem
 from ...slurm.installation import Installation
+from ...slurm.queue import requested_types
 from . import job_report
 
 _MAX_OUTPUT = 1 << 20
@@ -22,18 +24,15 @@ _GRACE_SECONDS = 5
 class Srun:
     """One running srun, and what it has printed so far."""
 
-    def __init__(
-        self, slurm: Installation, gpu_type: str, argv: list[str], environment: dict[str, str]
-    ) -> None:
+    def __init__(self, gpu_type: str, argv: list[str], **popen_options: Any) -> None:
         self.gpu_type = gpu_type
         self.process = subprocess.Popen(
             argv,
-            env=environment,
             stdin=subprocess.PIPE,
-            **slurm.identity(),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             start_new_session=True,
+            **popen_options,
         )
         self.has_ended = False
         self.report: job_report.JobReport | None = None
@@ -75,7 +74,7 @@ class SrunGroup:
         gres = f"gpu:{gpu_type}:1" if gpu_type else "gpu:1"
         argv = [self._slurm.program("srun"), f"--job-name={self._name}", f"--gres={gres}"]
         argv += ["--nodes=1", "--ntasks=1", "--chdir=/", "--mpi=none", *options, *job_report.command()]
-        self.sruns.append(Srun(self._slurm, gpu_type, argv, self._environment))
+        self.sruns.append(Srun(gpu_type, argv, env=self._environment, **self._slurm.identity()))
 
     def read_output(self, seconds: float) -> None:
         with selectors.PollSelector() as selector:
@@ -85,11 +84,13 @@ class SrunGroup:
             for key, _ in selector.select(seconds):
                 key.data.add_output(os.read(key.fd, 1 << 16))
 
-    def waiting_reasons(self) -> list[str]:
+    def waiting(self) -> list[tuple[str, str]]:
+        """The Type of each job that is pending, and Slurm's reason."""
         listed = self._slurm.run(
-            "squeue", "--noheader", "--all", *self._own_jobs, "--states=PD", "--format=%r"
+            "squeue", "--noheader", "--all", *self._own_jobs, "--states=PD", "--format=%b %r"
         )
-        return sorted(set(listed.splitlines()))
+        rows = (line.partition(" ") for line in listed.splitlines())
+        return [(gpu_type, reason) for gres, _, reason in rows for gpu_type in requested_types(gres)]
 
     def close(self) -> None:
         """Let the tasks that run finish, and cancel the rest."""

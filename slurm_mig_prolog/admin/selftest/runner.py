@@ -1,89 +1,161 @@
-"""Testing one node: start a job for each device, wait for their reports, and judge them."""
+"""Testing nodes one after another: start a job for each free device, wait for the reports, judge them."""
 
 from __future__ import annotations
 
 import contextlib
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 from ...errors import Problem
 from ...nodemap.survey import Survey
 from ...slurm.grants import grant_by_name
-from ...slurm.node_record import NodeRecord, read_node
+from ...slurm.node_record import NodeRecord, read_node, read_nodes
 from ...system.waiting import noted_signals
+from ..node_choice import choose_gpu_nodes
 from .jobs import Srun, SrunGroup
 from .verdicts import Verdict, judge, with_distinctness
 
 _MAX_JOBS = 256
 _JOB_MEMORY_MIB = 1024
+_BEHIND_OTHERS = ("Priority", "Resources")  # reasons in squeue
 
 Progress = Callable[[str, int, int], None]  # the node, how many jobs have answered, how many there are
 
 
-def run_selftest(
-    survey: Survey, srun_options: Mapping[str, str | None], timeout: int, progress: Progress
-) -> list[Verdict]:
-    """After a signal it ends its jobs, and then the process."""
-    node = _testable_node(survey)
-    types = [gpu_type for gpu_type, count in node.gpus.items() for _ in range(count)]
-    options = _job_options(srun_options, node, len(types), timeout)
-    deadline = time.monotonic() + timeout
-    # Signals wait, so that none can fall between a job's start and our record of it.
-    with noted_signals() as caught, contextlib.closing(SrunGroup(survey.slurm, survey.conf_path)) as jobs:
-        for gpu_type in types:
-            jobs.start(gpu_type, options)
-        while not caught and time.monotonic() < deadline and jobs.answers < len(types):
-            progress(node.name, jobs.answers, len(types))
-            jobs.read_output(0.1)
-        verdicts = [] if caught else _verdicts(survey, jobs, timeout)
-    if caught:
-        raise SystemExit(128 + caught[0])
-    return verdicts
+@dataclass(frozen=True)
+class Skipped:
+    """Devices of one Type that were not tested."""
+
+    type: str | None
+    count: int
+    reason: str
 
 
-def _testable_node(survey: Survey) -> NodeRecord:
-    node = read_node(survey.slurm, survey.node)
-    count = sum(node.gpus.values())
-    if not count:
-        raise Problem(f"slurmctld knows no GPU on {node.name}", "name a MIG node with --node")
-    if count > _MAX_JOBS:
-        raise Problem(f"{node.name} has {count} GPUs, and the limit is {_MAX_JOBS}", "check its Gres=")
-    if node.is_out_of_service:
-        cure = "resume it, inside a reservation to keep users out"
-        raise Problem(f"{node.name} is {node.state}, so no job can start", cure)
-    return node
+@dataclass(frozen=True)
+class NodeResult:
+    node: str
+    verdicts: list[Verdict]
+    skipped: list[Skipped]
+
+    @property
+    def failures(self) -> int:
+        return sum(bool(verdict.faults) for verdict in self.verdicts)
 
 
-def _job_options(given: Mapping[str, str | None], node: NodeRecord, count: int, timeout: int) -> list[str]:
-    options = {
-        **given,
-        "partition": given["partition"] or (None if given["reservation"] else node.partitions),
-        "nodelist": node.name,
-        "time": timeout // 60 + 2,
-        # Where memory is scheduled and has no default, the first job would take all of it.
-        "mem": min(_JOB_MEMORY_MIB, node.memory_mib // (2 * count)),
-    }
-    return [f"--{name}={value}" for name, value in options.items() if value]
+def have_passed(results: list[NodeResult]) -> bool:
+    """A run that tested nothing has not passed."""
+    return any(result.verdicts for result in results) and not any(result.failures for result in results)
 
 
-def _verdicts(survey: Survey, jobs: SrunGroup, timeout: int) -> list[Verdict]:
-    reasons = ", ".join(jobs.waiting_reasons()) if jobs.answers < len(jobs.sruns) else ""
-    late = f"the job did not report within {timeout} s" + (f" (Slurm's reason: {reasons})" if reasons else "")
-    verdicts = []
-    for srun in jobs.sruns:
-        if srun.report and not srun.has_ended:
-            grant = grant_by_name(survey.slurm, str(srun.report.job), srun.report.job, survey.node)
-            verdicts.append(judge(srun.gpu_type, srun.report, grant))
-        else:
-            fault = (
-                _why_it_ended(srun)
-                if srun.has_ended
-                else f"{late}; free or reserve the node, or raise --timeout"
-            )
-            verdicts.append(Verdict(srun.gpu_type or None, faults=(fault,)))
-    return sorted(
-        with_distinctness(verdicts), key=lambda verdict: (verdict.index is None, verdict.index or 0)
-    )
+def nodes_to_test(survey: Survey, partition: str | None, nodelist: str | None) -> list[str]:
+    """A partition alone means all its nodes, except on one of them: there it only says where the jobs go."""
+    nodes = read_nodes(survey.slurm)
+    if nodelist is None:
+        own = nodes.get(survey.node)
+        others = [node for node in nodes.values() if node.partition_names & {*(partition or "").split(",")}]
+        if partition is None or (own and own.gpus and (own in others or not others)):
+            nodelist, partition = survey.node, None
+    if nodelist == survey.node and nodelist not in nodes:
+        raise Problem(f"this machine, {nodelist}, is not a node", "name nodes with --nodelist or --partition")
+    chosen = choose_gpu_nodes(nodes, partition, nodelist)
+    if not chosen:
+        where = nodelist or f"partition {partition}"
+        raise Problem(f"slurmctld knows no GPU on {where}", "name a MIG node with --node or --nodelist")
+    return [node.name for node in chosen]
+
+
+@dataclass(frozen=True)
+class Selftest:
+    survey: Survey
+    srun_options: Mapping[str, str | None]
+    timeout: int
+    progress: Progress
+
+    def run(self, nodes: list[str]) -> list[NodeResult]:
+        """After a signal it ends its jobs, and then the process."""
+        return [self._test(read_node(self.survey.slurm, name), needs_mig=len(nodes) == 1) for name in nodes]
+
+    def _test(self, node: NodeRecord, needs_mig: bool) -> NodeResult:
+        if obstacle := _obstacle(node):
+            return NodeResult(node.name, [], _skipped(Counter(node.gpus), obstacle))
+        types = list(Counter(node.unused_gpus).elements())[: 0 if node.is_full else node.free_cpus]
+        verdicts, has_mig = self._run_jobs(node, types) if types else ([], True)
+        if not (has_mig or needs_mig):
+            return NodeResult(node.name, [], _skipped(Counter(node.gpus), "the node has no MIG slice"))
+        busy = Counter(node.gpus) - Counter(node.unused_gpus)
+        untested = Counter(node.unused_gpus) - Counter(verdict.type or "" for verdict in verdicts)
+        skipped = _skipped(busy, "in use by other jobs") + _skipped(untested, "the node is busy or reserved")
+        return NodeResult(node.name, verdicts, skipped)
+
+    def _run_jobs(self, node: NodeRecord, types: list[str]) -> tuple[list[Verdict], bool]:
+        """The verdicts, and whether the node may have slices."""
+        options, deadline = self._job_options(node, len(types)), time.monotonic() + self.timeout
+        jobs = SrunGroup(self.survey.slurm, self.survey.conf_path)
+        # Signals wait, so that none can fall between a job's start and our record of it.
+        with noted_signals() as caught, contextlib.closing(jobs):
+            for gpu_type in types:
+                jobs.start(gpu_type, options)
+            while not caught and time.monotonic() < deadline and jobs.answers < len(types):
+                self.progress(node.name, jobs.answers, len(types))
+                jobs.read_output(0.1)
+            verdicts = [] if caught else self._verdicts(node.name, jobs)
+        if caught:
+            raise SystemExit(128 + caught[0])
+        return verdicts, all(srun.report.has_mig for srun in jobs.sruns if srun.report)
+
+    def _job_options(self, node: NodeRecord, count: int) -> list[str]:
+        given = self.srun_options
+        options = {
+            **given,
+            "partition": given["partition"] or (None if given["reservation"] else node.partitions),
+            "nodelist": node.name,
+            "time": self.timeout // 60 + 2,
+            # Where memory is scheduled and has no default, the first job would take all of it.
+            "mem": max(1, min(_JOB_MEMORY_MIB, node.free_memory_mib // (2 * count))),
+        }
+        return [f"--{name}={value}" for name, value in options.items() if value]
+
+    def _verdicts(self, node: str, jobs: SrunGroup) -> list[Verdict]:
+        verdicts = []
+        for srun in jobs.sruns:
+            if srun.has_ended:
+                verdicts.append(Verdict(srun.gpu_type or None, faults=(_why_it_ended(srun),)))
+            elif srun.report:
+                grant = grant_by_name(self.survey.slurm, str(srun.report.job), srun.report.job, node)
+                verdicts.append(judge(srun.gpu_type, srun.report, grant))
+        if jobs.answers < len(jobs.sruns):
+            verdicts += self._late_verdicts(node, jobs)
+        return sorted(with_distinctness(verdicts), key=lambda v: (v.index is None, v.index or 0))
+
+    def _late_verdicts(self, name: str, jobs: SrunGroup) -> list[Verdict]:
+        """A job that still waits has not failed if other jobs, or a reservation, have taken its place."""
+        node, waiting = read_node(self.survey.slurm, name), jobs.waiting()
+        is_closed = node.is_full or (node.is_reserved and not self.srun_options["reservation"])
+        late = Counter(srun.gpu_type for srun in jobs.sruns if not srun.has_answered)
+        late -= Counter(
+            kind
+            for kind, reason in waiting
+            if is_closed or reason in _BEHIND_OTHERS or not node.unused_gpus.get(kind)
+        )
+        reasons = ", ".join(sorted({reason for _, reason in waiting}))
+        fault = f"the job did not report within {self.timeout} s"
+        fault += f" (Slurm's reason: {reasons})" if reasons else ""
+        fault += "; reserve the node, or raise --timeout"
+        return [Verdict(gpu_type or None, faults=(fault,)) for gpu_type in late.elements()]
+
+
+def _obstacle(node: NodeRecord) -> str | None:
+    if not node.takes_jobs:
+        return f"the node is {node.state}; resume it, inside a reservation to keep users out"
+    if sum(node.gpus.values()) > _MAX_JOBS:
+        return f"the node has more than {_MAX_JOBS} GPUs; check its Gres="
+    return None
+
+
+def _skipped(counts: Counter[str], reason: str) -> list[Skipped]:
+    return [Skipped(gpu_type or None, count, reason) for gpu_type, count in counts.items() if count]
 
 
 def _why_it_ended(srun: Srun) -> str:

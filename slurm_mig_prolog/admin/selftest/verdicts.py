@@ -45,8 +45,9 @@ def judge(gpu_type: str, report: JobReport, grant: list[int]) -> Verdict:
         return verdict.with_fault(
             f"slurmctld granted {len(grant)} devices where one was asked for; look at the site's job_submit"
         )
-    if report.fault:
-        return replace(verdict, index=grant[0]).with_fault(report.fault)
+    if report.fault or not report.has_mig:
+        no_mig = "the node has no MIG slice, so the TaskProlog leaves it alone; test a MIG node"
+        return replace(verdict, index=grant[0]).with_fault(report.fault or no_mig)
     device = _granted_device(report, grant[0])
     cgroup = _compare_cgroup(report, device)
     granted = device.uuid if device and not device.fault and cgroup is not Comparison.DIFFERS else None
