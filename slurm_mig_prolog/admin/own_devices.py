@@ -8,6 +8,7 @@ from ..errors import Problem
 from ..nodemap.model import Row
 from ..nodemap.survey import Survey
 from ..system.machine import DENIED, Machine
+from .words import counted
 
 
 def own_devices(survey: Survey) -> tuple[Row, ...]:
@@ -26,3 +27,14 @@ def own_devices(survey: Survey) -> tuple[Row, ...]:
 
 def is_denied(machine: Machine, row: Row) -> bool:
     return any(machine.probe(path) == DENIED for path in row.files)
+
+
+def is_hidden(machine: Machine, row: Row) -> bool:
+    """Whether the driver hides this device from the caller. gres.conf may list only some of its files."""
+    return any(machine.probe(path) == DENIED for path in row.files + row.needs)
+
+
+def hidden_notice(hidden: int, total: int) -> str:
+    if hidden == total:
+        return "this job or step holds no device; run this outside a job to see the node's"
+    return f"this job cannot see the node's other {counted(hidden, 'device')}; run this outside a job for all"

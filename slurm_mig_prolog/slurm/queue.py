@@ -21,6 +21,7 @@ _WITHOUT_GRANT = ("COMPLETING", "PENDING")
 _REQUEST_FIELDS = ("tres-per-node", "tres-per-job", "tres-per-task", "tres-per-socket")
 # Such as "gres:gpu:2" in 22.05, and later "gres/gpu:a100:2" or "gres/gpu:a100=2".
 _GPU_REQUEST = re.compile(r"(?:gres[:/])?gpu(?::([^:=]+?))??(?:[:=][0-9]+)?")
+_ANY_REQUEST = re.compile(r"\b(?:gpu|shard|mps)\b")
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,16 @@ class WaitingJob:
     partitions: tuple[str, ...]
     required_nodes: str  # the host list of --nodelist, or empty
     gpu_types: frozenset[str]  # "" stands for a request without a Type
+
+
+@dataclass(frozen=True)
+class FoundJob:
+    id: int
+    name: str
+    user: str
+    state: str
+    nodes: str  # a host list; empty while it waits
+    asks_for_gpus: bool  # or for shards, or MPS
 
 
 class Job(TypedDict):
@@ -94,6 +105,17 @@ def waiting_jobs(slurm: Installation) -> list[WaitingJob]:
         if gpu_types := requested_types(",".join(requests)):
             jobs.append(WaitingJob(name, user, tuple(partitions.split(",")), nodes, gpu_types))
     return jobs
+
+
+def find_jobs(slurm: Installation, name: str) -> list[FoundJob]:
+    """Live only. The id of an array, or of a heterogeneous job, stands for all its members."""
+    fields = ("JobID", "JobArrayID", "UserName", "State", "NodeList", *_REQUEST_FIELDS)
+    # For one unknown id squeue fails, as it does when slurmctld is down. For a list it prints nothing.
+    rows = _squeue(slurm, fields, f"--jobs={name},{name}", "--sort=i")
+    return [
+        FoundJob(int(job_id), name, user, state, nodes, bool(_ANY_REQUEST.search(",".join(requests))))
+        for job_id, name, user, state, nodes, *requests in rows
+    ]
 
 
 def requested_types(requests: str) -> frozenset[str]:

@@ -45,6 +45,50 @@ def test_a_device_shows_its_job_user_process_and_memory(loose):
     assert seen(report["on"][LARGE_SLICE]) == ([], [])
 
 
+@newest
+def test_the_admin_sees_from_outside_that_a_script_overwrote_its_variable(loose):
+    good = loose.hold("--gres=gpu:H100_3g.40gb:1")
+    bad = loose.sbatch(SMALL_GRES, script="CUDA_VISIBLE_DEVICES=0 hold; true")
+    bad.held()
+    report = jobs(loose, bad.id)
+    values = {process["value"]: process["is_right"] for process in report["job"]["processes"]}
+    assert (report["status"], list(report["on"]), values) == (
+        1,
+        [SMALL_SLICE],
+        {SMALL_SLICE: True, "0": False},
+    )
+    assert "script overwrote CUDA_VISIBLE_DEVICES" in report["job"]["next_step"]
+    done = loose.run(["mig-resolve", "jobs", good.id])
+    assert (done.returncode, "Nothing to do" in done.stdout) == (0, True)
+
+
+@newest
+def test_who_cannot_read_a_jobs_variables_gets_a_command_that_can(loose):
+    job = loose.hold(SMALL_GRES)
+    advice = loose.run(["mig-resolve", "jobs", job.id], user="other", check=True).stdout.splitlines()[-1]
+    assert f"CUDA_VISIBLE_DEVICES={SMALL_SLICE}" in loose.run(advice, user="user", check=True).stdout
+
+
+def test_a_job_that_does_not_run_here_is_one_line(loose):
+    waiting = loose.sbatch("--hold", "--array=1-2")
+    for name, status, words in (
+        (f"{waiting.id}_2", 1, "has not started"),
+        ("999999", 1, "neither running nor waiting"),
+        ("7,8", 2, "is not a job id"),
+    ):
+        done = loose.run(["mig-resolve", "jobs", name])
+        assert (done.returncode, words in done.stderr, done.stderr.count("\n")) == (status, True, 1)
+
+
+@newest
+@pytest.mark.parametrize("command", ["list", "jobs"])
+def test_inside_a_job_only_its_own_devices_show_and_one_line_about_the_rest(shared, slurm, command):
+    done = shared(slurm, "v2", **ON_SMALL).srun("--quiet", SMALL_GRES, command=["mig-resolve", command])
+    _, row = done.stdout.splitlines()
+    assert (row.split()[0], "1g.10gb" in row, "?" in row) == ("0", True, False)
+    assert (done.stderr.count("\n"), "the node's other 2 devices" in done.stderr) == (1, True)
+
+
 def test_a_process_on_another_jobs_slice_is_flagged_whatever_its_variables_say(loose):
     owner = loose.hold("--gres=gpu:H100_3g.40gb:1", user="other")
     intruder = loose.sbatch(SMALL_GRES, script=f"SLURM_JOB_ID={owner.id} use-gpu {LARGE_SLICE} 1 C sleep 60")

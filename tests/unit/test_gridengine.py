@@ -129,7 +129,7 @@ def test_a_job_that_was_granted_no_gpu_is_left_alone(machine):
 def test_explain_shows_the_grant():
     done = host(grants={"gpu": IDS[2], "matlab": "seat1"}).command("explain")
     assert done.out.startswith(f"What Grid Engine said\n  SGE_HGR_gpu  {IDS[2]}\n\n")
-    assert (done.status, done.out.split()[-1]) == (0, f"CUDA_VISIBLE_DEVICES={MIXED.uuids[2]}")
+    assert (done.status, f"CUDA_VISIBLE_DEVICES={MIXED.uuids[2]}" in done.out) == (0, True)
 
 
 @pytest.mark.parametrize(

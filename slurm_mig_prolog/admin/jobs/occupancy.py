@@ -14,6 +14,7 @@ from ...nvidia.processes import read_usage
 from ...slurm.daemons import running_steps
 from ...slurm.owners import Owner, read_owners
 from ...slurm.queue import Job, jobs_with_grants
+from ..own_devices import hidden_notice, is_hidden
 from ..words import as_ranges
 
 
@@ -39,6 +40,7 @@ class DeviceUse:
     jobs: list[Job]
     used_mib: int | None = None
     processes: list[GpuProcess] | None = None  # None where the driver does not tell
+    is_hidden: bool = False  # by the caller's own device cgroup
 
 
 @dataclass(frozen=True)
@@ -98,10 +100,14 @@ def read_occupancy(survey: Survey, ask_slurmctld: bool = True) -> Occupancy:
                 if (owner := owners.get(process["pid"]))
             ]
             devices.append(DeviceUse(row, holders, usage["used_mib"], processes))
+        elif is_hidden(survey.machine, row):
+            devices.append(DeviceUse(row, holders, is_hidden=True))
         else:
             devices.append(DeviceUse(row, holders))
             unknown = f"has unknown processes: {usage['fault'] if usage else 'the driver does not show it'}"
             notices.append(f"{row.name} {row.fault if row.fault and not usage else unknown}")
+    if hidden := sum(device.is_hidden for device in devices):
+        notices.append(hidden_notice(hidden, len(devices)))
     if any(owner["hidden"] for owner in owners.values()):
         notices.append("/proc hides some processes from you, so their jobs are not known; run as root")
     return Occupancy(devices, jobs or {}, notices)

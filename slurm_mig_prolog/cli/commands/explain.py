@@ -1,8 +1,11 @@
-"""Show step by step how this task's devices were chosen, or where one GRES index leads.
+"""Show step by step how this task's devices were chosen, and what to do next.
 
-For a job that misbehaves, run it the way that the job runs:
+If a job finds no GPU, or the wrong one, put this line in its script just
+before the program that fails:
 
-  srun --gres=gpu:1 mig-resolve explain
+  mig-resolve explain
+
+With an INDEX, it shows which device that GRES index leads to.
 """
 
 from __future__ import annotations
@@ -10,14 +13,15 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
+from ...admin.explain.task import Explanation, Origin, explain_task, gres_conf_line
 from ...admin.words import as_ranges
-from ...binding.decision import VARIABLE, bind_even_without_mig, decide, probe_files
+from ...binding.decision import VARIABLE, bind_even_without_mig, probe_files
 from ...binding.model import Access
-from ...errors import Problem
 from ...nodemap.model import Row
 from ...nodemap.survey import Survey
 from ...system.machine import DENIED
-from ..output import show, show_json
+from ..output import show, show_json, show_wrapped
+from ..render.advice import show_next_step
 from ..render.rows import memory_text, profile_text, row_json
 from .resolve import rows_at
 
@@ -29,7 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def record(survey: Survey) -> None:
-    bind_even_without_mig(survey, decide(survey).task)
+    bind_even_without_mig(survey, explain_task(survey).decision.task)
 
 
 def run(arguments: argparse.Namespace, survey: Survey) -> int:
@@ -53,7 +57,8 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
 
 
 def _explain_task(survey: Survey, as_json: bool) -> int:
-    decision = decide(survey)
+    explanation = explain_task(survey)
+    decision = explanation.decision
     task, binding = decision.task, decision.binding
     rows = decision.node_map.rows if decision.node_map else ()
     denied = [row for row in rows if any(decision.access[path] == DENIED for path in row.files)]
@@ -68,7 +73,7 @@ def _explain_task(survey: Survey, as_json: bool) -> int:
             "SLURM_STEP_GPUS": task.step_gpus,
             "SLURM_JOB_GPUS": task.job_gpus,
             "SLURMD_TRES_BIND": task.tres_bind,
-            VARIABLE: task.cuda_devices,
+            VARIABLE: None if explanation.origin is Origin.JOB else task.cuda_devices,
         },
         "gridengine": decision.grid_engine,
         "cgroup": {
@@ -81,14 +86,17 @@ def _explain_task(survey: Survey, as_json: bool) -> int:
         "reason": binding.reason,
         "devices": [_device(row, survey, decision.access) for row in binding.rows],
         "value": binding.value,
+        "current": task.cuda_devices,
+        "in_force": explanation.in_force,
         "refusal": binding.refusal and str(binding.refusal),
         "notices": binding.notices,
+        "next_step": str(explanation.next_step),
     }
     if as_json:
         show_json(report)
     else:
-        _show_task(report, binding.rows)
-    return int(binding.refusal is not None or not (binding.rows or task.gpu_count))
+        _show_task(report, explanation)
+    return 0 if explanation.has_gpus else 1
 
 
 def _label(row: Row) -> int | str:
@@ -97,47 +105,48 @@ def _label(row: Row) -> int | str:
 
 def _device(row: Row, survey: Survey, access: Access) -> Report:
     files = dict.fromkeys(row.files + row.needs)
-    return {**row_json(row), "line": _line_of(row, survey), "access": {path: access[path] for path in files}}
+    return {
+        **row_json(row),
+        "line": gres_conf_line(survey, row),
+        "access": {path: access[path] for path in files},
+    }
 
 
-def _line_of(row: Row, survey: Survey) -> str | None:
-    """None where gres.conf has changed or broken since the job's map was written."""
-    try:
-        units = survey.units if row.index is not None else []
-    except Problem:
-        return None
-    return next((record.statement.text for record, files in units if files == row.files), None)
-
-
-def _show_task(report: Report, rows: tuple[Row, ...]) -> None:
+def _show_task(report: Report, explanation: Explanation) -> None:
     place = [f"{key} {report[key]}" for key in ("node", "job", "step", "task") if report[key] is not None]
-    said = [
-        (name, "(unset)" if value is None else value or "(empty)") for name, value in report["slurm"].items()
-    ]
-    if report["value"] and report["slurm"][VARIABLE] == report["value"]:
-        said[-1] = (VARIABLE, f"{report['value']} (already bound)")
-    context = report["context"] or "unknown: no slurmstepd in sight"
+    said = [(name, _value(value)) for name, value in report["slurm"].items() if name != VARIABLE]
+    context = report["context"] or "unknown: this process does not seem to be a task"
     if report["gridengine"]:
         _section("What Grid Engine said", list(report["gridengine"].items()))
-    else:
+    elif report["job"] or explanation.has_gpus:
         _section(f"What Slurm said ({', '.join(place) or 'no job'})", [("context", context), *said])
     if any(report["cgroup"].values()):
         _section(
             "What the device cgroup allows",
             [(key, _labels(labels)) for key, labels in report["cgroup"].items()],
         )
-    _show_devices(rows, report["devices"])
+    _show_devices(explanation.decision.binding.rows, report["devices"])
 
     result = "leave the task as it is" if report["value"] is None else f"{VARIABLE}={report['value']}"
+    wrong = explanation.in_force is False
     verdict = [
         ("node map", report["map_file"] or "built now, from the files and the driver"),
         ("no rule" if report["rule"] is None else f"rule {report['rule']}", report["reason"]),
-        ("refused", report["refusal"]) if report["refusal"] else ("result", result),
+        ("refused", report["refusal"]) if report["refusal"] else ("should be" if wrong else "result", result),
         *(("notice", notice) for notice in report["notices"]),
     ]
+    if wrong:
+        verdict.append(("but it is", f"{VARIABLE}={_value(report['current'])}"))
+    elif report["current"] != report["value"]:
+        verdict.append(("it is now", f"{VARIABLE}={_value(report['current'])}"))
     if report["mode"] != "enforce":
-        verdict.append(("but", f"Mode={report['mode']}, so the TaskProlog changes nothing"))
-    _section("What decided", verdict, last=True)
+        verdict.append(("mode", f"Mode={report['mode']}, so the TaskProlog changes nothing"))
+    _section("What decided", verdict)
+    show_next_step(explanation.next_step)
+
+
+def _value(text: str | None) -> str:
+    return "(unset)" if text is None else text or "(empty)"
 
 
 def _labels(labels: list[Any]) -> str:
@@ -158,7 +167,7 @@ def _show_devices(rows: tuple[Row, ...], devices: list[Report], last: bool = Fal
             ("UUID", row.uuid),
             ("fault", row.fault),
         ]
-        title = "A device of the driver's" if row.index is None else f"GRES index {row.index}"
+        title = "A device without an index" if row.index is None else f"GRES index {row.index}"
         _section(title, [(label, text) for label, text in lines if text], last and row is rows[-1])
 
 
@@ -166,6 +175,6 @@ def _section(title: str, lines: list[tuple[str, str]], last: bool = False) -> No
     show(title)
     width = max(len(label) for label, _ in lines)
     for label, text in lines:
-        show(f"  {label.ljust(width)}  {text}")
+        show_wrapped(text, f"  {label.ljust(width)}  ")
     if not last:
         show()

@@ -1,8 +1,8 @@
-"""Show the node map: each of Slurm's GRES indices, and the device behind it.
+"""Show each of Slurm's GRES indices on this node, and the device behind it.
 
-Above the table each GPU is a bar of its slices, by compute units; dots are
-units that no slice has. A live device that gres.conf does not list has no
-index. GPU is the minor, as in /dev/nvidiaN.
+Above the table, each GPU is drawn as a bar of its slices. Dots are space that
+no slice has. A device that gres.conf does not list has no index. GPU is the N
+of /dev/nvidiaN. Inside a confined job, it shows only the job's own devices.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ from __future__ import annotations
 import argparse
 import re
 
+from ...admin.own_devices import hidden_notice, is_hidden
 from ...nodemap.model import NO_SLURM, NodeMap
 from ...nodemap.survey import Survey
 from ...nvidia.inventory import Gpu
@@ -39,21 +40,25 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
             }
         )
         return _report_shortfall(node_map)
-    if gpus := sorted(survey.inventory["gpus"], key=lambda gpu: gpu["minor"]):
-        show_bars([_bar(gpu) for gpu in gpus])
+    everything = node_map.rows + unlisted
+    rows = [row for row in everything if not is_hidden(survey.machine, row)]
+    # To a job, the other slices of its GPU would look like free space.
+    if len(rows) == len(everything) and survey.inventory["gpus"]:
+        show_bars([_bar(gpu) for gpu in sorted(survey.inventory["gpus"], key=lambda gpu: gpu["minor"])])
         show()
-    rows = node_map.rows + unlisted
     show_table(
         ["INDEX", "TYPE", "GPU", "GI", "CI", "PROFILE", "MEMORY", "UUID"],
         [
             [row.index, row.type, row.minor, row.gi, row.ci, profile_text(row), memory_text(row), row.uuid]
             for row in rows
         ],
-        spare=["MEMORY", "CI", "PROFILE" if any(row.type for row in rows) else "TYPE", "GI", "GPU"],
+        spare=["CI", "PROFILE" if any(row.type for row in rows) else "TYPE", "GI", "GPU"],
     )
-    for row in node_map.rows:
-        if row.fault:
+    for row in rows:
+        if row.fault and row in node_map.rows:
             say(f"{row.name} {row.fault}")
+    if len(rows) < len(everything):
+        say(hidden_notice(len(everything) - len(rows), len(everything)))
     if node_map.detection == NO_SLURM:
         say("cannot find slurm.conf, so these are the driver's devices without indices; try --slurm-conf")
     elif node_map.detection:
