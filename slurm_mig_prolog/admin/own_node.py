@@ -22,6 +22,6 @@ def node_name_mismatch(survey: Survey) -> str | None:
 
 
 def require_own_node(survey: Survey) -> None:
-    """Else another node's jobs would be taken for those on this one's GPUs."""
+    """Otherwise this machine's devices would be shown, or changed, under another node's name."""
     if cause := node_name_mismatch(survey):
         raise WrongCall(cause, f"run the command on {survey.node}")

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from .. import __version__
+from ..admin.own_node import require_own_node
 from ..admin.words import for_admin, release
 from ..errors import Problem, WrongCall
 from ..nodemap.survey import Survey
@@ -23,10 +24,12 @@ from .commands import COMMANDS, add_common_options, load, resolve
 from .output import say, show, show_json
 
 _EPILOG = """\
-With no command, prints this task's UUIDs. With INDICES, such as 7, 0,8 or 0-13,
-prints the UUIDs of those GRES indices.
+With no command, it prints the UUIDs of this task's devices. With INDICES, such
+as 7, 0,8 or 0-13, it prints the UUIDs of those GRES indices.
+For a command's own options, run "mig-resolve COMMAND --help".
 
-Exit status: 0 fine, 1 a finding or a refusal, 2 a wrong call."""
+Exit status: 0 if all is well, 1 if it found a problem or refused, and 2 if the
+command line is wrong."""
 
 _TAKE_A_VALUE = ("--snapshot", "--node", "--slurm-conf")
 
@@ -57,7 +60,7 @@ def main(argv: list[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if isinstance(error, BrokenPipeError):
             return 141
-        say(f"{error.filename or 'cannot go on'}: {error.strerror}; mend that and run the command again")
+        say(f"{error.filename or 'cannot go on'}: {error.strerror}; fix that and run the command again")
         return failed or 1
 
 
@@ -120,6 +123,8 @@ def _run(name: str | None, words: list[str]) -> int:
     survey = Survey(machine, read_settings(machine), node, slurm_conf)
     if arguments.version:
         return _print_versions(survey, arguments.json)
+    if arguments.node and arguments.snapshot is None and not (command and command.takes_other_node):
+        require_own_node(survey)
     if not (command and command.reports_settings):
         for message in survey.settings.messages:
             say(message)

@@ -11,14 +11,22 @@ BLOCKS = re.findall(r"```bash\n(.*?)```", (CHECKOUT / "docs/user-guide.md").read
 JOB_SCRIPTS = {
     "train.py": TABLE[8:9],
     "sweep.py": TABLE[8:11],
+    "torchrun": TABLE[8:11],
     "matlab": TABLE[:1],
     "vllm": ("0",),
     "srun simulation": TABLE[:4],
     "mpirun": TABLE[11:13],
 }
-MPIRUN = (
-    '#!/bin/sh\nfor rank in $(seq 0 $((SLURM_NTASKS - 1))); do OMPI_COMM_WORLD_LOCAL_RANK=$rank "$@"; done\n'
-)
+# Each starts its ranks one after another, with the variables that the real launcher sets.
+MPIRUN = """#!/bin/sh
+export OMPI_COMM_WORLD_LOCAL_SIZE=$SLURM_NTASKS
+for rank in $(seq 0 $((SLURM_NTASKS - 1))); do OMPI_COMM_WORLD_LOCAL_RANK=$rank "$@"; done
+"""
+TORCHRUN = """#!/bin/sh
+export LOCAL_WORLD_SIZE=${2#--nproc-per-node=}
+shift 3
+for rank in $(seq 0 $((LOCAL_WORLD_SIZE - 1))); do LOCAL_RANK=$rank "$@"; done
+"""
 
 
 def block(word):
@@ -27,11 +35,11 @@ def block(word):
 
 
 def test_every_block_is_run_here():
-    assert sorted(map(block, [*JOB_SCRIPTS, "sinfo", "--overlap", "$(mig-resolve)"])) == sorted(BLOCKS)
+    assert sorted(map(block, [*JOB_SCRIPTS, "avail", "--overlap", "$(mig-resolve)"])) == sorted(BLOCKS)
 
 
 def test_the_first_example_prints_the_sizes_and_a_uuid(site):
-    output = site.run(block("sinfo"), user="user", check=True).stdout
+    output = site.run(block("avail"), user="user", check=True).stdout
     assert "gpu:H100_7g.80gb:1" in output
     assert output.endswith(f"\n{TABLE[0]}\n")
 
@@ -41,7 +49,8 @@ def test_each_process_of_a_recipe_gets_one_slice(site, word):
     for program in ("python", "matlab", "vllm", "simulation"):
         site.write(f"/tmp/recipes/{program}", "#!/bin/sh\nexec probe\n")
     site.write("/tmp/recipes/mpirun", MPIRUN)
-    env = {"PATH": "/tmp/recipes:/usr/local/bin:/usr/bin"}
+    site.write("/tmp/recipes/torchrun", TORCHRUN)
+    env = {"PATH": "/tmp/recipes:/opt/mig/bin:/usr/local/bin:/usr/bin"}
     tasks = site.sbatch("-wnode01", script=block(word), env=env).wait()
     assert ([task.devices for task in tasks], tasks.stdout) == ([(one,) for one in JOB_SCRIPTS[word]], "")
 

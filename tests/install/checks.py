@@ -65,6 +65,7 @@ def assert_every_command_works(cluster, folder):
     in_a_job = cluster.srun("--gres=gpu:1", command=[f"{folder}/mig-resolve", "jobs", "--json"])
     reports["jobs"] = [json.loads(in_a_job.stdout)]
     assert run("selftest")["passed"]
+    assert run("avail")["types"][0]["total"] == 1
     with cluster.driver.process_on(FIRST.uuid, 100) as pid:
         assert [process["pid"] for process in run("jobs", status=1)["devices"][0]["processes"]] == [pid]
     assert [device["uuid"] for device in run("list")["devices"]] == [FIRST.uuid, SECOND.uuid]

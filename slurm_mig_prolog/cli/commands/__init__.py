@@ -16,23 +16,45 @@ class Command:
     failure_status: int | None = None  # in place of 1 and 2
     reports_settings: bool = False  # shows mistyped settings in its own way
     for_admins: bool = True  # so its messages do not say to ask one
+    takes_other_node: bool = False  # --node may name another machine than this one
 
 
 COMMANDS = {
-    "list": Command("listing", "show the node map: each GRES index and its device", for_admins=False),
-    "explain": Command(
-        "explain", "show how this task's devices, or one index's, come about", for_admins=False
+    "avail": Command(
+        "avail",
+        "show what you can ask for, and what is free",
+        replays=False,
+        for_admins=False,
+        takes_other_node=True,
     ),
-    "jobs": Command("jobs", "show which job and which processes are on each device"),
-    "selftest": Command("selftest", "fill a node with real jobs and check each binding", replays=False),
+    "list": Command("listing", "show each GRES index of this node, and its device", for_admins=False),
+    "explain": Command(
+        "explain", "show why this task has its devices, and what to do next", for_admins=False
+    ),
+    "jobs": Command("jobs", "show which jobs and processes are on each device"),
+    "selftest": Command(
+        "selftest",
+        "run real jobs, and check that each gets its own device",
+        replays=False,
+        takes_other_node=True,
+    ),
     "layout": Command("layout", "save, show or apply the MIG layout, to keep it across reboots"),
     "make-caps": Command("make_caps", "create the missing files in /dev/nvidia-caps", replays=False),
     "reslice": Command("reslice", "take a running Slurm node to another layout", replays=False),
-    "exec": Command("execute", "run a command bound to this task's devices", replays=False, for_admins=False),
-    "check": Command(
-        "check", "compare the configuration with the hardware", failure_status=3, reports_settings=True
+    "exec": Command(
+        "execute",
+        "run a command on this task's devices, or one for each rank",
+        replays=False,
+        for_admins=False,
     ),
-    "gres-conf": Command("gres_conf", "print gres.conf, or Gres=, for this hardware"),
+    "check": Command(
+        "check",
+        "compare the configuration with the hardware",
+        failure_status=3,
+        reports_settings=True,
+        takes_other_node=True,
+    ),
+    "gres-conf": Command("gres_conf", "print gres.conf, or Gres=, for this hardware", takes_other_node=True),
     "gridengine": Command("gridengine", "print this host's devices as a Grid Engine resource map"),
     "snapshot": Command("snapshot", "print this node as one JSON document, for a ticket", replays=False),
 }
@@ -48,7 +70,7 @@ def add_common_options(parser: argparse.ArgumentParser, top: bool = False) -> No
     group = parser.add_argument_group("options of every command")
     group.add_argument("--json", action="store_true", default=unset, help="print the result as JSON")
     group.add_argument("--snapshot", metavar="FILE", default=unset, help="read a snapshot, not this machine")
-    group.add_argument("--node", metavar="NAME", default=unset, help="the node's name in slurm.conf")
+    group.add_argument("--node", metavar="NAME", default=unset, help="this machine's name in slurm.conf")
     group.add_argument(
-        "--slurm-conf", metavar="FILE", default=unset, help="slurm.conf, with gres.conf beside it"
+        "--slurm-conf", metavar="FILE", default=unset, help="use this slurm.conf, and the gres.conf beside it"
     )
