@@ -8,7 +8,7 @@ does look, and again as a module, for users who set PYTHONSAFEPATH.
 import os
 import sys
 
-# Relative to the folder above bin. bin/mig-hook.sh has the same list.
+# Relative to the folder above bin.
 _PYTHON = "python{}.{}".format(*sys.version_info)
 _FOLDERS = (
     "lib/slurm-mig-prolog",
@@ -24,6 +24,12 @@ def main() -> int:
     if any(os.path.isdir(f"{folder}/slurm_mig_prolog") for folder in folders):
         # The standard library stays ahead: a shared folder may hold an ancient argparse or typing.
         sys.path[:0] = [os.path.dirname(os.__file__), *filter(os.path.isdir, folders)]
+
+    # The hooks start their Python side like this. It needs none of the command line's modules.
+    if sys.argv[1:2] and sys.argv[1].startswith("--hook="):
+        from slurm_mig_prolog import hooks
+
+        return hooks.main(sys.argv[1].removeprefix("--hook="))
 
     from slurm_mig_prolog.cli import main as command_line
 

@@ -93,12 +93,39 @@ def probe_files(machine: Machine, node_map: NodeMap) -> Access:
 
 
 def _under_slurm(survey: Survey, task: Task) -> Decision:
-    stored = None if survey.overridden or not task.job_id else store.load(survey.machine, task.job_id)
-    if stored and stored.node == task.node:
-        decision = _with_map(survey, task, stored)
-        if all(_is_current(survey.machine, row) for row in decision.binding.rows):
-            return replace(decision, map_path=store.path_for(task.job_id or 0))
+    machine, job_id = survey.machine, None if survey.overridden else task.job_id
+    if job_id and task.gpu_count and (uuids := store.job_devices(machine, job_id)):
+        return _with_own_devices(survey, task, uuids)
+    if job_id and machine.exists(store.job_path(job_id)):
+        stored = store.load(machine, task.node)
+        if stored and stored.hardware:
+            decision = _with_map(survey, task, stored.node_map)
+            if all(_is_current(machine, row) for row in decision.binding.rows) and not _misfits_cgroup(
+                decision
+            ):
+                return replace(decision, map_path=store.MAP_PATH)
+    else:
+        stored = store.stored_for_other_jobs(survey)
+    if stored:
+        decision = _with_map(survey, task, survey.hardware.join(stored.node_map))
+        if not _misfits_cgroup(decision):
+            return decision
     return _with_map(survey, task, survey.map_for_tasks())
+
+
+def _misfits_cgroup(decision: Decision) -> bool:
+    """slurmd may have loaded other files since the job's Prolog. The cgroup is then made from those."""
+    binding = decision.binding
+    return binding.outcome is Outcome.REFUSED and binding.rule is Rule.CGROUP and not binding.rows
+
+
+def _with_own_devices(survey: Survey, task: Task, uuids: list[str]) -> Decision:
+    rows = tuple(row for row in survey.hardware.device_rows() if row.uuid in uuids)
+    if len(rows) != len(uuids):
+        raise Refusal(Rule.MADE_FOR_JOB, f"the job's slice {','.join(uuids)} is gone", "submit the job again")
+    return Decision(
+        task, survey.settings, bound(Rule.MADE_FOR_JOB, "the Prolog made this slice for the job", rows)
+    )
 
 
 def _is_current(machine: Machine, row: Row) -> bool:
@@ -118,14 +145,18 @@ def _with_map(survey: Survey, task: Task, node_map: NodeMap) -> Decision:
         try:
             binding = bind(node_map, task, access, survey.settings, _job_grant(survey, task))
         except Problem as problem:
-            binding = refused(Refusal(Rule.JOB_GRANT, f"{binding.reason}, but {problem.cause}", problem.cure))
+            if binding.rule is Rule.JOB_GRANT:
+                binding = refused(
+                    Refusal(binding.rule, f"{binding.reason}, but {problem.cause}", problem.cure)
+                )
     return Decision(task, survey.settings, binding, node_map, access)
 
 
 def _job_grant(survey: Survey, task: Task) -> list[int]:
     if not task.job_id:
         raise Problem("SLURM_JOB_ID is not set", "leave it as Slurm sets it")
-    return job_grant(survey.machine, survey.slurm, task.job_id, survey.node)
+    prolog_time = survey.machine.ctime_ns(store.job_path(task.job_id))
+    return job_grant(survey.machine, survey.slurm, task.job_id, survey.node, prolog_time)
 
 
 def _under_grid_engine(survey: Survey, task: Task, grants: dict[str, str]) -> Decision:

@@ -23,6 +23,7 @@ class Rule(IntEnum):
     WHOLE_GPU = 6
     AUTODETECT = 7
     OUTSIDE_TASK = 8
+    MADE_FOR_JOB = 9
 
 
 class Outcome(Enum):

@@ -24,8 +24,13 @@ _RUN_CHECK = 'gres.conf may have changed since slurmd read it, so ask your admin
 class GrantNeeded(Refusal):
     """Only slurmctld can tell. The caller asks it for the job's indices, and binds again."""
 
-    def __init__(self) -> None:
-        super().__init__(Rule.JOB_GRANT, "only slurmctld knows this task's devices", _CONFINE)
+    def __init__(
+        self,
+        rule: Rule = Rule.JOB_GRANT,
+        cause: str = "only slurmctld knows this task's devices",
+        cure: str = _CONFINE,
+    ) -> None:
+        super().__init__(rule, cause, cure)
 
 
 def bind(
@@ -39,7 +44,7 @@ def bind(
         if task.gpu_count is None:
             binding = _without_count(node_map, task, allowed, grant)
         elif allowed is not None:
-            binding = _by_cgroup(node_map, task, task.gpu_count, allowed, access)
+            binding = _by_cgroup(node_map, task, task.gpu_count, allowed, access, grant)
         elif node_map.detection:
             binding = _by_autodetect(node_map, task)
         else:
@@ -107,7 +112,12 @@ def _require_usable(rows: Sequence[Row], access: Access) -> None:
 
 
 def _by_cgroup(
-    node_map: NodeMap, task: Task, count: int, allowed: tuple[Row, ...], access: Access
+    node_map: NodeMap,
+    task: Task,
+    count: int,
+    allowed: tuple[Row, ...],
+    access: Access,
+    grant: Sequence[int] | None,
 ) -> Binding:
     """Under --gpu-bind, Slurm tells every task the step's first indices. Only their cgroups differ."""
     allowed = counted_rows(node_map, allowed)
@@ -119,6 +129,11 @@ def _by_cgroup(
                 Rule.AUTODETECT, "the device cgroup allows the devices that Slurm detected and named", named
             )
         cause = f"the device cgroup allows {len(allowed)} devices, but the step holds {count}"
+        if task.context == STEP and not node_map.detection:
+            if grant is None:
+                raise GrantNeeded(Rule.CGROUP, cause, _RUN_CHECK)
+            if [row.index for row in allowed] == list(grant):
+                return _within_jobs_cgroup(node_map, task, count, grant)
         raise Refusal(Rule.CGROUP, cause, _RUN_CHECK)
     if not allowed and task.is_uncounted_share:
         cause = "under --gpu-bind this Slurm denies shards and MPS their device"
@@ -139,6 +154,16 @@ def _by_cgroup(
                 Rule.CGROUP, "the tasks share a cgroup, and SLURM_STEP_GPUS names this one's part", part
             )
     return bound(Rule.CGROUP, "the device cgroup allows exactly these", allowed)
+
+
+def _within_jobs_cgroup(node_map: NodeMap, task: Task, count: int, grant: Sequence[int]) -> Binding:
+    """From 25.11.3, CLONE_NEWUSER with disable_bpf_token confines the job, and not its steps or tasks."""
+    indices = _indices("SLURM_STEP_GPUS", task.step_gpus, Rule.CGROUP)
+    if task.has_gpu_bind or len(indices) != count or not set(indices).issubset(grant):
+        cause = "the device cgroup confines only the job, so Slurm does not say which devices this task holds"
+        raise Refusal(Rule.CGROUP, cause, _NO_GPU_BIND)
+    reason = f"the device cgroup confines only the job, and SLURM_STEP_GPUS={task.step_gpus}"
+    return _bound_at(node_map, indices, Rule.CGROUP, reason)
 
 
 def _part_of_shared_cgroup(task: Task, allowed: tuple[Row, ...]) -> tuple[Row, ...]:

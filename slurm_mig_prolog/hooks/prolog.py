@@ -1,8 +1,4 @@
-"""The Prolog and Epilog, run as root: write a job's node map, so that no task needs the driver.
-
-With JobFiles they also keep the exporters' files; without, they never ask slurmctld.
-bin/mig-prolog has already removed the job's old map. Nothing here is allowed to fail the job.
-"""
+"""The Python side of the Prolog and the Epilog. It runs as root, and never fails the job."""
 
 from __future__ import annotations
 
@@ -13,19 +9,26 @@ import time
 
 from ..errors import Problem
 from ..nodemap import store
+from ..nodemap.model import NodeMap
 from ..nodemap.survey import Survey
 from ..settings import read_settings
 from ..slurm.daemons import running_steps
+from ..slurm.queue import listed_jobs
 from ..slurm.syntax import whole_number
-from ..system import files
-from ..system.files import RUN_DIR, ensure_root_owned_dir
+from ..system.files import RUN_DIR, remove
 from ..system.machine import Machine
 from ..system.syslog import WARNING, log
+from . import drain
+from .job_files import exporters
+from .refresh import DriverFailed, broken_devices, refresh
 
 PROGRAM = "mig-prolog"
 
-# A job may sit idle between steps. Sweeping its map does no harm beyond slowing its next step.
-_IDLE_SECONDS = 24 * 3600
+# bin/mig-prolog then does not mark the job as prepared, and its tasks work the map out themselves.
+NO_MAP = 3
+
+_DAY_SECONDS = 24 * 3600
+_MANY_JOBS = 500  # bin/mig-prolog has the same number.
 _LONGEST_LIMIT = 65535  # Slurm keeps it in 16 bits.
 
 
@@ -35,22 +38,44 @@ class _OutOfTime(BaseException):
 
 def main() -> int:
     machine = Machine()
-    settings = read_settings(machine)
     job_id = whole_number(machine.getenv("SLURM_JOB_ID") or "")
     if not job_id:
-        return 0
+        return NO_MAP
     hook = "Epilog" if machine.getenv("SLURM_SCRIPT_CONTEXT") == "epilog_slurmd" else "Prolog"
-    survey = Survey(machine, settings)
+    survey = Survey(machine, read_settings(machine))
     try:
         _leave_before_slurms_limit(survey, hook)
-        if hook == "Epilog":
-            _remove_job_files(job_id, settings.timeout)
-        elif settings.mode != "off":
-            _write_map(survey, job_id)
-            if settings.job_files:
-                _add_job_files(survey, job_id)
+        return _epilog(survey, job_id) if hook == "Epilog" else _prolog(survey, job_id)
     except _OutOfTime:
-        log(PROGRAM, WARNING, f"job={job_id}: gave up at half of Slurm's time limit for the {hook}")
+        _warn(f"job={job_id}: gave up at half of Slurm's time limit for the {hook}")
+        return NO_MAP
+
+
+def _prolog(survey: Survey, job_id: int) -> int:
+    settings = survey.settings
+    if settings.mode == "off":
+        return NO_MAP
+    try:
+        node_map = refresh(survey, job_id)
+    except (Problem, OSError) as error:
+        _warn(f"job={job_id} has no map, so each task will ask the driver: {error}")
+        return 0 if isinstance(error, DriverFailed) else NO_MAP
+    if settings.on_broken_device == "drain" and settings.mode == "enforce":
+        _drain_if_broken(survey, job_id, node_map)
+    if settings.job_files:
+        _add_job_files(survey, job_id, node_map)
+    try:
+        _remove_leftovers(survey)
+    except (Problem, OSError) as error:
+        _warn(f"{RUN_DIR} keeps the files of ended jobs for now: {error}")
+    return 0
+
+
+def _epilog(survey: Survey, job_id: int) -> int:
+    try:
+        exporters.remove_job(job_id, survey.settings.timeout)
+    except (Problem, OSError) as error:
+        _warn(f"job={job_id} keeps its job files until the next Prolog: {error}")
     return 0
 
 
@@ -70,47 +95,51 @@ def _leave_before_slurms_limit(survey: Survey, hook: str) -> None:
         signal.setitimer(signal.ITIMER_REAL, min(limit, _LONGEST_LIMIT) / 2)
 
 
-def _write_map(survey: Survey, job_id: int) -> None:
+def _drain_if_broken(survey: Survey, job_id: int, node_map: NodeMap) -> None:
+    broken = broken_devices(survey.machine, node_map)
+    if not broken:
+        return
+    first, *more = broken.values()
+    cause = first + (f" (and {len(more)} more)" if more else "")
     try:
-        ensure_root_owned_dir(RUN_DIR)
-        _sweep(survey.machine)
-        text = store.dumps(survey.map_for_tasks())
-        files.write_atomically(store.path_for(job_id), text, durable=False)
-    except (Problem, OSError, ValueError) as error:
-        log(PROGRAM, WARNING, f"job={job_id} has no map, so each task will ask the driver: {error}")
+        if drain.drain(survey, cause):
+            _warn(f"drained {survey.node}: {cause}")
+        if drain.requeue_if_holding(survey, job_id, broken):
+            _warn(f"job={job_id} is requeued, because it holds a broken device")
+    except Problem as problem:
+        _warn(f"job={job_id} stays on a node where {cause}: {problem.cause}")
 
 
-def _add_job_files(survey: Survey, job_id: int) -> None:
-    from .job_files.exporters import add_job
-
+def _add_job_files(survey: Survey, job_id: int, node_map: NodeMap) -> None:
     try:
-        for fault in add_job(survey, job_id):
-            log(PROGRAM, WARNING, f"job={job_id} lacks some job files: {fault}")
+        # The exporters want their files on nodes without MIG too.
+        for fault in exporters.add_job(survey, job_id, node_map if node_map.has_mig else survey.node_map):
+            _warn(f"job={job_id} lacks some job files: {fault}")
     except (Problem, OSError) as error:
-        log(PROGRAM, WARNING, f"job={job_id} has no job files: {error}")
+        _warn(f"job={job_id} has no job files: {error}")
 
 
-def _remove_job_files(job_id: int, timeout: float) -> None:
-    from .job_files.exporters import remove_job
-
-    try:
-        remove_job(job_id, timeout)
-    except (Problem, OSError) as error:
-        log(PROGRAM, WARNING, f"job={job_id} keeps its job files until the next Prolog: {error}")
-
-
-def _sweep(machine: Machine) -> None:
-    """Remove what missed Epilogs and killed Prologs left."""
-    old = {}
+def _remove_leftovers(survey: Survey) -> None:
+    """Those of killed Prologs and missed Epilogs, and the map that release 0.1.0 kept for each job."""
+    now, ages = time.time(), {}
     for name in os.listdir(RUN_DIR):
-        path = os.path.join(RUN_DIR, name)
-        match = re.match(r"\.?job-([0-9]+)\.map", name)
-        try:
-            if match and time.time() - os.lstat(path).st_mtime > _IDLE_SECONDS:
-                old[path] = match[1]
-        except FileNotFoundError:
-            continue  # Its Epilog has just run.
-    running = {title.partition(".")[0] for title in running_steps(machine)} if old else set()
-    for path, job in old.items():
-        if job not in running:
-            files.remove(path)
+        if changed := survey.machine.ctime_ns(f"{RUN_DIR}/{name}"):
+            ages[name] = now - changed / 10**9
+    for name, age in ages.items():
+        if re.fullmatch(r"\.?job-[0-9]+\.map.*", name) or (name.endswith(".tmp") and age > _DAY_SECONDS):
+            remove(f"{RUN_DIR}/{name}")
+
+    jobs = {job for job in store.prepared_jobs(survey.machine) if f"job-{job}" in ages}
+    if len(ages) < _MANY_JOBS:
+        jobs = {job for job in jobs if ages[f"job-{job}"] > _DAY_SECONDS}
+    if jobs:
+        running = {title.partition(".")[0] for title in running_steps(survey.machine)}
+        jobs = {job for job in jobs if str(job) not in running}
+    if jobs:  # They may be idle between two steps.
+        for job in jobs - {job["id"] for job in listed_jobs(survey.slurm, survey.node)}:
+            remove(store.job_path(job))
+            remove(f"{store.job_path(job)}.devices")
+
+
+def _warn(message: str) -> None:
+    log(PROGRAM, WARNING, message)

@@ -14,7 +14,7 @@ from ..system.syslog import INFO, WARNING, log
 
 PROGRAM = "mig-task-prolog"
 
-# bin/mig-task-prolog takes any other failure for a broken install, and prints the line for it.
+# bin/mig-task-prolog takes any other failure for a crash, and sends the traceback to syslog.
 REFUSED = 3
 
 

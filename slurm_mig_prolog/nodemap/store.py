@@ -1,41 +1,106 @@
-"""A job's node map as a file, which the Prolog writes and each task reads."""
+"""The node map that the Prolog keeps in /run, and the files that it keeps there for each job."""
 
 from __future__ import annotations
 
 import json
+import re
 import zlib
-from dataclasses import asdict
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Optional
 
-from ..system.files import RUN_DIR
+from ..errors import Problem, one_line
+from ..system.files import RUN_DIR, ensure_root_owned_dir, write_atomically
 from ..system.machine import Machine
 from ..system.schema import parse
 from .model import NodeMap
+from .survey import Survey
+
+MAP_PATH = f"{RUN_DIR}/node-map.json"
+VERSION = 2
+
+_REFUSED = "refused: "
 
 
-def path_for(job_id: int) -> str:
-    return f"{RUN_DIR}/job-{job_id}.map"
+@dataclass(frozen=True)
+class StoredMap:
+    node_map: NodeMap
+    slurmd_pid: Optional[int]
+    hardware: str  # the fingerprint of the devices that the driver described; empty if it did not answer
 
 
-def load(machine: Machine, job_id: int) -> NodeMap | None:
-    """None for a map that is missing, damaged, of another version or not root's."""
+def load(machine: Machine, node: str | None) -> StoredMap | None:
+    """None for a map that is missing, damaged, not root's, or of another version or node."""
     try:
-        return loads(machine.read_trusted(path_for(job_id)))
+        stored = loads(machine.read_trusted(MAP_PATH))
     except (OSError, ValueError):
         return None
+    return stored if stored.node_map.node == node else None
 
 
-def dumps(node_map: NodeMap) -> str:
-    body = json.dumps(asdict(node_map))
+def dumps(stored: StoredMap) -> str:
+    body = json.dumps(asdict(stored))
     return f"{_header(body)}\n{body}"
 
 
-def loads(text: str) -> NodeMap:
+def loads(text: str) -> StoredMap:
     header, _, body = text.partition("\n")
     if header != _header(body):
         raise ValueError("damaged, or of another version")
-    node_map: NodeMap = parse(NodeMap, json.loads(body))
-    return node_map
+    stored: StoredMap = parse(StoredMap, json.loads(body))
+    return stored
 
 
 def _header(body: str) -> str:
-    return f"slurm-mig-prolog map 2 {zlib.crc32(body.encode())}"
+    return f"slurm-mig-prolog map {VERSION} {zlib.crc32(body.encode())}"
+
+
+def map_in_force(survey: Survey) -> NodeMap:
+    """The map that running jobs are bound by. After an edit it differs from what Slurm's files say now."""
+    stored = stored_for_other_jobs(survey)
+    return survey.hardware.join(stored.node_map) if stored else survey.node_map
+
+
+def stored_for_other_jobs(survey: Survey) -> StoredMap | None:
+    """The stored map while some job uses it. Once a site has removed Prolog=, nothing keeps it current."""
+    machine = survey.machine
+    if survey.overridden or not prepared_jobs(machine):
+        return None
+    stored = load(machine, survey.node)
+    return stored if stored and stored.node_map.has_mig and _is_running(machine, stored.slurmd_pid) else None
+
+
+def _is_running(machine: Machine, pid: int | None) -> bool:
+    """Where hidepid hides root's processes, even process 1, the answer is yes."""
+    return machine.exists(f"/proc/{pid}") or not machine.exists("/proc/1")
+
+
+# Each job's files
+
+
+def job_path(job_id: int) -> str:
+    """bin/mig-prolog makes this file when it has found the stored map current for the job."""
+    return f"{RUN_DIR}/job-{job_id}"
+
+
+def prepared_jobs(machine: Machine) -> set[int]:
+    matches = (re.fullmatch("job-([0-9]{1,10})", name) for name in machine.listdir(RUN_DIR))
+    return {int(match[1]) for match in matches if match}
+
+
+def write_job_devices(job_id: int, uuids: Sequence[str], refusal: Problem | None = None) -> None:
+    """Bind a job's tasks to devices that are in no row of the map. With a refusal, refuse them."""
+    line = f"{_REFUSED}{json.dumps([refusal.cause, refusal.cure])}" if refusal else ",".join(uuids)
+    ensure_root_owned_dir(RUN_DIR)
+    write_atomically(f"{job_path(job_id)}.devices", one_line(line) + "\n", durable=False)
+
+
+def job_devices(machine: Machine, job_id: int) -> list[str]:
+    """The UUIDs that write_job_devices was given, if any. Raises the refusal that it was given."""
+    try:
+        line = machine.read_trusted(f"{job_path(job_id)}.devices").strip()
+    except FileNotFoundError:
+        return []
+    if line.startswith(_REFUSED):
+        raise Problem(*json.loads(line.removeprefix(_REFUSED)))
+    return line.split(",")

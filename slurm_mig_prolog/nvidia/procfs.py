@@ -7,6 +7,7 @@ import re
 from ..system.machine import Machine
 
 CAPABILITIES = "/proc/driver/nvidia/capabilities"
+GPUS = "/proc/driver/nvidia/gpus"
 
 
 def instances(machine: Machine) -> dict[tuple[int, int], list[int]]:
@@ -21,6 +22,14 @@ def instances(machine: Machine) -> dict[tuple[int, int], list[int]]:
 def access_file(minor: int, gi: int, ci: int | None = None) -> str:
     """The file that is made with an instance and goes with it."""
     return f"{CAPABILITIES}/gpu{minor}/mig/gi{gi}" + ("" if ci is None else f"/ci{ci}") + "/access"
+
+
+def minors_in_pci_order(machine: Machine) -> tuple[int, ...]:
+    """The order of NVML's indices for a process that no cgroup confines."""
+    texts = [machine.read(f"{GPUS}/{bus}/information") for bus in machine.listdir(GPUS)]
+    usable = [text for text in texts if not re.search(r"^GPU Excluded:\s*Yes", text, re.MULTILINE)]
+    minors = [re.search(r"^Device Minor:\s*([0-9]+)", text, re.MULTILINE) for text in usable]
+    return tuple(int(found[1]) for found in minors if found)
 
 
 def _numbered(machine: Machine, directory: str, prefix: str) -> list[int]:

@@ -13,6 +13,7 @@ from ..errors import Problem
 from ..system.machine import Machine
 from . import hostlist
 from .installation import Installation
+from .shared_grant import ask_once
 from .task import parse_indices
 
 _HEADER = re.compile(r"^JobId=", re.MULTILINE)
@@ -25,7 +26,11 @@ class UnclearGrant(Problem):
     """slurmctld answered, but not with one line for this job and node."""
 
 
-def job_grant(machine: Machine, slurm: Installation, job_id: int, node: str) -> list[int]:
+def job_grant(
+    machine: Machine, slurm: Installation, job_id: int, node: str, prolog_time: int | None = None
+) -> list[int]:
+    """With the time of the job's Prolog, its tasks on this node share one answer."""
+
     def read() -> list[int]:
         report = _report(slurm, str(job_id))
         # An array's id, or the first of a heterogeneous job, also brings up the other members.
@@ -35,7 +40,10 @@ def job_grant(machine: Machine, slurm: Installation, job_id: int, node: str) -> 
             report = _report(slurm, found[1]) if found else ""
         return parse_grant(report, job_id, node)
 
-    return machine.ask("grant", f"{job_id} {node}", read, list[int])
+    def read_shared() -> list[int]:
+        return ask_once(job_id, prolog_time, slurm.timeout, read) if prolog_time else read()
+
+    return machine.ask("grant", f"{job_id} {node}", read_shared, list[int])
 
 
 def grant_by_name(slurm: Installation, name: str, job_id: int, node: str) -> list[int]:

@@ -25,7 +25,7 @@ class Installation:
     def __init__(self, machine: Machine, slurm_conf: str | None, timeout: float) -> None:
         self._machine = machine
         self._slurm_conf = slurm_conf
-        self._timeout = timeout
+        self.timeout = timeout
 
     @cached_property
     def _prefixes(self) -> list[str]:
@@ -63,7 +63,7 @@ class Installation:
             except OSError:
                 return False
 
-        return self._machine.ask("library", library, lambda: in_child(loads, self._timeout, library), bool)
+        return self._machine.ask("library", library, lambda: in_child(loads, self.timeout, library), bool)
 
     @cached_property
     def _version_text(self) -> str:
@@ -131,11 +131,11 @@ class Installation:
                 stdin=subprocess.DEVNULL,
                 **self.identity(),
                 capture_output=True,
-                timeout=self._timeout,
+                timeout=self.timeout,
             )
         except subprocess.TimeoutExpired:
             raise Problem(
-                f"{name} had no answer within {self._timeout:g} s", "try again when slurmctld is up"
+                f"{name} had no answer within {self.timeout:g} s", "try again when slurmctld is up"
             ) from None
         except OSError as error:
             raise Problem(f"cannot run {name}: {error.strerror}", "check Slurm's installation") from None

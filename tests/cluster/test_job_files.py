@@ -121,7 +121,7 @@ def test_a_directory_that_a_user_made_is_not_written_to(exporting, trap):
     cluster.run(f"rm -rf /tmp/trap; {trap}", user="user", check=True)
     cluster.hold(SMALL_GRES)
     assert (cluster.path("/tmp/trap/0.9").exists(), list(files(cluster, JOBSTATS))) == (False, [SMALL_SLICE])
-    assert "/tmp/trap a user other than root can change" in cluster.syslog.lines("mig-prolog")[-1]
+    assert "a user other than root can change /tmp/trap" in cluster.syslog.lines("mig-prolog")[-1]
 
 
 @newest
@@ -155,12 +155,3 @@ def test_a_job_of_56_tasks_starts_the_driver_once(exporting):
     tasks = cluster.srun("-n56", "--gres=gpu:56", command=f"[ $SLURM_PROCID != 0 ] || ls {JOBSTATS}")
     assert sorted(tasks.stdout.split()) == sorted(FIFTY_SIX.uuids)
     assert cluster.driver.initialisations == 1
-
-
-@newest
-def test_without_the_setting_the_prolog_loads_none_of_this(shared, slurm):
-    cluster = shared(slurm, "none", **ON_SMALL)
-    code = "import sys, slurm_mig_prolog.hooks.prolog as hook; hook.main(); print(*sys.modules)"
-    loaded = cluster.run(["/opt/mig/bin/python", "-c", code], env={"SLURM_JOB_ID": "424242"}).stdout.split()
-    cluster.run("rm /run/slurm-mig-prolog/job-424242.map", check=True)
-    assert not [name for name in loaded if name.endswith(("job_files", "claims", "grants", "subprocess"))]

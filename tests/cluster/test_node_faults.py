@@ -1,12 +1,11 @@
 """A node in trouble gives the right device or one clear line, spares the rest, and is never drained."""
 
 import pytest
-from testnode import FIFTY_SIX, REFERENCE, Nvml, cap_file, wait_until
+from testnode import REFERENCE, Nvml, cap_file, wait_until
 from testnode import REFERENCE_TABLE as TABLE
 
 ONE_2G = "--gres=gpu:H100_2g.20gb:1"
 THE_7G = "--gres=gpu:H100_7g.80gb:1"
-MAPS = "/run/slurm-mig-prolog"
 PACKAGE = "/opt/mig/lib/python3*/site-packages/slurm_mig_prolog"
 
 
@@ -23,10 +22,6 @@ def refusal(cluster, *request):
 
 def step(cluster, job):
     return cluster.srun(f"--jobid={job.id}", check=False)
-
-
-def maps(cluster):
-    return cluster.run(f"ls -A {MAPS}").stdout.split()
 
 
 @pytest.fixture
@@ -125,85 +120,6 @@ def test_a_line_added_since_slurmd_started(boot, slurm, confinement):
     assert refusal(cluster, ONE_2G).startswith("the device cgroup allows 2 devices, but the step holds 1; ")
 
 
-def test_types_reordered_under_a_running_job(boot):
-    """slurmd keeps the order that it loaded, until it is told to read the files again."""
-    cluster = boot("24.11", "v2", hooks="all")
-    job = cluster.hold(ONE_2G)
-    cluster.rewrite(gres=",".join(reversed(REFERENCE.gres().split(","))))
-    assert cluster.srun(THE_7G)[0].devices == (TABLE[13],)
-    cluster.restart_slurmd()
-    # Slurm now grants the job's new steps whatever has its old index, and we follow the kernel.
-    (task,) = step(cluster, job)
-    assert set(task.devices) == task.reachable == {TABLE[2]}
-
-
-# The job's map
-
-
-def test_tasks_with_a_map_never_call_the_driver_and_the_epilog_removes_it(boot, slurm, confinement):
-    cluster = boot(slurm, confinement, hooks="all", hardware=FIFTY_SIX)
-    tasks = cluster.srun("-n56", "--gres=gpu:56", "--gpu-bind=single:1")
-    assert sorted(uuid for task in tasks for uuid in task.devices) == sorted(FIFTY_SIX.uuids)
-    assert (cluster.driver.initialisations, {call.uid for call in cluster.driver.calls}) == (1, {0})
-    assert maps(cluster) == []
-
-
-@pytest.mark.parametrize(
-    "damage",
-    [
-        "truncate -s 900 $MAP",
-        f"sed -i s/{TABLE[8]}/{TABLE[9]}/ $MAP",
-        "sed -i '1s/map 2/map 3/' $MAP",
-        "head -c 4000 /dev/urandom > $MAP",
-        "chown user $MAP",
-        "chmod 666 $MAP",
-        "rm $MAP; mkfifo $MAP",
-    ],
-)
-def test_a_map_that_cannot_be_trusted_is_ignored(shared, damage):
-    cluster = shared(hooks="all")
-    job = cluster.hold(ONE_2G)
-    cluster.run(damage, env={"MAP": f"{MAPS}/job-{job.id}.map"}, check=True)
-    assert step(cluster, job)[0].devices == (TABLE[8],)
-    assert cluster.driver.initialisations == 2
-
-
-def test_a_full_run_folder(boot, slurm):
-    cluster = boot(slurm, hooks="all")
-    cluster.run(f"mkdir {MAPS}; mount -t tmpfs -o size=4k,mode=755 full {MAPS}; cp /bin/sh {MAPS}/filler")
-    job = cluster.hold(ONE_2G)
-    assert (job.held()[0].devices, maps(cluster)) == ((TABLE[8],), ["filler"])
-    assert "No space left" in cluster.syslog.lines("mig-prolog")[0]
-
-
-def test_a_prolog_killed_while_it_writes_leaves_no_map_and_is_swept_up(boot):
-    cluster = boot(hooks="all")
-    # Python ignores SIGXFSZ; restored, it kills the process in the middle of the write.
-    killed = (
-        "import resource, signal; from slurm_mig_prolog.hooks import prolog; "
-        "signal.signal(signal.SIGXFSZ, signal.SIG_DFL); "
-        "resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000)); prolog.main()"
-    )
-    cluster.driver.log_calls(False)
-    cluster.run(["/opt/mig/bin/python", "-c", killed], env={"SLURM_JOB_ID": "900"})
-    (left,) = maps(cluster)
-    assert left.startswith(".job-900.map.")
-
-    running = cluster.hold(THE_7G)
-    cluster.run(f"touch -d '2 days ago' {MAPS}/{left} {MAPS}/job-901.map {MAPS}/job-{running.id}.map")
-    cluster.srun(ONE_2G)
-    assert maps(cluster) == [f"job-{running.id}.map"]
-
-
-@pytest.mark.parametrize("confinement", ["v2"])
-@pytest.mark.not_on("22.05", reason="PrologFlags=RunInJob came with Slurm 24.05")
-def test_a_prolog_that_runs_inside_the_job(boot, slurm, confinement):
-    in_job = "PrologFlags=RunInJob\nProctrackType=proctrack/cgroup"
-    cluster = boot(slurm, confinement, hooks="all", slurm_conf=in_job)
-    assert cluster.srun(ONE_2G)[0].devices == (TABLE[8],)
-    assert cluster.driver.initialisations == 1
-
-
 # Slurm and load
 
 
@@ -233,7 +149,7 @@ def test_128_tasks_at_once(boot, hooks):
 
 
 def test_a_syslog_that_does_not_read_blocks_nothing(boot):
-    cluster = boot()
+    cluster = boot(hooks="all")
     stalled = """
 import os, socket, time
 os.unlink("/dev/log")
@@ -253,8 +169,9 @@ time.sleep(60)
     cluster.spawn(["python3", "-c", stalled])
     wait_until(cluster.path("/tmp/stalled").exists)
     env = {"SLURM_GPUS_ON_NODE": "1", "SLURM_JOB_GPUS": "8", "SLURM_JOB_ID": str(job.id)}
-    done = cluster.run(["mig-task-prolog"], user="user", env=env, timeout=20)
-    assert done.stdout == f"export CUDA_VISIBLE_DEVICES={TABLE[8]}\n"
+    for by_shell in ({}, {"SLURMD_NODENAME": "node01", "CUDA_VISIBLE_DEVICES": "8"}):
+        done = cluster.run(["mig-task-prolog"], user="user", env={**env, **by_shell}, timeout=20)
+        assert done.stdout == f"export CUDA_VISIBLE_DEVICES={TABLE[8]}\n"
 
 
 # Our own installation
@@ -267,16 +184,19 @@ time.sleep(60)
         f"rm {PACKAGE}/nvidia/inventory.py",
         f"echo 'def (' >> $(echo {PACKAGE}/binding/rules.py)",
         f"sed -i 's/^def bind(/def older_bind(/' {PACKAGE}/binding/rules.py",
-        "truncate -s -30 /opt/mig/bin/mig-hook.sh",
         "rm /opt/mig/bin/python*; for p in python python3; do cp /bin/false /opt/mig/bin/$p; done; "
         "sed -i '1s/python3.*/python3/' /opt/mig/bin/mig-resolve",
     ],
-    ids=["gone", "module-missing", "module-damaged", "half-upgraded", "launcher-cut", "python-broken"],
+    ids=["gone", "module-missing", "module-damaged", "half-upgraded", "python-broken"],
 )
 def test_a_broken_install_is_one_line_and_the_settings_still_hold(boot, damage):
     cluster = boot(hooks="all")
     cluster.run(damage, check=True)
-    assert refusal(cluster, ONE_2G).endswith("ask your admin to reinstall it")
+    assert refusal(cluster, ONE_2G).endswith("ask your admin to read the traceback in syslog")
+    for hook in ("mig-prolog[", "mig-task-prolog["):
+        logged = "".join(cluster.syslog.lines(hook))
+        assert "Python failed" in logged
+        assert "/bin/false" in damage or ("Traceback" in logged and "Error: " in logged)
     cluster.settings(OnError="hide")
     assert cluster.srun(ONE_2G)[0].env["CUDA_VISIBLE_DEVICES"] == ""
     cluster.settings(Mode="off")

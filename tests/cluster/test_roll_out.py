@@ -1,4 +1,4 @@
-"""The recipes of docs/roll-out.md, the settings that serve them, and the pyxis mount file."""
+"""The recipes of docs/roll-out.md, and the settings that serve them."""
 
 import re
 from pathlib import Path
@@ -9,6 +9,7 @@ from testnode import SETTINGS
 CONTRIB = Path(__file__).parents[2] / "contrib"
 ONE_2G = "--gres=gpu:H100_2g.20gb:1"
 HOOK = "/opt/mig/bin/mig-task-prolog"
+NODE_MAP = "/run/slurm-mig-prolog/node-map.json"
 
 
 def slurms_own(cluster):
@@ -33,9 +34,10 @@ def test_log_mode_decides_and_logs_but_changes_nothing(cluster):
     assert task.devices == slurms_own(cluster)
     (line,) = cluster.syslog.lines("mig-")
     said = f"job={task.env['SLURM_JOB_ID']} step=0 task=0 mode=log result=bound index=8 uuid={TABLE[8]} rule="
-    assert re.fullmatch(rf'<14>mig-task-prolog\[\d+\]: {said}[34] reason="the device cgroup .*"\n', line)
+    assert re.fullmatch(rf'<14>.*mig-task-prolog\[\d+\]: {said}[34] reason="the device cgroup .*"\n?', line)
 
     cluster.driver.mismatch_library()
+    cluster.remove(NODE_MAP)
     tasks = cluster.srun(ONE_2G)
     assert (tasks[0].devices, tasks.stdout) == (slurms_own(cluster), "")
     assert "result=refused" in cluster.syslog.lines("mig-task-prolog")[-1]
@@ -79,8 +81,8 @@ def test_a_sites_own_scripts_can_call_ours(boot, slurm):
     (task,) = cluster.srun(ONE_2G)
     assert (task.devices, task.env["SCRATCH"]) == ((TABLE[8],), f"/scratch/{task.env['SLURM_JOB_ID']}")
     assert {call.uid for call in cluster.driver.calls} == {0}
-    assert cluster.run("ls -A /run/slurm-mig-prolog", check=True).stdout == ""
-    cluster.driver.mismatch_library()
+    assert list(cluster.path("/run/slurm-mig-prolog").glob("job-*")) == []
+    cluster.driver.destroy(1, 3)
     assert cluster.srun(ONE_2G, check=False).returncode == 1
 
 
@@ -101,30 +103,11 @@ def test_an_upgrade_under_a_running_job_into_a_path_with_a_space(boot):
     pip = f"/opt/mig/bin/pip --python '{new}/bin/python' install --no-index --find-links /srv/wheelhouse"
     cluster.run(f"{pip} --no-compile --no-deps nvidia-ml-py /srv/dist/*.whl", check=True)
     # The next release may write another map format.
-    cluster.run(f"sed -i 's/ map 2 / map 3 /' '{new}'/lib/*/*/slurm_mig_prolog/nodemap/store.py", check=True)
+    cluster.run(
+        f"sed -i 's/^VERSION = 2/VERSION = 3/' '{new}'/lib/*/*/slurm_mig_prolog/nodemap/store.py", check=True
+    )
     cluster.run(["sh", "-ec", f"{switch}; rm -r /opt/mig", new], check=True)
 
     assert cluster.srun(f"--jobid={job.id}")[0].devices == (TABLE[8],)
     assert cluster.srun(ONE_2G)[0].devices == (TABLE[9],)
-    assert [call.uid for call in cluster.driver.calls if call.function == "nvmlInit"] == [0, 1000, 0]
-
-
-def test_inside_an_image_without_our_python_the_task_runs(boot, slurm, confinement):
-    """The image has a shell, the devices and what the enroot file mounts. Jobs run as root, to enter it."""
-    wrapper = f"#!/bin/sh\nexec /usr/sbin/chroot /image {HOOK}\n"
-    cluster = boot(slurm, confinement, hooks=None, slurm_conf="TaskProlog=/enter", files={"/enter": wrapper})
-    cluster.settings()
-    script = "mkdir /image /image/dev; mount --bind /dev /image/dev\n"
-    script += "cp -L --parents /bin/sh $(ldd /bin/sh | grep -o '/[^ ]*') /image\n"
-    for line in (CONTRIB / "enroot/50-mig-task-prolog.fstab").read_text().splitlines():
-        if not line.startswith("#"):
-            source, target, _, options, *_ = line.split()
-            make = "install -D /dev/null" if "x-create=file" in options else "mkdir -p"
-            script += f"{make} /image{target}; mount --bind {source} /image{target}\n"
-    cluster.run(["sh", "-ec", script], check=True)
-
-    assert cluster.srun(user="root").stdout == ""
-    tasks = cluster.srun(ONE_2G, user="root")
-    assert tasks[0].devices == slurms_own(cluster)
-    warnings = [line for line in tasks.stdout.splitlines() if "our Python is absent here" in line]
-    assert (len(warnings), tasks.stdout.count("\n")) == ((0, 0) if cluster.confined else (1, 1))
+    assert [call.uid for call in cluster.driver.calls if call.function == "nvmlInit"] == [0, 0]

@@ -29,11 +29,11 @@ def assert_works(cluster, folder):
         cluster.write(f"/home/user/own/{name}.py", "raise SystemExit('the wrong library')\n")
     own = {"PYTHONPATH": "/home/user/own"}
 
-    script = f"probe; test -s /run/slurm-mig-prolog/job-$SLURM_JOB_ID.map; {shlex.quote(resolve)}"
+    script = f"probe; test -s /run/slurm-mig-prolog/node-map.sh; {shlex.quote(resolve)}"
     tasks = cluster.srun(f"--gres=gpu:{SECOND.type}:1", command=script, env=own)
     assert [task.devices for task in tasks] == [(SECOND.uuid,)]
     assert tasks.stdout == f"{SECOND.uuid}\n"
-    assert not list(cluster.path("/run/slurm-mig-prolog").iterdir())
+    assert not list(cluster.path("/run/slurm-mig-prolog").glob("job-*"))
 
     assert_hook_binds(cluster, folder)
 

@@ -32,7 +32,7 @@ def common_files():
     """What both packages hold, apart from bytecode."""
     return {
         *(f"/usr/bin/mig-{name}" for name in ("resolve", "task-prolog", "prolog", "hook.sh")),
-        *(f"{LIB}/{name}" for name in [*tracked("slurm_mig_prolog"), "_mig_task.py", "pynvml.py"]),
+        *(f"{LIB}/{name}" for name in [*tracked("slurm_mig_prolog"), "pynvml.py"]),
         *(f"{DOC}/{name}" for name in tracked("README.md", "docs")),
         *(f"{SHARE}/{name}" for name in tracked("contrib")),
         *(f"/usr/share/man/man{name[-1]}/{Path(name).name}.gz" for name in tracked("docs/man")),

@@ -20,7 +20,14 @@ until [ -e "/home/.probes/released-$SLURM_JOB_ID" ]; do /bin/sleep 0.2; done
 # 22.05's AutoDetect=nvml drops a GPU whose CPUs the machine lacks, so hwloc shows those of slurm.conf.
 TOPOLOGY = "HWLOC_SYNTHETIC=package:2 core:56 pu:1"
 # What `reset` can undo, or need not.
-HARMLESS = ("/home/", "/tmp/", SETTINGS, f"{DRIVER_FOLDER}/faults", f"{DRIVER_FOLDER}/calls")
+HARMLESS = (
+    "/home/",
+    "/run/slurm-mig-prolog/",
+    "/tmp/",
+    SETTINGS,
+    f"{DRIVER_FOLDER}/faults",
+    f"{DRIVER_FOLDER}/calls",
+)
 
 
 class BootError(Exception):
@@ -226,7 +233,9 @@ class Cluster:
             node.driver.heal()
         self.cancel_all()
         for name, node in self.nodes.items():
-            node.remove(SETTINGS)
+            node.remove(
+                SETTINGS, *(f"/run/slurm-mig-prolog/{name}" for name in ("node-map.json", "fingerprint"))
+            )
             node.driver.log_calls()
             node.syslog.clear()
             if node.hardware != self.config.nodes[name] or "DRAIN" in self.node_field("State", name):

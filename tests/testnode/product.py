@@ -16,7 +16,6 @@ METADATA = ["setup.cfg", "setup.py", "pyproject.toml", "MANIFEST.in", "README.md
 SOURCES = [
     *METADATA,
     "_mig_resolve.py",
-    "_mig_task.py",
     "slurm_mig_prolog",
     "bin",
     "packaging/completions",

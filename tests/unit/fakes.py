@@ -16,6 +16,7 @@ from testnode import REFERENCE, cap_file, cap_minor
 
 from slurm_mig_prolog.binding.decision import decide
 from slurm_mig_prolog.cli import main
+from slurm_mig_prolog.errors import Problem
 from slurm_mig_prolog.nodemap.survey import Survey
 from slurm_mig_prolog.settings import PATH as SETTINGS
 from slurm_mig_prolog.settings import read_settings
@@ -131,6 +132,8 @@ class FakeMachine(Machine):
             return {"runnable": True, "readable": True, "calls": [os.path.basename(subject)]}
         if kind == "driver":
             return self._inventory()
+        if kind == "grant":
+            raise Problem("slurmctld does not answer")
         raise NotImplementedError(f"FakeMachine knows no {kind!r}: give it in facts=")
 
     def _add_instance(self, minor, gi, ci):

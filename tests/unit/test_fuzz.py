@@ -26,7 +26,7 @@ from .fakes import FakeMachine, command
 
 fuzz = settings(max_examples=int(os.environ.get("FUZZ_CASES", 150)))
 SNAPSHOT = (Path(__file__).parents[1] / "samples/snapshot-1.json").read_text()
-MAP = store.dumps(FakeMachine().survey().node_map)
+MAP = store.dumps(store.StoredMap(FakeMachine().survey().node_map, 1, ""))
 WORDS = [
     *'=,:-[]()"#\\ \t\r\n\0\xa0²٣\udcff01',
     *(
@@ -125,7 +125,7 @@ def test_a_snapshot_keeps_each_line_of_gres_conf_in_its_place(text):
 @given(damaged(MAP))
 def test_a_damaged_map_never_loads(text):
     with contextlib.suppress(ValueError):
-        assert (tuple(row.uuid for row in store.loads(text).rows), text) == (REFERENCE_TABLE, MAP)
+        assert (tuple(row.uuid for row in store.loads(text).node_map.rows), text) == (REFERENCE_TABLE, MAP)
 
 
 @fuzz

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from ...nodemap.loaded_files import changed_since_loaded
 from ...nodemap.model import BY_NVML
 from ...slurm import versions
-from ..loaded_files import changed_since_loaded
 from ..words import release
 from .context import CheckContext, NodeFiles
 from .finding import ERROR, NOTE, WARNING, Place, Remark, Remarks

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from ...errors import Problem
+from ...nodemap.loaded_files import changed_since_loaded
 from ...nodemap.survey import Survey
 from ...nvidia.partitions import GpuLayout
 from ...nvidia.processes import read_usage
 from ...slurm.daemons import running_slurmd, running_steps
 from ...slurm.queue import Job, jobs_with_grants
-from ..loaded_files import changed_since_loaded
 from ..own_node import require_own_node
 from ..words import first_of
 

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator
 
 from ...errors import Problem
-from ...nodemap.model import Row
+from ...nodemap.model import NodeMap, Row
 from ...nodemap.survey import Survey
-from ...nvidia import caps
+from ...nvidia import procfs
 from ...slurm.grants import grant_by_name
 from ...slurm.queue import listed_jobs, own_job
 from ...system.child import in_child
@@ -17,10 +16,9 @@ from ...system.files import ensure_root_owned_dir
 from . import claims
 
 JOBSTATS_FOLDER = "/run/gpustat"
-_GPUS = "/proc/driver/nvidia/gpus"
 
 
-def add_job(survey: Survey, job_id: int) -> list[Problem]:
+def add_job(survey: Survey, job_id: int, node_map: NodeMap) -> list[Problem]:
     """Returns the faults that cost only a part of the files. The devices are slurmctld's word,
     because the Prolog's SLURM_JOB_GPUS can hold a single Type, or another node's indices."""
     folders, faults = _folders(survey.settings.job_files)
@@ -30,9 +28,9 @@ def add_job(survey: Survey, job_id: int) -> list[Problem]:
     in_child(lambda: claims.sweep(folders, live, listed_at), timeout, "the job files' folder")
 
     job = own_job(jobs, job_id)
-    rows = survey.node_map.at(grant_by_name(survey.slurm, job["name"], job_id, survey.node))
+    rows = node_map.at(grant_by_name(survey.slurm, job["name"], job_id, survey.node))
     faults += [Problem(f"{row.name} {row.fault}") for row in rows if row.fault]
-    indices = _nvml_indices(survey)
+    indices = {minor: index for index, minor in enumerate(procfs.minors_in_pci_order(survey.machine))}
     files = {
         os.path.join(folder, name): kind
         for folder, kind in folders.items()
@@ -70,15 +68,3 @@ def _names(kind: str, row: Row, indices: dict[int, int]) -> Iterator[str]:
     # Older jobstats exporters know a whole GPU only by its number.
     if row.minor in indices and not (by_uuid and row.is_slice):
         yield f"{indices[row.minor]}.{row.gi}" if row.is_slice else str(indices[row.minor])
-
-
-def _nvml_indices(survey: Survey) -> dict[int, int]:
-    """GPU minor -> the index that an exporter sees."""
-    machine = survey.machine
-    if not caps.some_gpu_is_denied(machine):
-        return {gpu["minor"]: gpu["index"] for gpu in survey.inventory["gpus"]}
-    # Under PrologFlags=RunInJob the driver numbers only the job's GPUs. It counts in PCI order.
-    texts = [machine.read(f"{_GPUS}/{bus}/information") for bus in machine.listdir(_GPUS)]
-    usable = [text for text in texts if not re.search(r"^GPU Excluded:\s*Yes", text, re.MULTILINE)]
-    minors = [re.search(r"^Device Minor:\s*([0-9]+)", text, re.MULTILINE) for text in usable]
-    return {int(found[1]): index for index, found in enumerate(minors) if found}

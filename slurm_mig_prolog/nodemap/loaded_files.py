@@ -8,16 +8,21 @@ import time
 from collections.abc import Iterable
 
 from ..errors import Problem
-from ..nodemap.survey import Survey
 from ..slurm.daemons import running_slurmd
 from ..slurm.slurm_conf import find
 from ..system.child import in_child
 from ..system.machine import read_text
+from .survey import Survey
 
 _CONFIGLESS_DIRECTORIES = ("/run/slurm/conf", "/conf-cache")
 
 
-def changed_since_loaded(survey: Survey, paths: Iterable[str]) -> list[str] | None:
+def has_loaded(survey: Survey, paths: Iterable[str]) -> bool:
+    """Whether slurmd has certainly loaded these files as they are now."""
+    return changed_since_loaded(survey, paths, cautious=True) == []
+
+
+def changed_since_loaded(survey: Survey, paths: Iterable[str], cautious: bool = False) -> list[str] | None:
     """None where no slurmd runs on these files."""
     slurmd = running_slurmd(survey.machine)
     if not slurmd or not survey.conf_path or survey.conf_path != find(survey.machine):
@@ -31,6 +36,8 @@ def changed_since_loaded(survey: Survey, paths: Iterable[str]) -> list[str] | No
         return None
     newer = {path: at for path in paths if (at := survey.machine.ctime_ns(path) or 0) > started}
     reloaded = _reloaded(survey) if newer else 0
+    if cautious and reloaded < started + 10**9:
+        reloaded = 0  # In whole seconds, slurmd's first start looks just like a reload soon after it.
     return [path for path, at in newer.items() if at > reloaded]
 
 

@@ -1,0 +1,141 @@
+"""Which device files stand behind each index now? Slurm's files may have changed since slurmd read them.
+
+A listing is a node map without the driver's side. The Prolog chooses between the stored listing and the
+one on disk, so that a running job keeps its devices and a new job gets the Types that it was granted.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+
+from ..errors import Problem, quoted
+from ..nvidia import caps
+from ..slurm.grants import job_grant
+from ..slurm.node_record import read_node
+from . import store
+from .device_files import Unclear
+from .join import device_files
+from .loaded_files import has_loaded
+from .model import NodeMap, Row
+from .survey import Survey
+
+
+@dataclass(frozen=True)
+class Choice:
+    listing: NodeMap
+    is_final: bool  # if not, slurmd or slurmctld can change the answer without changing any file
+
+
+def choose_listing(survey: Survey, stored: NodeMap | None, job_id: int) -> Choice:
+    """Raises a Problem if the files are broken and nothing is stored."""
+    if stored and not stored.has_mig:
+        stored = None
+    if not stored and not survey.has_mig:
+        return Choice(survey.map_for_tasks(), is_final=True)
+    try:
+        on_disk = _complete(survey.listing)
+    except Problem:
+        if not stored:
+            raise
+        return Choice(stored, is_final=False)
+    if not on_disk.has_mig or on_disk.detection or (stored and _same(stored, on_disk)):
+        return Choice(on_disk, is_final=True)
+
+    is_loaded = has_loaded(survey, survey.files_read)
+    # Slurm 22.05 gives no sign of a reconfigure. But if only the files on disk fit the slices, it had one.
+    listing = (
+        on_disk
+        if is_loaded or not stored or _dead_rows(survey, on_disk) < _dead_rows(survey, stored)
+        else stored
+    )
+    # Under a device cgroup, or with no order of Types to get wrong, slurmd's listing is all that counts.
+    if is_loaded and (on_disk.constrain_devices or (not stored and len(survey.gpu_counts) < 2)):
+        return Choice(on_disk, is_final=True)
+    try:
+        listing = _as_slurmctld_counts(survey, listing, stored, job_id)
+    except Problem:
+        return Choice(stored or on_disk, is_final=False)
+    return Choice(listing, is_final=_same(listing, on_disk))
+
+
+def _as_slurmctld_counts(survey: Survey, listing: NodeMap, stored: NodeMap | None, job_id: int) -> NodeMap:
+    """slurmctld grants indices, so its Type for each index is the one that a job must get.
+
+    On 22.05 it keeps its order of Types until it restarts, whatever slurmd has loaded.
+    """
+    node = read_node(survey.slurm, survey.node)
+    if tuple(kind for kind, count in node.gpus.items() for _ in range(count)) != listing.gres_types:
+        # A node with an untyped Gres= has no order to follow.
+        listing = _complete(survey.listing_with(node.gpus)) if all(listing.gres_types) else listing
+    if not stored or listing.constrain_devices or _same(stored, listing):
+        return listing
+    own = set(job_grant(survey.machine, survey.slurm, job_id, survey.node))
+    held = set(node.used_indices - own) if sum(node.used_gpus.values()) > len(own) else set()
+    if store.prepared_jobs(survey.machine) - {job_id}:
+        # Other jobs may hold shards of this job's devices.
+        held.update(i for i in own if stored.gres_types[i : i + 1] == listing.gres_types[i : i + 1])
+    live = [row for row in stored.rows if row.index in held and not _is_dead(survey, row)]
+    return keep_rows(listing, live, own, lambda row: _device(survey, row))
+
+
+def keep_rows(
+    listing: NodeMap, kept: list[Row], own: Collection[int], device_of: Callable[[Row], object]
+) -> NodeMap:
+    """The listing with `kept` at their old indices. Each other index gets a free device of its Type."""
+    rows = {row.index or 0: row for row in kept}
+    taken = {device_of(row) for row in kept}
+    free = [row for row in listing.rows if device_of(row) not in taken]
+    # If there are too few, the job that is starting comes first.
+    for index in sorted(range(len(listing.rows)), key=lambda index: index not in own):
+        if index in rows:
+            continue
+        listed = listing.rows[index]
+        same_type = [row for row in free if row.type == listed.type or not listing.gres_types[index]]
+        if same_type:
+            row = listed if listed in same_type else same_type[-1]
+            free.remove(row)
+            rows[index] = replace(row, index=index)
+        else:
+            rows[index] = _without_device(index, listed)
+    last = max(rows, default=-1)
+    return replace(listing, rows=tuple(rows.get(i) or _without_device(i, Row(())) for i in range(last + 1)))
+
+
+def _without_device(index: int, listed: Row) -> Row:
+    fault = f"has no free {quoted(listed.type or 'gpu')} until the jobs from before the last edit end"
+    return Row((), index, listed.type, listed.source or "gres.conf", fault=fault, may_work=True)
+
+
+def _complete(listing: NodeMap) -> NodeMap:
+    """Slurm takes no node with too few lines, so such a gres.conf is empty or half saved."""
+    if listing.shortfall:
+        raise Problem(listing.shortfall)
+    return listing
+
+
+def _same(one: NodeMap, other: NodeMap) -> bool:
+    def facts(listing: NodeMap) -> object:
+        rows = [(row.type, row.files) for row in listing.rows]
+        return rows, listing.gres_types, listing.detection, listing.slurm_sets_cuda, listing.constrain_devices
+
+    return facts(one) == facts(other)
+
+
+def _device(survey: Survey, row: Row) -> caps.Address | Unclear:
+    """Two lines can name one slice by different files."""
+    return device_files(survey.machine, row.files, caps.caps_major(survey.machine)).device(survey.instances)
+
+
+def _is_dead(survey: Survey, row: Row) -> bool:
+    device = _device(survey, row)
+    if isinstance(device, Unclear):
+        return True
+    minor, gi, ci = device
+    if gi is None:
+        return any(sliced == minor for sliced, _ in survey.instances)
+    return ci not in survey.instances.get((minor, gi), [])
+
+
+def _dead_rows(survey: Survey, listing: NodeMap) -> int:
+    return sum(_is_dead(survey, row) for row in listing.rows)
