@@ -6,7 +6,8 @@ import contextlib
 import os
 import re
 import stat
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 from ..errors import Problem
 from ..system import files
@@ -14,75 +15,106 @@ from ..system.machine import Machine
 from . import caps, procfs
 
 
-class CapChanges(NamedTuple):
+@dataclass(frozen=True)
+class CapFile:
+    """A device file as the driver wants it."""
+
+    path: str
+    device: int
+    mode: int
+    owner: tuple[int, int]
+    may_change: bool  # False under DeviceFileModify: 0
+
+
+@dataclass(frozen=True)
+class CapChanges:
     created: list[str]
     mended: list[str]  # had another number, mode or owner
-    withheld: list[str]  # missing, and the driver was loaded with ModifyDeviceFiles=0
+    withheld: list[str]  # missing, and the driver forbids making them
+
+
+def cap_changes(machine: Machine) -> CapChanges:
+    """What make_cap_files would do."""
+    return _changes(list(_wanted_files(machine)))
 
 
 def make_cap_files(machine: Machine) -> CapChanges:
     """Files of instances that are gone stay: a running slurmd may still name them."""
+    wanted = list(_wanted_files(machine))
+    try:
+        changes = _changes(wanted)
+        if changes.created or changes.mended:
+            os.makedirs(caps.DIRECTORY, exist_ok=True)
+            os.chown(caps.DIRECTORY, 0, 0)
+            os.chmod(caps.DIRECTORY, 0o755)
+        for file in wanted:
+            if file.path in changes.created or file.path in changes.mended:
+                _make(file)
+            if file.may_change:
+                _link_by_number(file)
+    except OSError as error:
+        cure = "run this as root" if os.geteuid() else "fix that and run the command again"
+        raise Problem(f"cannot make the files in {caps.DIRECTORY}: {error.strerror}", cure) from None
+    return changes
+
+
+def _wanted_files(machine: Machine) -> Iterator[CapFile]:
     major = caps.caps_major(machine)
     if major is None:
         raise Problem("/proc/devices has no nvidia-caps", "load the NVIDIA driver first")
     sources = [f"{procfs.CAPABILITIES}/mig/{name}" for name in ("config", "monitor")]
     for (minor, gi), cis in procfs.instances(machine).items():
         sources += [procfs.access_file(minor, gi, ci) for ci in (None, *cis)]
-    made = CapChanges([], [], [])
     for source in sources:
         try:
-            _make(_fields(machine, source), major, made)
-        except OSError as error:
-            cure = "run this as root" if os.geteuid() else "fix that and run the command again"
-            raise Problem(f"cannot make the files in {caps.DIRECTORY}: {error.strerror}", cure) from None
-    return made
+            text = machine.read(source)
+        except FileNotFoundError:
+            continue  # The instance has just been destroyed.
+        fields = {key: int(value) for key, value in re.findall(r"(?m)^DeviceFile(\w+): *([0-9]+)$", text)}
+        if "Minor" in fields:
+            yield CapFile(
+                f"{caps.DIRECTORY}/nvidia-cap{fields['Minor']}",
+                os.makedev(major, fields["Minor"]),
+                fields.get("Mode", 0o400) & 0o777,
+                (fields.get("UID", 0), fields.get("GID", 0)),
+                fields.get("Modify", 1) == 1,
+            )
 
 
-def _fields(machine: Machine, source: str) -> dict[str, int]:
+def _changes(wanted: list[CapFile]) -> CapChanges:
+    ours = [file for file in wanted if file.may_change]
+    mended = [file.path for file in ours if os.path.lexists(file.path) and not _is_right(file)]
+    if ours and os.path.isdir(caps.DIRECTORY):
+        status = os.stat(caps.DIRECTORY)
+        if (stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid) != (0o755, 0, 0):
+            mended.insert(0, caps.DIRECTORY)
+    return CapChanges(
+        [file.path for file in ours if not os.path.lexists(file.path)],
+        mended,
+        [file.path for file in wanted if not file.may_change and not os.path.exists(file.path)],
+    )
+
+
+def _is_right(file: CapFile) -> bool:
+    status = os.lstat(file.path)
+    found = (status.st_mode, status.st_rdev, (status.st_uid, status.st_gid))
+    return found == (stat.S_IFCHR | file.mode, file.device, file.owner)
+
+
+def _make(file: CapFile) -> None:
+    temporary = f"{caps.DIRECTORY}/.{os.getpid()}.tmp"
+    files.remove(temporary)
+    os.mknod(temporary, stat.S_IFCHR, file.device)
     try:
-        text = machine.read(source)
-    except FileNotFoundError:
-        return {}  # The instance has just been destroyed.
-    return {key: int(value) for key, value in re.findall(r"^DeviceFile(\w+): *([0-9]+)$", text, re.MULTILINE)}
-
-
-def _make(fields: dict[str, int], major: int, made: CapChanges) -> None:
-    if "Minor" not in fields:
-        return
-    path = f"{caps.DIRECTORY}/nvidia-cap{fields['Minor']}"
-    if fields.get("Modify", 1) != 1:
-        if not os.path.exists(path):
-            made.withheld.append(path)
-        return
-    _make_directory(made)
-    number = os.makedev(major, fields["Minor"])
-    mode, owner = fields.get("Mode", 0o400) & 0o777, (fields.get("UID", 0), fields.get("GID", 0))
-    old = os.lstat(path) if os.path.lexists(path) else None
-    if not old or (old.st_mode, old.st_rdev, (old.st_uid, old.st_gid)) != (
-        stat.S_IFCHR | mode,
-        number,
-        owner,
-    ):
-        temporary = f"{caps.DIRECTORY}/.{os.getpid()}.tmp"
+        os.chown(temporary, *file.owner)
+        os.chmod(temporary, file.mode)
+        os.replace(temporary, file.path)
+    finally:
         files.remove(temporary)
-        os.mknod(temporary, stat.S_IFCHR, number)
-        try:
-            os.chown(temporary, *owner)
-            os.chmod(temporary, mode)
-            os.replace(temporary, path)
-        finally:
-            files.remove(temporary)
-        (made.mended if old else made.created).append(path)
-    # systemd resolves a container's devices through these links, where the system has their directory.
+
+
+def _link_by_number(file: CapFile) -> None:
+    """systemd finds a container's devices through these links, where the system has their directory."""
     with contextlib.suppress(OSError):
-        os.symlink(os.path.relpath(path, "/dev/char"), f"/dev/char/{major}:{fields['Minor']}")
-
-
-def _make_directory(made: CapChanges) -> None:
-    existed = os.path.isdir(caps.DIRECTORY)
-    os.makedirs(caps.DIRECTORY, exist_ok=True)
-    status = os.stat(caps.DIRECTORY)
-    if (stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid) != (0o755, 0, 0):
-        os.chown(caps.DIRECTORY, 0, 0)
-        os.chmod(caps.DIRECTORY, 0o755)
-        made.mended.extend([caps.DIRECTORY] * existed)
+        link = f"/dev/char/{os.major(file.device)}:{os.minor(file.device)}"
+        os.symlink(os.path.relpath(file.path, "/dev/char"), link)

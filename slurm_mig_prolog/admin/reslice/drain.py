@@ -11,17 +11,23 @@ from collections.abc import Callable
 from ...errors import Problem, one_line, quoted
 from ...slurm.installation import Installation
 from ...slurm.node_record import NodeRecord, read_node
-from ...slurm.queue import Job, listed_jobs
+from ...slurm.queue import RunningJob, running_jobs
+from ..words import counted
 from .markers import DRAINED
 
 MARK = "mig-resolve reslice:"
 _LONGEST_PAUSE = 10.0
+_REMINDER_SECONDS = 600
 
 
 def is_our_drain(record: NodeRecord) -> bool:
     """From some release after 22.05, slurmctld writes its complaint about GRES over any other reason."""
     overwritten = record.reason.startswith("gres/") and DRAINED.read() is not None
     return record.is_out_of_service and (record.reason.startswith(MARK) or overwritten)
+
+
+def is_foreign_drain(record: NodeRecord) -> bool:
+    return record.is_out_of_service and not is_our_drain(record)
 
 
 def is_invalid(record: NodeRecord) -> bool:
@@ -40,7 +46,7 @@ class Drain:
     def hold(self, stage: str) -> None:
         """Drain the node, or bring our reason up to date. Someone else's reason stays."""
         record = self.record()
-        if is_our_drain(record) or not record.is_out_of_service:
+        if not is_foreign_drain(record):
             self.claim(stage, record)
         else:
             DRAINED.remove()
@@ -53,19 +59,27 @@ class Drain:
         self._update(*([] if "DRAIN" in record.state else ["State=DRAIN"]), f"Reason={reason}")
         DRAINED.write()
 
-    def wait_for_jobs(self, progress: Callable[[list[Job] | Problem], None]) -> None:
-        pause = 0.1
+    def wait_for_jobs(self, say: Callable[[str], None]) -> None:
+        """Says a line whenever the wait changes, and now and then when it does not."""
+        started = said_at = time.monotonic()
+        pause, said = 0.1, ""
         while True:
             try:
-                jobs, record = listed_jobs(self._slurm, self._node), self.record()
+                jobs, record = running_jobs(self._slurm, self._node), self.record()
             except Problem as problem:
-                progress(problem)  # A wait of days must outlast a restart of slurmctld.
+                # A wait of days must outlast a restart of slurmctld.
+                jobs, text = [], f"waiting for slurmctld: {problem.cause}"
             else:
                 if not record.is_out_of_service:
                     raise Problem(f"someone has resumed {self._node}", "agree with them, and run this again")
                 if not jobs:
                     return
-                progress(jobs)
+                text = f"waiting for {counted(len(jobs), 'job')} to end: {_first_few(jobs)}"
+            now = time.monotonic()
+            if text != said or now - said_at >= _REMINDER_SECONDS:
+                minutes = int(now - started) // 60
+                say(text + (f" ({minutes} min so far)" if minutes else ""))
+                said, said_at = text, now
             time.sleep(pause)
             pause = min(pause * 1.2, _LONGEST_PAUSE)
 
@@ -83,3 +97,7 @@ class Drain:
 
     def _update(self, *settings: str) -> None:
         self._slurm.run("scontrol", "update", f"NodeName={self._node}", *settings)
+
+
+def _first_few(jobs: list[RunningJob]) -> str:
+    return ", ".join(job.name for job in jobs[:8]) + (", ..." if jobs[8:] else "")

@@ -7,15 +7,13 @@ from collections.abc import Sequence
 
 from ...nodemap.survey import Survey
 from ...nvidia.caps import gpu_path
+from ...slurm import versions
 from ...slurm.order import UNTYPED, wanted_counts
 from ..gres_conf.text import GresText, names_node, node_prefix
 from ..gres_conf.topology import listed_cores
 from ..gres_conf.type_names import PROFILE, fields_of, infer_naming
 from ..layout.agreement import first_mismatch, lists_devices
 from ..layout.plan import GpuPlan
-
-# 22.05 works out a detected slice's memory for itself, and calls an H100's 7g.80gb 7g.79gb.
-_FIRST_KNOWN_NOT_TO_ROUND = (24, 11)
 
 
 class Gres:
@@ -26,7 +24,9 @@ class Gres:
         self._present = wanted_counts(present)
         self._untyped = UNTYPED in self._present
         self._detected = not lists_devices(survey)
-        self._rounds_memory = self._detected and survey.slurm.version() < _FIRST_KNOWN_NOT_TO_ROUND
+        self._rounds_memory = (
+            self._detected and survey.slurm.version() < versions.NVML_NAMES_SLICES_AS_THE_DRIVER
+        )
         self._steps = plans
         # A card that neither gres.conf nor the layout names, such as one for the console, stays out of Slurm.
         listed = {path for record in survey.gres_conf.gpus for path in record.paths}
@@ -85,6 +85,13 @@ class Gres:
 
     def _counted(self, types: list[str]) -> dict[str, int]:
         return {UNTYPED: len(types)} if self._untyped else dict(Counter(types))
+
+
+def same_counts(counts: dict[str, int], wanted: dict[str, int]) -> bool:
+    if UNTYPED in wanted:
+        return sum(counts.values()) == wanted[UNTYPED]
+    first, second = ({kind.lower(): n for kind, n in each.items() if n} for each in (counts, wanted))
+    return first == second
 
 
 def _device_profiles(plan: GpuPlan) -> list[str]:

@@ -16,7 +16,7 @@ from ...system.machine import Machine
 from ...system.waiting import noted_signals, wait_for
 
 STOP, START = "systemctl stop slurmd", "systemctl start slurmd"
-_SYSTEMD_PATIENCE = 100  # it waits 90 s for a unit before it gives up or kills
+_SYSTEMD_SECONDS = 100  # it waits 90 s for a unit before it gives up or kills
 
 
 class SlurmdControl:
@@ -66,7 +66,7 @@ class SlurmdControl:
                     stdout=output,
                     stderr=output,
                     start_new_session=True,
-                    timeout=_SYSTEMD_PATIENCE + self._timeout,
+                    timeout=_SYSTEMD_SECONDS + self._timeout,
                 )
             except subprocess.TimeoutExpired:
                 raise Problem(f"{command} did not end", f"give {option} a command that returns") from None

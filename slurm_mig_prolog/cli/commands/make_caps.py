@@ -7,6 +7,7 @@ makes them. slurmd must find them when it starts.
 from __future__ import annotations
 
 import argparse
+import dataclasses
 
 from ...nodemap.survey import Survey
 from ...nvidia import caps
@@ -21,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace, survey: Survey) -> int:
     made = make_cap_files(survey.machine)
     if arguments.json:
-        show_json(made._asdict())
+        show_json(dataclasses.asdict(made))
     elif made.created or made.mended:
         show(f"{caps.DIRECTORY}: {len(made.created)} created, {len(made.mended)} mended")
     elif not made.withheld:

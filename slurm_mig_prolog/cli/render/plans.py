@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import os
+import sys
 from collections.abc import Sequence
 
 from ...admin.layout.placing import memory_units
 from ...admin.layout.plan import GpuPlan, label, summary
+from ...admin.reslice.steps import Step
+from ...errors import Problem, WrongCall
 from ...nvidia.partitions import GpuInstance
 from ..output import show
 from .bars import Bar, Piece, show_bars
@@ -17,6 +21,48 @@ def layout_path(path: str) -> str:
     if not path:
         raise argparse.ArgumentTypeError("the name is empty")
     return path
+
+
+def add_plan_options(parser: argparse.ArgumentParser, metavar: str) -> None:
+    add = parser.add_argument
+    add("layout", metavar=metavar, type=layout_path, help="the new layout")
+    add(
+        "--gres-conf",
+        metavar="FILE",
+        help="this node's own gres.conf, to be written (default: print the lines)",
+    )
+    add("--dry-run", action="store_true", help="show the plan, and change nothing")
+    add("--yes", action="store_true", help="do not ask")
+
+
+def require_way_to_ask(arguments: argparse.Namespace) -> None:
+    if not (arguments.yes or arguments.dry_run) and (arguments.json or not os.isatty(0)):
+        raise WrongCall("cannot ask without a terminal, or with --json", "add --yes or --dry-run")
+
+
+def ask_to_go_on(arguments: argparse.Namespace) -> None:
+    sys.stdout.flush()
+    try:
+        agreed = arguments.yes or input("Go on? [y/N] ").strip().lower() in ("y", "yes")
+    except EOFError:
+        agreed = False
+    if not agreed:
+        raise Problem("nothing was changed", 'answer "yes" to go on')
+
+
+def show_plan(
+    gpus: Sequence[GpuPlan], old_gres: str, new_gres: str, steps: Sequence[Step], warnings: Sequence[str]
+) -> None:
+    if any(plan.differs for plan in gpus):
+        draw_plan(gpus)
+    if old_gres != new_gres:
+        show(f"old Gres={old_gres}")
+        show(f"new Gres={new_gres}")
+    show("The plan:")
+    for number, step in enumerate(steps, 1):
+        show(f"  {number}. {step.text}")
+    for warning in warnings:
+        show(f"Warning: {warning}")
 
 
 def draw_plan(plans: Sequence[GpuPlan]) -> None:

@@ -1,0 +1,148 @@
+"""The plan of a reslice. It has only the steps that are still needed, so a second run goes on from there."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+
+from ...errors import Problem, quoted
+from ...nodemap.survey import Survey
+from ...slurm import versions
+from ...slurm.daemons import running_slurmd
+from ...slurm.node_record import NodeRecord, UnknownNode, read_node
+from ...slurm.order import wanted_counts
+from ...slurm.owners import read_owners
+from ...slurm.queue import listed_jobs
+from ..gres_conf.text import with_gpu_counts
+from ..layout.plan import changing
+from ..own_node import require_own_node
+from . import files
+from .drain import is_foreign_drain, is_invalid
+from .gres import same_counts
+from .markers import REORDERED
+from .slurmd import SlurmdControl
+from .steps import Action, SlicePlan, Step, plan_slices
+
+AGAIN = "then run this command again"
+
+
+@dataclass(frozen=True)
+class Request:
+    layout: str
+    gres_conf: str | None
+    slurmd_options: str | None
+    slurmd: SlurmdControl
+    command: str  # that repeats this request
+
+
+@dataclass(frozen=True)
+class ReslicePlan:
+    request: Request
+    slices: SlicePlan
+    old_gres: str
+    is_dynamic_node: bool
+    options_file: str | None
+    # AutoDetect sorts the devices, and slurmctld takes a new order only together with a new count.
+    # Until it reads the node again, it grants slices of the wrong size.
+    reorders: bool
+    steps: list[Step]  # none if the node is in service with this layout
+    warnings: list[str]
+
+    @property
+    def new_gres(self) -> str:
+        return with_gpu_counts(self.old_gres, self.slices.counts)
+
+
+def plan_reslice(request: Request, survey: Survey) -> ReslicePlan:
+    """Changes nothing, and refuses what it can foresee."""
+    require_own_node(survey)
+    _refuse_own_job(survey)
+    node, dynamic = survey.node, survey.slurm_conf.node(survey.node) is None
+    if survey.gres_conf.faults:
+        raise survey.gres_conf.faults[0]
+    record = _record(survey, dynamic)
+    old_gres = _configured_gres(survey, record)
+    slices = plan_slices(request.layout, request.gres_conf, old_gres, survey)
+    differs = bool(changing(slices.gpus))
+    if record is None and (differs or slices.gres_conf_changes):
+        raise UnknownNode(node)
+    options_file = files.find_options_file(request.slurmd_options) if dynamic else None
+    counts_change = not same_counts(wanted_counts(old_gres), slices.counts)
+    accepted = record is not None and same_counts(record.gpus, slices.counts) and not is_invalid(record)
+    in_service = record is not None and not record.is_out_of_service
+    if in_service and accepted and not (differs or counts_change or slices.gres_conf_changes):
+        return ReslicePlan(request, slices, old_gres, dynamic, options_file, False, [], [])
+    request.slurmd.check_commands()
+    reorders = not in_service and REORDERED.read() is not None
+    if differs:
+        reorders = bool(survey.detection) and not counts_change
+
+    steps = [Step(Action.DRAIN, f"drain {node} and wait for its jobs")] if record else []
+    steps += slices.steps
+    warnings = list(slices.warnings)
+    if slices.gres_conf_changes and slices.why_not_written:
+        text = f"stop for you to edit gres.conf, as {slices.why_not_written}"
+        steps.append(Step(Action.ASK_FOR_GRES_CONF, text))
+    if options_file and (counts_change or not accepted):
+        steps.append(Step(Action.WRITE_SLURMD_OPTIONS, f"put the new Gres= in {options_file}"))
+    elif counts_change and dynamic:
+        warnings.append("slurmd must start with the new Gres=; name the file for it with --slurmd-options")
+    elif counts_change:
+        steps.append(Step(Action.ASK_FOR_SLURM_CONF, "stop for you to put the new Gres= in slurm.conf"))
+    steps.append(Step(Action.RESTART_SLURMD, "restart slurmd and run the check"))
+    if dynamic and record and (reorders or not accepted):
+        require_deletable(record, survey)
+        steps.append(Step(Action.REGISTER_AGAIN, f"delete {node} from Slurm, and let it register again"))
+    elif reorders and not dynamic:
+        text = f"stop for you to {how_to_reload(survey)}, as AutoDetect's order may change"
+        steps.append(Step(Action.ASK_FOR_RELOAD, text))
+    text = f"resume {node}"
+    if record and is_foreign_drain(record):
+        text = f"keep {node} drained, as someone else drained it ({quoted(record.reason)})"
+    steps.append(Step(Action.RESUME, text))
+    return ReslicePlan(request, slices, old_gres, dynamic, options_file, reorders, steps, warnings)
+
+
+def how_to_reload(survey: Survey) -> str:
+    """An old slurmctld keeps the Types that it hears first, as long as their sum stays the same."""
+    if survey.slurm.version() >= versions.RECONFIGURE_RESTARTS_DAEMONS:
+        return 'run "scontrol reconfigure"'
+    return "restart slurmd and then slurmctld"
+
+
+def require_deletable(record: NodeRecord, survey: Survey) -> None:
+    slurmd = running_slurmd(survey.machine)
+    if slurmd and not slurmd["dynamic"]:
+        raise Problem(
+            f"{record.name} is not in slurm.conf, and its slurmd has no -Z, so it cannot register again",
+            'use "mig-resolve layout apply", and create the node again by hand',
+        )
+    if is_foreign_drain(record):
+        raise Problem(
+            f"someone else drained {record.name} ({quoted(record.reason)}), which registering again undoes",
+            f"wait until it is resumed, {AGAIN}",
+        )
+
+
+def _refuse_own_job(survey: Survey) -> None:
+    """By the process, since sudo and ssh drop the job's variables."""
+    own = read_owners(survey.machine, [os.getpid()])[os.getpid()]["job"]
+    if own and any(job["id"] == own for job in listed_jobs(survey.slurm, survey.node)):
+        raise Problem(f"this is a job on {survey.node}, and would wait for itself", "run it outside any job")
+
+
+def _record(survey: Survey, dynamic: bool) -> NodeRecord | None:
+    """None for a dynamic node whose reslice was killed between deleting it and starting slurmd."""
+    try:
+        return read_node(survey.slurm, survey.node)
+    except UnknownNode:
+        if not dynamic or running_slurmd(survey.machine):
+            raise
+        return None
+
+
+def _configured_gres(survey: Survey, record: NodeRecord | None) -> str:
+    try:
+        return survey.node_gres[0]
+    except Problem:
+        return with_gpu_counts("", record.gpus if record else {})
