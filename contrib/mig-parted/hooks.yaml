@@ -1,12 +1,15 @@
-# For sites that keep nvidia-mig-parted: add these two items to the apply-exit list of
-# /etc/nvidia-mig-manager/hooks.yaml. From a virtual environment, give mig-resolve's full path.
+# For sites that keep nvidia-mig-parted. Its hooks.yaml is a link to a file that upgrades replace,
+# so first make it a file of your own:
+#   cd /etc/nvidia-mig-manager && cp -L hooks.yaml hooks.new && mv hooks.new hooks.yaml
+# Then add the item below to its apply-exit list, at the same indentation as the other items.
+# On Hopper and later there is no such list yet, so add the "apply-exit:" line too.
 version: v1
 hooks:
   apply-exit:
-    - workdir: "/"
-      command: "mig-resolve"
-      args: ["make-caps"]
-    # Logs what Slurm's files now lack. That is no failure of the apply.
+    # mig-parted also runs hooks while no driver is loaded, and a hook that fails makes the apply fail.
+    # "check" logs what Slurm's files now lack.
     - workdir: "/"
       command: "/bin/sh"
-      args: ["-c", "mig-resolve check || true"]
+      args:
+        - "-c"
+        - "test -d /proc/driver/nvidia || exit 0; mig-resolve make-caps && { mig-resolve check || true; }"

@@ -45,11 +45,21 @@ def run_boot_steps(cluster, drop_in=""):
     return journal
 
 
+def run_mig_parteds_hook(node):
+    (hook,) = yaml.safe_load((CONTRIB / "mig-parted/hooks.yaml").read_text())["hooks"]["apply-exit"]
+    return node.run([hook["command"], *hook["args"]], cwd=hook["workdir"], check=True).stdout
+
+
 def test_the_units_run_after_nvidias_and_before_slurmd():
-    *theirs, first, second, third, last = boot_order()
-    assert {"nvidia-persistenced.service", "nvidia-mig-manager.service"} < set(theirs)
-    assert [first, second, third] == [f"mig-resolve-{name}.service" for name in ("layout", "caps", "check")]
-    assert last == "slurmd.service"
+    ours = [f"mig-resolve-{name}.service" for name in ("layout", "caps", "check")]
+    for nvidias in ("nvidia-persistenced.service", "nvidia-mig-manager.service"):
+        wanted = [nvidias, *ours, "slurmd.service"]
+        assert [name for name in boot_order() if name in wanted] == wanted
+
+
+def test_dcgm_waits_for_the_layout():
+    later = " ".join(values(UNITS["mig-resolve-layout.service"], "Before")).split()
+    assert {"nvidia-gpu-reset.target", "nvidia-dcgm.service"} < set(later)
 
 
 def test_the_units_pass_systemd_analyze(bare_node):
@@ -96,7 +106,12 @@ def test_the_hook_for_mig_parted_makes_the_caps_and_reports_without_failing(boot
     cluster = boot("22.05", hardware=PAIR, start=False)
     cluster.driver.destroy(1, 0)
     cluster.driver.create(1, Slice("2g.20gb"), caps=False)
-    hooks = yaml.safe_load((CONTRIB / "mig-parted/hooks.yaml").read_text())["hooks"]["apply-exit"]
-    said = [cluster.run([h["command"], *h["args"]], cwd=h["workdir"], check=True).stdout for h in hooks]
+    said = run_mig_parteds_hook(cluster)
     assert all(cluster.path(file).exists() for file in cluster.hardware.devices[-1].files)
-    assert "[no-such-device]" in said[-1]
+    assert "[no-such-device]" in said
+
+
+def test_the_hook_for_mig_parted_does_not_fail_without_a_driver(bare_node):
+    node = bare_node("22.05", PAIR)
+    node.driver.unload()
+    assert run_mig_parteds_hook(node) == ""
