@@ -16,6 +16,7 @@ PAGES = {
     "make-caps": "layouts.md",
     "reslice": "reslice.md",
     "selftest": "selftest.md",
+    "setup": "first-node.md",
 }
 
 

@@ -71,23 +71,34 @@ _MAX_ITEMS = 64  # far more than any of the driver's lists holds
 
 def read_gpus(machine: Machine, timeout: float) -> list[GpuLayout]:
     """All GPUs or a Problem: a part would shift their numbers, or be saved as if it were the whole."""
+    gpus, problems = read_working_gpus(machine, timeout)
+    if problems:
+        raise problems[0]
+    return gpus
+
+
+def read_working_gpus(machine: Machine, timeout: float) -> tuple[list[GpuLayout], list[Problem]]:
+    """The GPUs that the driver describes in full, and a Problem for each of the others."""
     if caps.some_gpu_is_denied(machine):
         raise Problem("a device cgroup hides GPUs from this process", "run the command outside any job")
-    gpus = list(
-        map(_gpu, machine.ask("partitions", "", lambda: with_driver(_walk, timeout), list[dict[str, Any]]))
-    )
+    report = machine.ask("partitions", "", lambda: with_driver(_walk, timeout), list[dict[str, Any]])
+    problems = [Problem(str(data["cause"]), str(data.get("cure"))) for data in report if "cause" in data]
+    gpus = [_gpu(data) for data in report if "cause" not in data]
     known = {
         (gpu.minor, instance.id, ci)
         for gpu in gpus
         for instance in gpu.instances
         for ci in (None, *(part.id for part in instance.compute or ()))
     }
+    unlisted: dict[int, Problem] = {}
     for (minor, gi), cis in procfs.instances(machine).items():
         for ci in (None, *cis):
             if (minor, gi, ci) not in known:
                 what = ("" if ci is None else f"compute instance {ci} of ") + caps.describe(minor, gi)
-                raise Problem(f"NVML does not list {what}, which procfs has", "try again")
-    return gpus
+                unlisted.setdefault(
+                    minor, Problem(f"NVML does not list {what}, which procfs has", "try again")
+                )
+    return [gpu for gpu in gpus if gpu.minor not in unlisted], [*problems, *unlisted.values()]
 
 
 def _gpu(data: dict[str, Any]) -> GpuLayout:
@@ -110,7 +121,7 @@ def doing(nvml: Nvml, what: str) -> Iterator[None]:
         if error.value == nvml.NVML_ERROR_NO_PERMISSION:
             raise Problem(cause, "run this as root") from None
         if error.value == nvml.NVML_ERROR_IN_USE:
-            raise Problem(cause, "stop what has the GPU open, such as a monitoring daemon") from None
+            raise Problem(cause, "stop what has the GPU open, such as DCGM") from None
         if error.value == nvml.NVML_ERROR_FUNCTION_NOT_FOUND:
             raise Problem(cause, "upgrade the driver, which is too old for layouts") from None
         raise Problem(cause, SEE_DMESG) from None
@@ -119,8 +130,11 @@ def doing(nvml: Nvml, what: str) -> Iterator[None]:
 def _walk(nvml: Nvml) -> list[dict[str, Any]]:
     gpus = []
     for position in range(nvml.nvmlDeviceGetCount()):
-        with doing(nvml, f"read the layout of nvidia-smi's GPU {position}"):
-            gpus.append(_read_gpu(nvml, position))
+        try:
+            with doing(nvml, f"read the layout of nvidia-smi's GPU {position}"):
+                gpus.append(_read_gpu(nvml, position))
+        except Problem as problem:
+            gpus.append({"cause": problem.cause, "cure": problem.cure})
     return gpus
 
 

@@ -5,6 +5,7 @@ A GPU is found by its UUID, because a change of mode can give it another minor.
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 from collections.abc import Sequence
 from enum import Enum, auto
@@ -137,11 +138,25 @@ def _create_compute_instance(nvml: Nvml, gi: object, part: ComputeInstance) -> N
             f"the driver offers no such compute instance of size {part.size}",
             'choose one that "nvidia-smi mig -lcip" lists',
         )
-    if part.start is not None and (sizes := _compute_placements(nvml, gi, offered[0])):
-        place = nvml.c_nvmlComputeInstancePlacement_t(part.start, sizes.get(part.start, part.size))
-        nvml.nvmlGpuInstanceCreateComputeInstanceWithPlacement(gi, offered[0], ctypes.byref(place))
-    else:
+    sizes = _compute_placements(nvml, gi, offered[0])
+
+    def create_at(start: int) -> Any:
+        place = nvml.c_nvmlComputeInstancePlacement_t(start, sizes.get(start, part.size))
+        return nvml.nvmlGpuInstanceCreateComputeInstanceWithPlacement(gi, offered[0], ctypes.byref(place))
+
+    if part.start is None or not sizes:
         nvml.nvmlGpuInstanceCreateComputeInstance(gi, offered[0])
+        return
+    # A compute instance gets the lowest free id. While there is room, placeholders take the ids to skip.
+    placeholders = []
+    for start in sorted(sizes.keys() - {part.start}):
+        if not part.id or {live.id for _, live in compute_instances(nvml, gi)} >= set(range(part.id)):
+            break
+        with contextlib.suppress(nvml.NVMLError_InsufficientResources):
+            placeholders.append(create_at(start))
+    create_at(part.start)
+    for placeholder in placeholders:
+        nvml.nvmlComputeInstanceDestroy(placeholder)
 
 
 def _compute_placements(nvml: Nvml, gi: object, profile_id: int) -> dict[int, int]:

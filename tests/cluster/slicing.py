@@ -3,6 +3,7 @@
 from collections import Counter
 
 LAYOUT = "/etc/mig-resolve/layout.yaml"
+CHANGES = ("Create", "Destroy", "SetMigMode")
 
 
 def layout(by_number=None, **by_name):
@@ -12,6 +13,16 @@ def layout(by_number=None, **by_name):
         f"  - gpu: {gpu}\n    {f'slices: {slices}' if slices else 'mig: false'}\n"
         for gpu, slices in entries.items()
     )
+
+
+def changes(node):
+    """The driver's calls that changed a GPU."""
+    return [call.function for call in node.driver.calls if any(word in call.function for word in CHANGES)]
+
+
+def on_terminal(node, command, columns=80):
+    env = {"COLUMNS": str(columns), "NO_COLOR": "1"}
+    return node.run(["script", "-qec", command, "/dev/null"], env=env, check=True).stdout
 
 
 def shape(hardware):

@@ -2,16 +2,18 @@
 
 import json
 import os
+import re
 import signal
 import stat
 import subprocess
 from dataclasses import replace
 
 import pytest
-from slicing import LAYOUT, counts, layout, shape
+from slicing import CHANGES, LAYOUT, changes, counts, layout, shape
 from testnode import (
     A30,
     A100_40,
+    H200,
     V100,
     Ci,
     Gpu,
@@ -24,7 +26,6 @@ from testnode import (
     wait_until,
 )
 
-CHANGES = ("Create", "Destroy", "SetMigMode")
 TWO = Hardware([Gpu(slices=[Slice("3g.40gb")] * 2), Gpu(slices=[Slice("7g.80gb")])])
 SEVEN_EACH = layout(all="{1g.10gb: 7}")
 ODD = Hardware(
@@ -43,10 +44,6 @@ def apply(node, *options, text=None):
     if text:
         node.write(LAYOUT, text)
     return node.run(["mig-resolve", "layout", "apply", *options])
-
-
-def changes(node):
-    return [call.function for call in node.driver.calls if any(word in call.function for word in CHANGES)]
 
 
 def refusal(done):
@@ -82,36 +79,76 @@ def test_only_gpus_that_differ_are_touched_and_a_dry_run_touches_none(bare_node)
     assert counts(node.hardware) == {"3g.40gb": 1, "1g.10gb": 4, "7g.80gb": 1}
     assert node.hardware.gpus[1] == TWO.gpus[1]
 
-    # Counts alone give the same ids at every boot, so gres.conf stays true.
+
+@pytest.mark.parametrize("ids", Ids)
+@pytest.mark.parametrize("saved", [False, True], ids=["counts", "saved"])
+def test_every_boot_gives_the_same_ids(bare_node, ids, saved):
+    text = layout({0: "{3g.40gb: 1, 1g.10gb: 4}", 1: "[1g.20gb, 2g.20gb, 1g.10gb+me]"})
+    node = bare_node("22.05", Hardware([replace(gpu, ids=ids) for gpu in TWO.gpus]))
+    assert apply(node, text=text).returncode == 0
+    if saved:
+        node.run("mig-resolve layout save", check=True)
     first = shape(node.hardware)
     node.driver.reboot(keep_mode=False)
-    apply(node)
+    assert "other ids" not in apply(node).stderr
     assert shape(node.hardware) == first
 
 
-def test_other_ids_are_reported_and_rebuild_restores_them(bare_node):
-    hardware = Hardware([Gpu(slices=[Slice("2g.20gb", 5)], ids=Ids.BY_ORDER)])
-    files = {"/etc/slurm/slurm.conf": "NodeName=node01", "/etc/slurm/gres.conf": hardware.gres_conf()}
+@pytest.mark.parametrize("ids", Ids)
+def test_the_advice_on_other_ids_gives_a_gres_conf_that_outlasts_a_reboot(bare_node, ids):
+    """The layout is from an equal node, whose card gave the id 4."""
+    files = {
+        "/etc/slurm/slurm.conf": "NodeName=node01",
+        LAYOUT: layout(all="[{profile: 2g.20gb, start: 0, id: 4}]"),
+    }
+    hardware = Hardware([Gpu(slices=[Slice("2g.20gb", 6, start=0)], ids=ids)])
     node = bare_node("22.05", hardware, files=files)
-    node.run("rm -rf /etc/mig-resolve; umask 077; mig-resolve layout save", check=True)
-    node.run(["cat", LAYOUT], user="user", check=True)
-    node.driver.destroy(0, 5)
-    node.driver.create(0, Slice("2g.20gb", 3))
-    done = apply(node)
-    assert "gres.conf no longer matches: gres.conf:1" in done.stdout
-    assert "other ids than the file gives" in done.stderr
-    assert apply(node, "--rebuild").stdout == "changed 1 GPU\ngres.conf matches the hardware\n"
-    assert shape(node.hardware) == shape(hardware)
-
-
-def test_ids_that_the_driver_will_not_give_do_not_make_each_run_start_over(bare_node):
-    slices = [Slice("1g.10gb", gi) for gi in (7, 8, 9, 11, 12, 13, 14)]
-    node = bare_node("22.05", Hardware([Gpu(slices=slices, ids=Ids.BY_ORDER)]))
+    advice = apply(node).stderr
+    assert ("other ids than the file gives" in advice, changes(node)) == (True, [])
+    rebuild, gres_conf = re.findall(r'"(mig-resolve .*?)"', advice)
+    node.run(f"{rebuild} && {gres_conf} > /tmp/new && mv /tmp/new /etc/slurm/gres.conf", check=True)
     node.run("mig-resolve layout save", check=True)
     node.driver.reboot()
-    assert "other ids than the file gives; save the layout again" in apply(node).stderr
-    assert counts(node.hardware) == {"1g.10gb": 7}
-    assert apply(node).stdout == "the hardware already matches the layout\n"
+    done = apply(node)
+    assert done.stdout == "changed 1 GPU\ngres.conf matches the hardware\n"
+    assert "other ids" not in done.stderr
+
+
+def test_users_can_read_the_directory_that_save_makes(bare_node):
+    node = bare_node("22.05", TWO)
+    node.run("rm -rf /etc/mig-resolve; umask 077; mig-resolve layout save", check=True)
+    assert node.run(["cat", LAYOUT], user="user").returncode == 0
+
+
+def test_profiles_are_those_of_nvidias_table(bare_node):
+    node = bare_node("22.05", Hardware([Gpu(card=H200), Gpu(card=V100)]))
+    first, second = json.loads(node.run("mig-resolve layout profiles --json").stdout)["gpus"]
+    assert (len(first["profiles"]), second["profiles"]) == (7, [])
+    assert first["profiles"][2] == {
+        "name": "1g.35gb",
+        "id": 15,
+        "memory_mib": 33280,
+        "count": 4,
+        "starts": [0, 2, 4, 6],
+        "size": 2,
+    }
+
+
+def test_a_dry_run_says_what_it_could_not_verify(bare_node):
+    node = bare_node("22.05", Hardware([Gpu()], profiles_need_mig=True))
+    done = apply(node, "--dry-run", text=layout(all="{1g.5gb: 7}"))
+    assert (done.returncode, "cannot verify the profiles for GPU 0" in done.stderr) == (0, True)
+
+
+@pytest.mark.parametrize("card", [None, A30], ids=["gone", "replaced"])
+def test_one_missing_card_does_not_leave_the_node_empty_at_boot(bare_node, card):
+    node = bare_node("22.05", TWO)
+    node.run("mig-resolve layout save", check=True)
+    node.driver.replace(Hardware([Gpu(), *([Gpu(card=card)] if card else [])]))
+    assert apply(node, LAYOUT).returncode == 1
+    assert changes(node) == [], "a file that is named must fit as a whole"
+    assert "so only GPU 0 got the new layout" in refusal(apply(node))
+    assert shape(node.hardware)[0] == shape(TWO)[0]
 
 
 def test_a_gpu_in_use_is_refused_before_any_is_changed(bare_node):
@@ -206,7 +243,6 @@ for line in sys.stdin:
 @pytest.mark.parametrize(
     ("gpus", "new", "chosen"),
     [
-        # The way back needs a placeholder, for id 2.
         ([Gpu(card=A30, slices=[Slice("2g.12gb", 2)])], {0: "{4g.24gb: 1}"}, ("nvml",)),
         ([Gpu(), *TWO.gpus[1:], Gpu(slices=[Slice("4g.40gb")])], {0: "[7g.80gb]", 1: None, 2: "[]"}, CHANGES),
     ],
@@ -233,10 +269,12 @@ def test_a_fault_at_each_driver_call_in_turn_loses_nothing(bare_node, gpus, new,
             node.driver.heal()
             node.driver.fail_once("*", Nvml.UNKNOWN, nth)
             status, said = attempt()
-            assert shape(node.hardware) == (shape(before) if status else after), (nth, function, said)
+            for gpu, old, new, now in zip(before.gpus, shape(before), after, shape(node.hardware)):
+                allowed = [new] if not status else [old] if gpu.slices else [old, new]
+                assert now in allowed, (nth, function, said)
             assert status == 0 or "Unknown Error" in said or "cannot tell" in said, (nth, function, said)
             if any(word in function for word in CHANGES):
-                assert "so the earlier layout was restored" in said
+                assert re.search("so the earlier layout was restored|so only GPU 0 got", said)
                 restored += 1
     assert restored >= 4
 

@@ -8,7 +8,7 @@ import signal
 
 import pytest
 from slicing import LAYOUT, assert_every_device_binds, counts, layout, shape
-from testnode import REFERENCE, Gpu, Hardware, Slice, host, wait_until
+from testnode import A100_40, REFERENCE, Gpu, Hardware, Slice, host, wait_until
 from testnode.cluster import TOPOLOGY
 
 NEW, GRES_CONF, OPTIONS = "/root/new.yaml", "/etc/slurm/gres.conf", "/etc/default/slurmd"
@@ -17,7 +17,7 @@ RESLICE = ["mig-resolve", "reslice", NEW, "--gres-conf", GRES_CONF]
 PAIR = Hardware([Gpu(slices=[Slice("3g.40gb")] * 2), Gpu(slices=[Slice("7g.80gb")])])
 SWAPPED = layout({0: "{7g.80gb: 1}", 1: "{3g.40gb: 2}"})
 SMALLER = layout({1: "{4g.40gb: 1, 2g.20gb: 1}"})
-SMALLER_GRES = "gpu:H100_3g.40gb:2,gpu:H100_4g.40gb:1,gpu:H100_2g.20gb:1"
+SMALLER_GRES = "gpu:H100_3g.40gb:2,gpu:H100_2g.20gb:1,gpu:H100_4g.40gb:1"
 
 SYSTEMCTL = """\
 #!/bin/sh -e
@@ -100,9 +100,10 @@ def test_the_reference_node_is_resliced_around_a_running_job(running, slurm):
     cluster = running(slurm, layout({0: "{4g.40gb: 1, 1g.20gb: 1}", 3: None}), "v2", REFERENCE)
     cluster.run("mig-resolve layout save", check=True)
     old_gres_conf = cluster.read(GRES_CONF)
-    job = cluster.hold("--gres=gpu:H100_7g.80gb:1")
+    job = cluster.hold("--gres=gpu:H100_7g.80gb:1", "--time=60")
     process = cluster.spawn([*RESLICE, "--yes"])
     assert read_until(process, "waiting").endswith(f"waiting for 1 job to end: {job.id}\n")
+    assert read_until(process, "job").endswith(f"job {job.id} of user may run until {job.field('EndTime')}\n")
     assert ("DRAIN" in cluster.node_field("State"), cluster.hardware) == (True, REFERENCE)
     job.release()
     out, err = process.communicate()
@@ -207,6 +208,56 @@ def test_it_asks_and_changes_nothing_without_a_yes(running):
     assert "gres.conf was not written, as it is shared" in done.stderr
     assert all(f"{line}\n" in done.stdout for line in cluster.hardware.gres_conf("node01").splitlines())
     assert (cluster.read(GRES_CONF), "DRAIN" in cluster.node_field("State")) == (shared, True)
+
+
+def test_the_plan_warns_of_waiting_jobs_whose_type_no_node_will_have(boot):
+    second = Hardware([Gpu(slices=[Slice("3g.40gb")])])
+    cluster = boot("24.11", hardware=[PAIR, second], files={NEW: layout(all="{1g.10gb: 7}")})
+    requests = (["7g.80gb:1"], ["3g.40gb:1"], ["3g.40gb:1", "--nodelist=node01"])
+    gone, _, pinned = (cluster.sbatch("--hold", f"--gres=gpu:H100_{gres}", *more) for gres, *more in requests)
+    plan = cluster.run([*RESLICE, "--dry-run", "--stop-slurmd=true", "--start-slurmd=true"]).stdout
+    assert re.findall(r"BadConstraints, since the Type (\S+) will be gone: (.*)", plan) == [
+        ("H100_3g.40gb", f"{pinned.id} (user)"),
+        ("H100_7g.80gb", f"{gone.id} (user)"),
+    ]
+
+
+def test_a_reboot_for_one_gpus_mode_costs_the_others_nothing(running):
+    sliced = Gpu(card=A100_40, slices=[Slice("3g.20gb")] * 2)
+    hardware = Hardware([sliced, sliced, Gpu(card=A100_40)])
+    cluster = running("24.11", layout({2: "{7g.40gb: 1}"}), hardware=hardware)
+    cluster.run("mig-resolve layout save", check=True)
+    others = cluster.read(LAYOUT).rpartition("  - gpu:")[0], cluster.read(GRES_CONF).splitlines()[:4]
+    assert "reboot" in reslice(cluster).stderr
+    cluster.driver.reset_gpus()
+    assert "and the layout does not name that GPU" in go_on(cluster).stderr
+    assert cluster.run("mig-resolve layout apply").returncode == 1, "the saved layout has MIG off for GPU 2"
+    assert shape(cluster.hardware)[:2] == shape(hardware)[:2]
+    do_as_told(cluster, go_on(cluster))
+    assert_in_service(cluster, go_on(cluster))
+    assert (
+        cluster.read(LAYOUT).rpartition("  - gpu:")[0],
+        cluster.read(GRES_CONF).splitlines()[:4],
+    ) == others
+    assert cluster.run("mig-resolve layout show").returncode == 0
+
+
+def test_a_layout_that_could_not_be_verified_fails_with_word_of_the_drain(running):
+    hardware = Hardware([Gpu()], profiles_need_mig=True)
+    cluster = running("22.05", layout(all="{1g.5gb: 7}"), hardware=hardware)
+    assert "Warning: cannot verify the profiles for GPU 0" in reslice(cluster, "--dry-run").stdout
+    assert "node01 stays drained" in reslice(cluster).stderr
+
+
+def test_the_plan_does_not_promise_to_save_a_layout_that_the_run_cannot(running):
+    cluster = running("22.05", SMALLER)
+    cluster.run("mig-resolve layout save && mount --bind -o ro /etc/mig-resolve /etc/mig-resolve", check=True)
+    planned, done = (json.loads(reslice(cluster, "--json", *more).stdout) for more in (["--dry-run"], []))
+    assert (planned["steps"], planned["warnings"]) == (done["steps"], done["warnings"])
+    assert LAYOUT not in str(planned["steps"])
+    assert planned["warnings"] == [
+        f"{LAYOUT} is not written, as its directory is read-only; change it before the next boot"
+    ]
 
 
 def test_it_resumes_neither_anothers_drain_nor_a_node_that_fails_the_check(running):

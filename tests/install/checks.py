@@ -78,6 +78,8 @@ def assert_every_command_works(cluster, folder):
     assert run("layout save")["kept"] is None
     assert run("layout show")["matches"]
     assert run("reslice", "/etc/mig-resolve/layout.yaml", "--dry-run")["result"] == "unchanged"
+    assert run("setup", "/etc/mig-resolve/layout.yaml")["result"] == "unchanged"
+    assert run("layout profiles")["gpus"][0]["profiles"]
     assert run("layout apply", "--rebuild")["gres_conf_matches"]
     assert not run("make-caps")["withheld"]
 

@@ -29,7 +29,7 @@ def undocumented(reports):
     for command, documents in reports.items():
         page = page_of(command)
         text = (CHECKOUT / "docs" / page).read_text() if page else sections[command or "No command"]
-        if command == "reslice":
+        if command in ("reslice", "setup"):
             text += (CHECKOUT / "docs" / page_of("layout")).read_text()
         if unknown := set(fields(documents)) - code_words(sections["JSON"] + text):
             missing[command] = unknown

@@ -5,14 +5,16 @@ import json
 from pathlib import Path
 
 import pytest
+import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from testnode import A30, H100_80, REFERENCE, V100, Gpu, Hardware, Slice
 
 from slurm_mig_prolog.admin.layout.placing import place
 from slurm_mig_prolog.admin.layout.reading import parse_layout
+from slurm_mig_prolog.admin.layout.saving import with_live_entries
 from slurm_mig_prolog.errors import Problem
-from slurm_mig_prolog.nvidia.partitions import GpuInstance, Profile
+from slurm_mig_prolog.nvidia.partitions import GpuInstance, GpuLayout, Profile
 
 from .fakes import FakeMachine
 
@@ -100,11 +102,61 @@ def test_show_draws_the_file_beside_the_hardware(show):
             f"GPU 1 now [ 3g.40gb |{'.' * 31}]",
             f"new [ 4g.40gb | 2g.20gb |{'.' * 15}]",
             "GPU 0 same [ 7g.80gb ]",
-            "GPU 2 left [ whole GPU ]",
+            "GPU 2 kept [ whole GPU ]",
             "",
             "GPU 1 (nvidia-smi's 0): 1 x 3g.40gb -> 1 x 4g.40gb, 1 x 2g.20gb",
         ],
     )
+
+
+@pytest.mark.parametrize("slices", ["{9: 1, 19: 2}", "[19, 9, 1g.10gb]", "[{profile: 9}, 19, 19]"])
+def test_a_profiles_id_means_the_same_as_its_name(show, slices):
+    by_name = show(START + "    slices: {3g.40gb: 1, 1g.10gb: 2}", "--json")
+    assert show(START + f"    slices: {slices}", "--json") == by_name
+
+
+HAND_WRITTEN = """\
+# Ask Operations first.
+gpus:
+# For teaching
+- gpu: 0-2  # the old cards
+  slices: &small
+    1g.10gb: 7
+
+# For chemistry
+- gpu: 3
+  mig: false
+version: 1"""
+WHOLE = GpuLayout(1, 1, "GPU-1", "0000:29:00.0", "H100", False, False, {}, ())
+WHOLE_ENTRY = '- gpu: "0000:29:00.0"  # 1 in nvidia-smi: H100\n  mig: false\n'
+
+
+def test_saving_one_gpu_keeps_the_other_entries_and_the_comments():
+    expected = HAND_WRITTEN.replace("0-2", '"0,2"').replace(": 7\n", f": 7\n{WHOLE_ENTRY}") + "\n"
+    assert with_live_entries(HAND_WRITTEN, [WHOLE]) == expected
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        json.dumps(yaml.safe_load(HAND_WRITTEN)).encode(),
+        HAND_WRITTEN.encode("utf-16"),
+        HAND_WRITTEN.replace("\n", "\r\n").encode("utf-8-sig"),
+        HAND_WRITTEN.replace("0-2", "1")
+        .replace("version", "- {gpu: [0, 2], slices: *small}\nversion")
+        .encode(),
+    ],
+    ids=["json", "utf-16", "windows", "alias"],
+)
+def test_saving_one_gpu_keeps_the_others_however_the_file_is_written(data):
+    text = with_live_entries(data.decode("utf-8", "surrogateescape"), [WHOLE])
+    entries = parse_layout("l", text.encode())
+    assert {name: (entry.mig, len(entry.slices)) for entry in entries for name in entry.gpus} == {
+        "0": (True, 7),
+        "2": (True, 7),
+        "3": (False, 0),
+        WHOLE.bus_id: (False, 0),
+    }
 
 
 def test_what_save_prints_matches_the_hardware(show):
@@ -140,6 +192,7 @@ BAD = [
     (START + "    mig: no\n  - {gpu: 1b:00.0, mig: no}", "l:5: names GPU 0000:1b:00.0, as"),
     (START.replace("0", "1") + "    mig: no", "l:3: this node has no GPU 1; its GPUs are 0 (0000:1b:00.0)"),
     (START + "    slices: {1g.5gb: 1}", 'there is no profile "1g.5gb"; use 1g.10gb, 1g.10gb+me, 1g.20gb,'),
+    (START + "    slices: {7: 1}", 'there is no profile "7"; use 19 (1g.10gb), 20 (1g.10gb+me),'),
     (START + "    slices: {1g.10gb+me: 2}", "there is room for 1 of 1g.10gb+me, not 2"),
     (START + "    slices: {4g.40gb: 1, 2g.20gb: 2}", "the slices need 8 compute units of its 7"),
     (START + "    slices: {3g.40gb: 2, 1g.10gb: 1}", "the slices need 9 memory units of its 8"),

@@ -22,21 +22,29 @@ def site(tmp_path):
     return make
 
 
-def test_only_the_gpu_lines_change(site):
+def test_only_the_replaced_lines_and_their_gpus_comments_change(site):
     path, survey = site(
         "# Ask Operations first\nAutoDetect=off\n"
         "# GPU 0 MIG 0 /proc/driver/nvidia/capabilities/gpu0/mig/gi1/access\n"
         "Name=gpu Type=old \\\n  File=/dev/nvidia0\nName=nic Count=2\nName=gpu Type=old File=/dev/nvidia1"
     )
     assert files.why_not_own_gres_conf(path, survey) is None
-    assert files.with_gpu_lines(path, survey, ["new 1", "new 2"]) == (
+    assert files.edited_gres_conf(path, {4: ["new 1", "new 2"]}, ["new 3"], {0}) == (
         "# Ask Operations first\nAutoDetect=off\nnew 1\nnew 2\nName=nic Count=2\n"
+        "Name=gpu Type=old File=/dev/nvidia1\nnew 3\n"
     )
 
 
 def test_a_file_with_another_nodes_line_is_shared(site):
     path, survey = site("NodeName=gpu1 Name=gpu File=/dev/nvidia0\nNodeName=gpu2 Name=gpu File=/dev/nvidia0")
     assert files.why_not_own_gres_conf(path, survey) == "it is shared: line 2 names other nodes"
+
+
+def test_slurm_conf_is_never_taken_for_gres_conf(site):
+    _, survey = site("")
+    assert survey.slurm_conf.node("gpu1")
+    with pytest.raises(WrongCall, match="slurmd does not read"):
+        files.why_not_own_gres_conf(survey.conf_path, survey)
 
 
 def test_the_included_file_is_the_one_to_name(site, tmp_path):

@@ -2,10 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
 from ...errors import Problem
-from ...nodemap.join import rows_of
+from ...nodemap.join import device_files, rows_of
 from ...nodemap.survey import Survey
+from ...nvidia.caps import caps_major
+from ...slurm.gres_conf import Record
 from ..gres_conf.type_names import fits
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    minors: set[int]  # the GPUs that it is about
+    text: str
+    is_broken: bool = False  # a line names no working device
 
 
 def lists_devices(survey: Survey) -> bool:
@@ -17,22 +29,42 @@ def first_mismatch(survey: Survey) -> str | None:
     """Raises a Problem where Slurm's files or the driver cannot be read."""
     if survey.gres_conf.faults:
         raise survey.gres_conf.faults[0]
-    if not lists_devices(survey):
-        return None
+    found = mismatches(survey, survey.gres_conf.gpus) if lists_devices(survey) else ()
+    return next((mismatch.text for mismatch in found), None)
+
+
+def gres_conf_verdict(survey: Survey) -> tuple[bool | None, str]:
+    """Whether gres.conf matches the hardware, None if that is unknown, and the same in words."""
+    if not survey.conf_path:
+        return None, ""
+    try:
+        mismatch = first_mismatch(survey)
+    except Problem as problem:
+        return None, f"cannot tell whether gres.conf matches: {problem.cause}"
+    if mismatch:
+        return False, f'gres.conf no longer matches: {mismatch}; "mig-resolve gres-conf" prints new lines'
+    return True, "gres.conf matches the hardware"
+
+
+def mismatches(survey: Survey, records: Sequence[Record]) -> Iterator[Mismatch]:
     if survey.inventory["faults"]:
         raise Problem(survey.inventory["faults"][0], 'try "nvidia-smi -L"')
-    records = survey.gres_conf.gpus
-    rows = survey.hardware.joined_rows(
-        rows_of([(record, unit) for record in records for unit in record.units])
-    )
+    units = [(record, unit) for record in records for unit in record.units]
+    rows = survey.hardware.joined_rows(rows_of(units))
     for row in rows:
         if row.fault:
-            return f"{row.source} {row.fault}"
-        # A new slice often takes over the ids of an old one of another size.
-        if not fits(row.type, row):
-            return f"{row.source} has Type={row.type}, but its device is a {row.profile or 'whole GPU'}"
+            yield Mismatch(minors_of(survey, row.files), f"{row.source} {row.fault}", is_broken=True)
+        elif not fits(row.type, row):
+            # A new slice often takes over the ids of an old one of another size.
+            text = f"{row.source} has Type={row.type}, but its device is a {row.profile or 'whole GPU'}"
+            yield Mismatch(minors_of(survey, row.files), text)
     listed = {row.uuid for row in rows}
     for row in survey.hardware.device_rows():
         if row.is_slice and row.uuid not in listed:
-            return f"no line has the {row.profile} that is GPU {row.minor} instance {row.gi}"
-    return None
+            text = f"no line has the {row.profile} that is GPU {row.minor} instance {row.gi}"
+            yield Mismatch(minors_of(survey, row.files), text)
+
+
+def minors_of(survey: Survey, paths: Sequence[str]) -> set[int]:
+    files = device_files(survey.machine, paths, caps_major(survey.machine))
+    return {minor for minor, _, _ in files.addresses}

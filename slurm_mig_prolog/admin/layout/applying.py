@@ -1,22 +1,24 @@
-"""Carrying out a plan: all of it, or, if a step fails, none of it.
+"""Making the hardware match a layout.
 
-Nothing is noted down on the way. The hardware is the only record, so a killed run needs only another.
+If one GPU fails, the GPUs that had slices get them back. GPUs that had none keep their new ones, so that
+one bad card cannot leave a node empty at boot. The hardware is the only record of what was done, so the
+next run finishes a killed one.
 """
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from ...errors import Problem
 from ...nodemap.survey import Survey
 from ...nvidia.cap_files import make_cap_files
-from ...nvidia.partitions import SEE_DMESG, GpuLayout, read_gpus
+from ...nvidia.partitions import SEE_DMESG, GpuLayout, read_working_gpus
 from ...nvidia.repartition import Obstacle, set_instances, set_mode
 from ...system.files import RUN_DIR, write_atomically
 from ...system.locks import only_one
 from .in_use import require_free
-from .plan import GpuPlan, changing, plan_gpu, plan_gpus, summary
+from .plan import GpuPlan, changing, plan_gpu, plan_working_gpus, summary
 from .reading import LayoutEntry
 from .writing import layout_text
 
@@ -28,70 +30,133 @@ def apply_layout(
     survey: Survey,
     say: Callable[[str], None],
     rebuild: bool = False,
+    keep_going: bool = False,
     before_changing: Callable[[], object] = lambda: None,
 ) -> tuple[list[GpuPlan], list[GpuPlan]]:
-    """Return the layout held against the hardware as it was, and as it is now."""
+    """Return the plans for the hardware as it was, and as it is now.
+
+    With `keep_going`, a GPU that is missing, broken or of another model counts as one that failed.
+    Without it, such a GPU stops us before any change.
+    """
     machine, timeout = survey.machine, survey.settings.timeout
     with only_one("layout apply", timeout, say):
-        before = plan_gpus(entries, read_gpus(machine, timeout), rebuild)
-        if gpus := changing(before):
-            require_free(gpus, survey.reread())
+        gpus, unreadable = read_working_gpus(machine, timeout)
+        before, unfit = plan_working_gpus(entries, gpus, rebuild)
+        problems = unreadable + unfit
+        todo = [plan for plan in before if plan.differs and not (problems and plan.gpu.instances)]
+        if problems and not (keep_going and todo):
+            raise problems[0]
+        if todo:
+            require_free(changing(todo), survey.reread())
             before_changing()
-        after = _carry_out(before, survey, say)
+        try:
+            changed = _Change(survey, say, problems).run(todo)
+        except KeyboardInterrupt:
+            say("interrupted, and a GPU may be half done; run the command again to finish")
+            raise
+        after = [changed.get(plan.gpu.uuid, plan) for plan in before]
         if any(plan.gpu.mig for plan in after) and (withheld := make_cap_files(machine).withheld):
             say(f'{withheld[0]} is missing, and the driver forbids making it; see "mig-resolve make-caps"')
     return before, after
 
 
-def _carry_out(plans: Sequence[GpuPlan], survey: Survey, say: Callable[[str], None]) -> list[GpuPlan]:
-    run = _Application(survey, say)
-    try:
-        try:
-            return run.forward(plans)
-        except Problem as problem:
-            raise Problem(f"{problem.cause}{run.restore()}", problem.cure) from None
-    except KeyboardInterrupt:
-        say("interrupted, and a GPU may be half done; run the command again to finish")
-        raise
+class _Change:
+    """All its dictionaries are by the GPU's UUID."""
 
-
-class _Application:
-    def __init__(self, survey: Survey, say: Callable[[str], None]) -> None:
+    def __init__(self, survey: Survey, say: Callable[[str], None], problems: Sequence[Problem]) -> None:
         self._machine, self._timeout, self._say = survey.machine, survey.settings.timeout, say
+        self._problems = list(problems)
         self._touched: dict[str, GpuLayout] = {}  # each as it was
         self._pending: dict[str, Obstacle] = {}
+        self._failed: set[str] = set()
 
-    def forward(self, plans: Sequence[GpuPlan]) -> list[GpuPlan]:
-        todo = [plan for plan in plans if plan.differs]
-        # First what destroys nothing: only then does every driver say whether the slices fit.
+    def run(self, todo: Sequence[GpuPlan]) -> dict[str, GpuPlan]:
+        """Return the GPUs' new plans, or raise a Problem that says what became of them."""
+        # First what destroys nothing: only with MIG on does every driver say whether the slices fit.
         for plan in todo:
             if plan.mig and not (plan.gpu.mig and plan.gpu.pending):
-                self._switch(plan)
-        self._stop_if_pending()
-        if self._touched:
-            todo = [plan for plan in self._plan_again(todo) if plan.differs]
-        for plan in todo:
-            self._touched.setdefault(plan.gpu.uuid, plan.gpu)
-            doing = f"making {summary(True, plan.slices)}" if plan.mig else "turning MIG off"
-            self._say(f"{plan.gpu.name}: {doing}")
-            set_instances(plan.gpu, plan.slices, self._timeout)
-            if not plan.mig:
-                self._switch(plan)
-        self._stop_if_pending()
-        after = self._plan_again(plans) if self._touched else list(plans)
-        for plan in after:
+                with self._noting_failure(plan.gpu):
+                    self._set_mode(plan)
+        plans = self._plan_again(todo) if self._touched else todo
+        for plan in sorted(plans, key=lambda plan: bool(plan.gpu.instances)):
+            is_done = plan.gpu.uuid in self._touched and not plan.differs
+            if not is_done and not (self._has_failed and plan.gpu.instances):
+                with self._noting_failure(plan.gpu):
+                    self._set_slices(plan)
+        done = self._plan_again([plan for plan in todo if plan.gpu.uuid in self._touched])
+        for plan in done:
             if plan.differs:
-                raise Problem(
-                    f"the driver gave {plan.gpu.name} other slices than were asked for",
-                    "leave the starts out of the layout",
-                )
-        return after
+                self._failed.add(plan.gpu.uuid)
+                cause = f"the driver gave {plan.gpu.name} other slices than were asked for"
+                self._problems.append(Problem(cause, "leave the starts out of the layout"))
+        if self._has_failed:
+            first, *others = self._problems + self._pending_problems()
+            for problem in others:
+                self._say(str(problem))
+            raise Problem(f"{first.cause}{self._restore()}", first.cure)
+        return {plan.gpu.uuid: plan for plan in done}
 
-    def restore(self) -> str:
-        """Put back what was there, and return how that went, as the end of a sentence."""
-        if not self._touched:
-            return ", so nothing was changed"
-        for gpu in self._touched.values():
+    @property
+    def _has_failed(self) -> bool:
+        return bool(self._problems or self._pending)
+
+    @contextlib.contextmanager
+    def _noting_failure(self, gpu: GpuLayout) -> Iterator[None]:
+        try:
+            yield
+        except Problem as problem:
+            self._failed.add(gpu.uuid)
+            self._problems.append(problem)
+
+    def _set_mode(self, plan: GpuPlan) -> None:
+        self._touched.setdefault(plan.gpu.uuid, plan.gpu)
+        if obstacle := set_mode(plan.gpu, plan.mig, self._timeout):
+            self._pending[plan.gpu.uuid] = obstacle
+            self._failed.add(plan.gpu.uuid)
+
+    def _set_slices(self, plan: GpuPlan) -> None:
+        self._touched.setdefault(plan.gpu.uuid, plan.gpu)
+        doing = f"making {summary(True, plan.slices)}" if plan.mig else "turning MIG off"
+        self._say(f"{plan.gpu.name}: {doing}")
+        set_instances(plan.gpu, plan.slices, self._timeout)
+        if not plan.mig:
+            self._set_mode(plan)
+
+    def _plan_again(self, plans: Sequence[GpuPlan]) -> list[GpuPlan]:
+        """For those that have not failed, from a fresh look."""
+        plans = [plan for plan in plans if plan.gpu.uuid not in self._failed]
+        gpus, unreadable = self._read() if plans else ({}, [])
+        fresh = []
+        for plan in plans:
+            with self._noting_failure(plan.gpu):
+                gpu = gpus.get(plan.gpu.uuid)
+                if gpu is None:
+                    gone = Problem(f"the driver no longer shows {plan.gpu.name}", SEE_DMESG)
+                    raise unreadable[0] if unreadable else gone
+                fresh.append(plan_gpu(gpu, plan.entry, gpu.profiles or plan.profiles))
+        return fresh
+
+    def _read(self) -> tuple[dict[str, GpuLayout], list[Problem]]:
+        try:
+            gpus, unreadable = read_working_gpus(self._machine, self._timeout)
+        except Problem as problem:
+            return {}, [problem]
+        return {gpu.uuid: gpu for gpu in gpus}, unreadable
+
+    def _pending_problems(self) -> list[Problem]:
+        gpus = [self._touched[uuid] for uuid in self._pending]
+        if Obstacle.IN_USE in self._pending.values():
+            until, cure = "while another program has the GPU open", "stop DCGM and nvidia-persistenced"
+        else:
+            numbers = ",".join(str(gpu.position) for gpu in gpus)
+            until, cure = "until a reset", f'reboot or run "nvidia-smi -r -i {numbers}"'
+        cause = f"the new MIG mode of {_names(gpus)} is pending {until}"
+        return [Problem(cause, f"{cure}, then run this command again")] if gpus else []
+
+    def _restore(self) -> str:
+        """Return how that went, as the end of a sentence."""
+        undone = [gpu for gpu in self._touched.values() if gpu.instances or gpu.uuid in self._failed]
+        for gpu in undone:
             # Whether this worked is read from the hardware below.
             with contextlib.suppress(Problem):
                 if gpu.mig and gpu.uuid not in self._pending:
@@ -101,45 +166,19 @@ class _Application:
                     set_mode(gpu, bool(gpu.pending), self._timeout)
         with contextlib.suppress(Problem):
             make_cap_files(self._machine)
-        try:
-            now = {gpu.uuid: (gpu.mig, gpu.instances) for gpu in self._read()}
-        except Problem:
-            now = {}
-        lost = [gpu for gpu in self._touched.values() if now.get(gpu.uuid) != (gpu.mig, gpu.instances)]
-        if not lost:
-            return ", so the earlier layout was restored"
-        outcome = f", and {_names(lost)} could not be restored"
-        with contextlib.suppress(OSError):
-            write_atomically(RESCUE_PATH, layout_text(list(self._touched.values())))
-            outcome += f" (the earlier layout is in {RESCUE_PATH})"
-        return outcome
-
-    def _switch(self, plan: GpuPlan) -> None:
-        self._touched.setdefault(plan.gpu.uuid, plan.gpu)
-        if obstacle := set_mode(plan.gpu, plan.mig, self._timeout):
-            self._pending[plan.gpu.uuid] = obstacle
-
-    def _stop_if_pending(self) -> None:
-        if not self._pending:
-            return
-        gpus = [self._touched[uuid] for uuid in self._pending]
-        if Obstacle.IN_USE in self._pending.values():
-            until, cure = "while another program has the GPU open", "stop monitoring daemons such as DCGM"
+        now = {uuid: (gpu.mig, gpu.instances) for uuid, gpu in self._read()[0].items()}
+        lost = [gpu for gpu in undone if now.get(gpu.uuid) != (gpu.mig, gpu.instances)]
+        kept = [gpu for gpu in self._touched.values() if gpu not in undone]
+        if lost:
+            outcome = f", and {_names(lost)} could not be restored"
+            with contextlib.suppress(OSError):
+                write_atomically(RESCUE_PATH, layout_text(undone))
+                outcome += f" (the earlier layout is in {RESCUE_PATH})"
         else:
-            numbers = ",".join(str(gpu.position) for gpu in gpus)
-            until, cure = "until a reset", f'reboot or run "nvidia-smi -r -i {numbers}"'
-        raise Problem(
-            f"the new MIG mode of {_names(gpus)} is pending {until}", f"{cure}, then run this command again"
-        )
-
-    def _plan_again(self, plans: Sequence[GpuPlan]) -> list[GpuPlan]:
-        gpus = {gpu.uuid: gpu for gpu in self._read()}
-        if gone := [plan.gpu for plan in plans if plan.gpu.uuid not in gpus]:
-            raise Problem(f"the driver no longer shows {_names(gone)}", SEE_DMESG)
-        return [plan_gpu(gpus[p.gpu.uuid], p.entry, gpus[p.gpu.uuid].profiles or p.profiles) for p in plans]
-
-    def _read(self) -> list[GpuLayout]:
-        return read_gpus(self._machine, self._timeout)
+            outcome = ", so the earlier layout was restored" if undone else ", so nothing was changed"
+        if kept:
+            outcome = f", so only {_names(kept)} got the new layout" + (outcome if lost else "")
+        return outcome
 
 
 def _names(gpus: Sequence[GpuLayout]) -> str:

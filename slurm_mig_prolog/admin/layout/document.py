@@ -5,6 +5,7 @@ No value is ever constructed: tags run nothing, and "0000:17:00.0" is not read a
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 
 import yaml
@@ -24,6 +25,8 @@ class YamlValue:
         self.is_list = isinstance(node, yaml.SequenceNode)
         self.is_mapping = isinstance(node, yaml.MappingNode)
         self.is_empty = node.tag.endswith(":null")
+        self.start: int = node.start_mark.index  # in characters
+        self.end = _end_of_last_word(node)
 
     def problem(self, cause: str, cure: str) -> Problem:
         return Problem(f"{self.where}: {cause}", cure)
@@ -98,6 +101,20 @@ def read_document(path: str, data: bytes) -> YamlValue:
     if node is None:
         raise Problem(f"{path}: is empty", 'write it with "mig-resolve layout save"')
     return YamlValue(path, node)
+
+
+def in_block_style(data: bytes) -> str:
+    """A valid document again, with a line for each key, and without aliases or comments."""
+    # JSON has no aliases, so each value comes back as a copy of its own.
+    tree = json.loads(json.dumps(yaml.load(data, yaml.BaseLoader)))
+    return yaml.safe_dump(tree, sort_keys=False, default_flow_style=None)
+
+
+def _end_of_last_word(node: yaml.Node) -> int:
+    """PyYAML lets a block end at the next word, which is after the comments that follow the block."""
+    while isinstance(node, yaml.CollectionNode) and node.value and not node.flow_style:
+        node = node.value[-1][1] if isinstance(node, yaml.MappingNode) else node.value[-1]
+    return int(node.end_mark.index)
 
 
 def _check_size(path: str, data: bytes) -> None:

@@ -17,16 +17,12 @@ def place(slices: Sequence[GpuInstance], profiles: Mapping[str, Profile]) -> tup
     for instance in slices:
         _check_slice(instance, profiles)
     _check_sums(slices, profiles)
+    # Those with a start first, then the large ones. repr() makes the order of the file count for nothing.
     queue = sorted(
         (with_compute(instance, profiles) for instance in slices),
-        key=lambda instance: (
-            instance.start is None,
-            -profiles[instance.profile].size,
-            instance.profile,
-            repr(instance),
-        ),
+        key=lambda one: (one.start is None, -profiles[one.profile].size, one.profile, repr(one)),
     )
-    placed = _search(queue, profiles, 0)
+    placed = _search(queue, profiles, set())
     if placed is None:
         rules = ", ".join(
             f"{name} takes {profiles[name].size} from {either(profiles[name].starts)}"
@@ -37,6 +33,18 @@ def place(slices: Sequence[GpuInstance], profiles: Mapping[str, Profile]) -> tup
             f"the slices would overlap ({rules})", "change or leave out their starts" if pinned else _FEWER
         )
     return tuple(sorted(placed, key=lambda instance: instance.start or 0))
+
+
+def with_profile_names(
+    slices: Sequence[GpuInstance], profiles: Mapping[str, Profile]
+) -> tuple[GpuInstance, ...]:
+    """A layout may give a profile's id, such as 19, in place of its name."""
+    names = {str(profile.id): name for name, profile in profiles.items()}
+    return tuple(one._replace(profile=names.get(one.profile, one.profile)) for one in slices)
+
+
+def by_size(profiles: Mapping[str, Profile]) -> list[Profile]:
+    return sorted(profiles.values(), key=lambda profile: (profile.compute, profile.size, profile.name))
 
 
 def with_compute(instance: GpuInstance, profiles: Mapping[str, Profile]) -> GpuInstance:
@@ -53,7 +61,8 @@ def memory_units(profiles: Mapping[str, Profile]) -> int:
 def _check_slice(instance: GpuInstance, profiles: Mapping[str, Profile]) -> None:
     profile = profiles.get(instance.profile)
     if profile is None:
-        names = sorted(profiles, key=lambda name: (profiles[name].compute, profiles[name].size, name))
+        by_id = instance.profile.isdigit()
+        names = [f"{one.id} ({one.name})" if by_id else one.name for one in by_size(profiles)]
         raise Problem(f"there is no profile {quoted(instance.profile)}", f"use {either(names)}")
     if instance.start is not None and instance.start not in profile.starts:
         raise Problem(f"{profile.name} cannot start at {instance.start}", f"use {either(profile.starts)}")
@@ -78,13 +87,13 @@ def _check_sums(slices: Sequence[GpuInstance], profiles: Mapping[str, Profile]) 
 
 
 def _search(
-    queue: Sequence[GpuInstance], profiles: Mapping[str, Profile], used: int
+    queue: Sequence[GpuInstance], profiles: Mapping[str, Profile], used: set[int]
 ) -> list[GpuInstance] | None:
     if not queue:
         return []
     instance, profile = queue[0], profiles[queue[0].profile]
     for start in profile.starts if instance.start is None else [instance.start]:
-        units = (1 << profile.size) - 1 << start
+        units = set(range(start, start + profile.size))
         if not units & used and (rest := _search(queue[1:], profiles, used | units)) is not None:
             return [instance._replace(start=start), *rest]
     return None

@@ -1,4 +1,4 @@
-"""A layout held against the hardware: what each GPU is to become, and whether it is that already."""
+"""A layout compared with the hardware: what each GPU is to become, and whether it is that already."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from ...errors import Problem
 from ...nvidia.partitions import ComputeInstance, GpuInstance, GpuLayout, Profile
-from .placing import place, with_compute
+from .placing import place, with_compute, with_profile_names
 from .reading import ALL, LayoutEntry
 
 Item = TypeVar("Item")
@@ -18,7 +18,7 @@ class GpuPlan(NamedTuple):
     gpu: GpuLayout
     entry: LayoutEntry | None  # None: the layout leaves this GPU alone
     profiles: Mapping[str, Profile]
-    slices: tuple[GpuInstance, ...]  # placed, unless the driver keeps its profiles to itself until MIG is on
+    slices: tuple[GpuInstance, ...]  # placed, unless the driver lists no profiles while MIG is off
     differs: bool
 
     @property
@@ -35,12 +35,29 @@ def plan_gpus(
     entries: Sequence[LayoutEntry], gpus: Sequence[GpuLayout], rebuild: bool = False
 ) -> list[GpuPlan]:
     """A plan for each GPU of the node. With `rebuild`, each with slices in the layout differs."""
-    assigned = _assign(entries, gpus)
-    offers = {gpu.model: gpu.profiles for gpu in gpus if gpu.profiles}
-    return [
-        plan_gpu(gpu, assigned.get(gpu.uuid), gpu.profiles or offers.get(gpu.model, {}), rebuild)
-        for gpu in gpus
-    ]
+    plans, problems = plan_working_gpus(entries, gpus, rebuild)
+    if problems:
+        raise problems[0]
+    return plans
+
+
+def plan_working_gpus(
+    entries: Sequence[LayoutEntry], gpus: Sequence[GpuLayout], rebuild: bool = False
+) -> tuple[list[GpuPlan], list[Problem]]:
+    """A plan for each GPU that can have one, and a Problem for each that is missing or does not fit."""
+    assigned, problems = _assign(entries, gpus)
+    plans = []
+    for gpu in gpus:
+        try:
+            plans.append(plan_gpu(gpu, assigned.get(gpu.uuid), offered_profiles(gpu, gpus), rebuild))
+        except Problem as problem:
+            problems.append(problem)
+    return plans, problems
+
+
+def offered_profiles(gpu: GpuLayout, gpus: Sequence[GpuLayout]) -> Mapping[str, Profile]:
+    """Some drivers list none while MIG is off. Another GPU of the same model may then tell."""
+    return gpu.profiles or next((g.profiles for g in gpus if g.model == gpu.model and g.profiles), {})
 
 
 def plan_gpu(
@@ -51,6 +68,7 @@ def plan_gpu(
     try:
         if entry.mig and gpu.mig is None:
             raise Problem("there is no MIG mode", 'leave it out, or write "mig: false"')
+        entry = entry._replace(slices=with_profile_names(entry.slices, profiles))
         slices = place(entry.slices, profiles) if profiles or gpu.mig else entry.slices
     except Problem as problem:
         raise Problem(f"{entry.where}: on {gpu.name}, {gpu.model}, {problem.cause}", problem.cure) from None
@@ -63,6 +81,31 @@ def changing(plans: Sequence[GpuPlan]) -> list[GpuLayout]:
     return [plan.gpu for plan in plans if plan.differs]
 
 
+def unverified(plans: Sequence[GpuPlan]) -> list[str]:
+    """A warning, if there is a GPU whose slices could not be compared with its profiles."""
+    names = ", ".join(plan.gpu.name for plan in plans if plan.differs and plan.slices and not plan.profiles)
+    text = (
+        f"cannot verify the profiles for {names}, or that the slices fit, as the driver lists none while MIG "
+        "is off; a mistake will show only in the real run"
+    )
+    return [text] if names else []
+
+
+def other_ids(plans: Sequence[GpuPlan], just_built: bool) -> list[str]:
+    """A warning, if some slices have other instance ids than the layout gives."""
+    names = ", ".join(plan.gpu.name for plan in plans if plan.has_other_ids)
+    cure = 'write this node\'s own gres.conf lines with "mig-resolve gres-conf", and save the layout again'
+    if not just_built:
+        cure = f'get the ids of the next boot with "mig-resolve layout apply --rebuild", then {cure}'
+    cause = f"the slices of {names} have other ids than the file gives, which can happen on equal cards"
+    return [f"{cause}; {cure}"] if names else []
+
+
+def names_of(gpu: GpuLayout) -> set[str]:
+    """All that a layout can call a GPU."""
+    return {str(gpu.position), gpu.bus_id, gpu.uuid}
+
+
 def summary(mig: bool | None, slices: Sequence[GpuInstance]) -> str:
     """Such as "2 x 3g.40gb"."""
     counts = Counter(map(label, slices))
@@ -73,30 +116,40 @@ def summary(mig: bool | None, slices: Sequence[GpuInstance]) -> str:
 def label(instance: GpuInstance) -> str:
     """The profile, and its compute instances unless one fills it."""
     sizes = None if instance.compute is None else [f"{part.size}c" for part in instance.compute]
+    if instance.profile.isdigit():
+        return f"profile {instance.profile}"
     if sizes is None or sizes == [instance.profile.partition("g")[0] + "c"]:
         return instance.profile
     return f"{instance.profile} ({' '.join(sizes) or 'empty'})"
 
 
-def _assign(entries: Sequence[LayoutEntry], gpus: Sequence[GpuLayout]) -> dict[str, LayoutEntry]:
-    """GPU UUID -> its entry. One that names a GPU wins over "all"."""
-    uuids = {name: gpu.uuid for gpu in gpus for name in (str(gpu.position), gpu.bus_id, gpu.uuid)}
+def _assign(
+    entries: Sequence[LayoutEntry], gpus: Sequence[GpuLayout]
+) -> tuple[dict[str, LayoutEntry], list[Problem]]:
+    """GPU UUID -> its entry, and a Problem for each missing GPU. A GPU's own entry wins over "all"."""
+    uuids = {name: gpu.uuid for gpu in gpus for name in names_of(gpu)}
     uuids[ALL] = ALL
     assigned: dict[str, LayoutEntry] = {}
+    missing = []
     for entry in entries:
         for name in entry.gpus:
             if name not in uuids:
                 known = ", ".join(f"{gpu.position} ({gpu.bus_id})" for gpu in gpus) or "none"
-                raise Problem(f"{entry.where}: this node has no GPU {name}", f"its GPUs are {known}")
-            if earlier := assigned.get(uuids[name]):
+                missing.append(
+                    Problem(f"{entry.where}: this node has no GPU {name}", f"its GPUs are {known}")
+                )
+            elif earlier := assigned.get(uuids[name]):
                 raise Problem(f"{entry.where}: names GPU {name}, as {earlier.where} does", "keep one of them")
-            assigned[uuids[name]] = entry
+            else:
+                assigned[uuids[name]] = entry
     if rest := assigned.pop(ALL, None):
         capable = {gpu.uuid: rest for gpu in gpus if gpu.mig is not None}
         if rest.mig and not capable:
-            raise Problem(f"{rest.where}: no GPU here has a MIG mode", "use this layout on another node")
-        return {**capable, **assigned}
-    return assigned
+            missing.append(
+                Problem(f"{rest.where}: no GPU here has a MIG mode", "use this layout on another node")
+            )
+        assigned = {**capable, **assigned}
+    return assigned, missing
 
 
 def _matches(gpu: GpuLayout, entry: LayoutEntry, ids: bool = False) -> bool:

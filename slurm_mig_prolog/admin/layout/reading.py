@@ -149,7 +149,8 @@ def _compute(item: YamlValue) -> ComputeInstance:
     size = fields["size"].number("a compute instance's size", _LAST_CI + 1)
     if not size:
         raise item.problem("has a compute instance of size 0", "remove it")
-    return ComputeInstance(size, *map(_optional, [fields] * 3, optional, (MAX_SLICES, _LAST_CI, 255)))
+    start, number = _optional(fields, "start", MAX_SLICES), _optional(fields, "id", _LAST_CI)
+    return ComputeInstance(size, start, number, _optional(fields, "profile_id", 255))
 
 
 def _optional(fields: dict[str, YamlValue], name: str, most: int) -> int | None:

@@ -11,8 +11,9 @@ from collections.abc import Callable
 from ...errors import Problem, one_line, quoted
 from ...slurm.installation import Installation
 from ...slurm.node_record import NodeRecord, read_node
-from ...slurm.queue import RunningJob, running_jobs
+from ...slurm.queue import running_jobs
 from ..words import counted
+from .jobs import first_few, owner_and_end
 from .markers import DRAINED
 
 MARK = "mig-resolve reslice:"
@@ -63,6 +64,7 @@ class Drain:
         """Says a line whenever the wait changes, and now and then when it does not."""
         started = said_at = time.monotonic()
         pause, said = 0.1, ""
+        described: set[str] = set()
         while True:
             try:
                 jobs, record = running_jobs(self._slurm, self._node), self.record()
@@ -74,12 +76,18 @@ class Drain:
                     raise Problem(f"someone has resumed {self._node}", "agree with them, and run this again")
                 if not jobs:
                     return
-                text = f"waiting for {counted(len(jobs), 'job')} to end: {_first_few(jobs)}"
+                text = (
+                    f"waiting for {counted(len(jobs), 'job')} to end: {first_few([job.name for job in jobs])}"
+                )
             now = time.monotonic()
             if text != said or now - said_at >= _REMINDER_SECONDS:
                 minutes = int(now - started) // 60
                 say(text + (f" ({minutes} min so far)" if minutes else ""))
                 said, said_at = text, now
+            for line in map(owner_and_end, jobs):
+                if line not in described:
+                    described.add(line)
+                    say(line)
             time.sleep(pause)
             pause = min(pause * 1.2, _LONGEST_PAUSE)
 
@@ -97,7 +105,3 @@ class Drain:
 
     def _update(self, *settings: str) -> None:
         self._slurm.run("scontrol", "update", f"NodeName={self._node}", *settings)
-
-
-def _first_few(jobs: list[RunningJob]) -> str:
-    return ", ".join(job.name for job in jobs[:8]) + (", ..." if jobs[8:] else "")

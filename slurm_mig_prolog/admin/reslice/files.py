@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import psutil
 
 from ...errors import Problem, WrongCall
 from ...nodemap.survey import Survey
 from ...slurm.files import Statement
+from ...slurm.gres_conf import GresConf
 from ...slurm.slurm_conf import expand
 from ...slurm.syntax import logical_lines
 from ...system.machine import read_text
-from ..gres_conf.text import node_prefix, with_gpu_counts
+from ..gres_conf.text import with_gpu_counts
 
 # Where the units of Slurm and of the distributions look for slurmd's options.
 OPTIONS_FILES = ("/etc/default/slurmd", "/etc/sysconfig/slurmd")
@@ -28,22 +29,29 @@ _GRES_OPTION = re.compile(r"""^([^#\n]*\bGres=)([\w:.,+-]+)(?=[\s"']|$)""", re.I
 def why_not_own_gres_conf(path: str | None, survey: Survey) -> str | None:
     """Why we must not write a gres.conf; None if it is this node's own."""
     if path is None:
-        return "no --gres-conf names it as this node's own"
-    real = os.path.realpath(path)
-    if "conf-cache" in os.path.realpath(survey.beside_conf("gres.conf")).split("/"):
-        return "slurmctld hands it out (configless)"
-    records = survey.gres_conf.gpus
-    if real not in map(os.path.realpath, [survey.beside_conf("gres.conf"), *survey.files_read]):
-        raise WrongCall(
-            f"slurmd does not read {path}", f"name {survey.beside_conf('gres.conf')}, or its Include"
-        )
-    for record in records:
-        if os.path.realpath(record.statement.path) != real:
-            raise WrongCall(f"this node's GPUs are in {record.statement.path}", "give that to --gres-conf")
+        return "you gave no --gres-conf"
+    if survey.conf_path:
+        if "conf-cache" in os.path.realpath(survey.beside_conf("gres.conf")).split("/"):
+            return "slurmctld hands it out (configless)"
+        _require_read_by_slurmd(path, survey)
+    if not os.path.isdir(os.path.dirname(path)):
+        raise WrongCall(f"there is no directory {os.path.dirname(path)}", "create it, or name another file")
     for statement in _statements(path):
         if "nodename" in statement.values and expand(statement, "nodename") != [survey.node]:
             return f"it is shared: line {statement.line} names other nodes"
     return why_unwritable(path, survey.node)
+
+
+def _require_read_by_slurmd(path: str, survey: Survey) -> None:
+    real, usual = os.path.realpath(path), survey.beside_conf("gres.conf")
+    # A survey of its own reads gres.conf and its Includes, but not slurm.conf.
+    fresh = survey.reread()
+    records = fresh.gres_conf.gpus
+    if real not in map(os.path.realpath, [usual, *fresh.files_read]):
+        raise WrongCall(f"slurmd does not read {path} as gres.conf", f"name {usual}, or its Include")
+    for record in records:
+        if os.path.realpath(record.statement.path) != real:
+            raise WrongCall(f"this node's GPUs are in {record.statement.path}", "give that to --gres-conf")
 
 
 def why_unwritable(path: str, node: str) -> str | None:
@@ -65,26 +73,28 @@ def why_unwritable(path: str, node: str) -> str | None:
     )
 
 
-def with_gpu_lines(path: str, survey: Survey, lines: Sequence[str]) -> str:
-    """The file's text with other GPU lines. All else stays, but for comments that point at old instances."""
-    physical = re.findall(r".*\n|.+", _text(path))
-    old = {record.statement.line for record in survey.gres_conf.gpus}
+def read_gres_conf(path: str, node: str) -> GresConf:
+    """On a node that has no slurm.conf yet."""
+    return GresConf(_statements(path), node)
+
+
+def edited_gres_conf(
+    path: str, replaced: Mapping[int, Sequence[str]], added: Sequence[str], minors: Collection[int]
+) -> str:
+    """The file's text with some lines replaced. The only comments that go point at these GPUs' old caps."""
     starts = {statement.line for statement in _statements(path)}
-    new = [f"{line}\n" for line in lines]
-    detect = survey.gres_conf.autodetect_statement
-    if detect and any(record.statement is detect for record in survey.gres_conf.gpus):
-        new.insert(0, f"{node_prefix(survey.node)}AutoDetect={detect.values['autodetect']}\n")
-    result: list[str] = []
-    inside = False
-    for number, line in enumerate(physical, 1):
-        inside = number in old if number in starts else inside
+    lines: list[str] = []
+    is_replaced = False
+    for number, line in enumerate(re.findall(r".*\n|.+", _text(path)), 1):
+        if number in starts:
+            is_replaced = number in replaced
+            lines += replaced.get(number, [])
         if line.lstrip().startswith("#") or not line.strip():
-            result += [] if "/capabilities/gpu" in line else [line]
-        elif inside:
-            result, new = result + new, []
-        else:
-            result.append(line)
-    return "".join(line if line.endswith("\n") else f"{line}\n" for line in result + new)
+            if not any(f"/capabilities/gpu{minor}/" in line for minor in minors):
+                lines.append(line)
+        elif not is_replaced:
+            lines.append(line)
+    return "".join(line.removesuffix("\n") + "\n" for line in [*lines, *added])
 
 
 def find_options_file(named: str | None) -> str | None:

@@ -14,11 +14,14 @@ from ...slurm.order import wanted_counts
 from ...slurm.owners import read_owners
 from ...slurm.queue import listed_jobs
 from ..gres_conf.text import with_gpu_counts
+from ..layout import DEFAULT_PATH
+from ..layout.agreement import lists_devices
 from ..layout.plan import changing
 from ..own_node import require_own_node
 from . import files
 from .drain import is_foreign_drain, is_invalid
 from .gres import same_counts
+from .jobs import jobs_to_wait_for, stranded_jobs
 from .markers import REORDERED
 from .slurmd import SlurmdControl
 from .steps import Action, SlicePlan, Step, plan_slices
@@ -39,7 +42,6 @@ class Request:
 class ReslicePlan:
     request: Request
     slices: SlicePlan
-    old_gres: str
     is_dynamic_node: bool
     options_file: str | None
     # AutoDetect sorts the devices, and slurmctld takes a new order only together with a new count.
@@ -47,10 +49,6 @@ class ReslicePlan:
     reorders: bool
     steps: list[Step]  # none if the node is in service with this layout
     warnings: list[str]
-
-    @property
-    def new_gres(self) -> str:
-        return with_gpu_counts(self.old_gres, self.slices.counts)
 
 
 def plan_reslice(request: Request, survey: Survey) -> ReslicePlan:
@@ -62,25 +60,31 @@ def plan_reslice(request: Request, survey: Survey) -> ReslicePlan:
         raise survey.gres_conf.faults[0]
     record = _record(survey, dynamic)
     old_gres = _configured_gres(survey, record)
-    slices = plan_slices(request.layout, request.gres_conf, old_gres, survey)
-    differs = bool(changing(slices.gpus))
-    if record is None and (differs or slices.gres_conf_changes):
+    detected = not lists_devices(survey)
+    slices = plan_slices(survey, request.layout, request.gres_conf, old_gres, detected, is_new_node=False)
+    differs, counts = bool(changing(slices.gpus)), slices.gres.foreseen_counts
+    if record is None and (differs or slices.gres.needs_new_lines):
         raise UnknownNode(node)
     options_file = files.find_options_file(request.slurmd_options) if dynamic else None
-    counts_change = not same_counts(wanted_counts(old_gres), slices.counts)
-    accepted = record is not None and same_counts(record.gpus, slices.counts) and not is_invalid(record)
+    counts_change = not same_counts(wanted_counts(old_gres), counts)
+    accepted = record is not None and same_counts(record.gpus, counts) and not is_invalid(record)
     in_service = record is not None and not record.is_out_of_service
-    if in_service and accepted and not (differs or counts_change or slices.gres_conf_changes):
-        return ReslicePlan(request, slices, old_gres, dynamic, options_file, False, [], [])
+    if in_service and accepted and not (differs or counts_change or slices.gres.needs_new_lines):
+        unsaved = any(step.action is Action.SAVE_LAYOUT for step in slices.steps)
+        warnings = [f"{DEFAULT_PATH} has other slices, which the next boot will bring"] if unsaved else []
+        return ReslicePlan(request, slices, dynamic, options_file, False, [], warnings)
     request.slurmd.check_commands()
     reorders = not in_service and REORDERED.read() is not None
     if differs:
         reorders = bool(survey.detection) and not counts_change
 
-    steps = [Step(Action.DRAIN, f"drain {node} and wait for its jobs")] if record else []
-    steps += slices.steps
-    warnings = list(slices.warnings)
-    if slices.gres_conf_changes and slices.why_not_written:
+    steps, warnings = list(slices.steps), list(slices.warnings)
+    if record:
+        steps.insert(
+            0, Step(Action.DRAIN, f"drain {node} and wait for {jobs_to_wait_for(survey.slurm, node)}")
+        )
+        warnings += stranded_jobs(survey.slurm, record, counts) if slices.new_gres else []
+    if slices.gres.needs_new_lines and slices.why_not_written:
         text = f"stop for you to edit gres.conf, as {slices.why_not_written}"
         steps.append(Step(Action.ASK_FOR_GRES_CONF, text))
     if options_file and (counts_change or not accepted):
@@ -100,7 +104,7 @@ def plan_reslice(request: Request, survey: Survey) -> ReslicePlan:
     if record and is_foreign_drain(record):
         text = f"keep {node} drained, as someone else drained it ({quoted(record.reason)})"
     steps.append(Step(Action.RESUME, text))
-    return ReslicePlan(request, slices, old_gres, dynamic, options_file, reorders, steps, warnings)
+    return ReslicePlan(request, slices, dynamic, options_file, reorders, steps, warnings)
 
 
 def how_to_reload(survey: Survey) -> str:

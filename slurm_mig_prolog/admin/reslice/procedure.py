@@ -34,12 +34,12 @@ class Reslice:
         self._plan, self._survey, self._say, self._node = plan, survey, say, survey.node
         self._drain = Drain(survey.slurm, survey.node, plan.request.command)
         self._slices = SliceSteps(plan.slices, survey, say)
-        self._counts = plan.slices.counts
+        self._counts = plan.slices.gres.foreseen_counts
         self._reload = f"{how_to_reload(survey)}, {AGAIN}"
 
     @property
     def new_gres(self) -> str:
-        return with_gpu_counts(self._plan.old_gres, self._counts)
+        return with_gpu_counts(self._plan.slices.old_gres, self._counts)
 
     def run(self) -> None:
         """Raises a Problem, or a Pause, unless the node ends up in service."""
@@ -61,9 +61,13 @@ class Reslice:
             except Problem as problem:
                 # During the wait someone may have resumed the node, and their word counts.
                 if step.action is not Action.DRAIN:
-                    with contextlib.suppress(Problem):
-                        self._drain.hold(problem.stage if isinstance(problem, Pause) else problem.cause[:200])
+                    self._keep_drained(problem)
                 raise
+
+    def _keep_drained(self, problem: Problem) -> None:
+        with contextlib.suppress(Problem):
+            self._drain.hold(problem.stage if isinstance(problem, Pause) else problem.cause[:200])
+            self._say(f"{self._node} stays drained until this command has run to its end")
 
     def _wait_for_jobs(self) -> None:
         if not self._drain.record().is_out_of_service:
@@ -76,7 +80,8 @@ class Reslice:
         self._slices.apply_layout(REORDERED.write if self._plan.reorders else lambda: None)
 
     def _ask_for_gres_conf(self) -> None:
-        if lines := self._slices.new_gres_lines():
+        if edit := self._slices.gres_edit():
+            lines, self._counts = list(edit.node_lines), edit.counts
             if any(step.action is Action.ASK_FOR_SLURM_CONF for step in self._plan.steps):
                 lines.append(self._node_line)
             raise Pause(

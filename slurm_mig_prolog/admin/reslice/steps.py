@@ -13,16 +13,16 @@ from enum import Enum, auto
 from ...errors import Problem
 from ...nodemap.survey import Survey
 from ...nvidia.cap_files import cap_changes, make_cap_files
-from ...nvidia.partitions import read_gpus
+from ...nvidia.partitions import GpuLayout, read_gpus
+from ..gres_conf.text import with_gpu_counts
 from ..layout import DEFAULT_PATH
-from ..layout.agreement import first_mismatch, lists_devices
 from ..layout.applying import apply_layout
-from ..layout.plan import GpuPlan, changing, plan_gpus
+from ..layout.plan import GpuPlan, changing, plan_gpus, unverified
 from ..layout.reading import LayoutEntry, read_layout
-from ..layout.writing import layout_text
+from ..layout.saving import make_directory, updated_saved_layout
 from ..replacing import replace_file
 from . import files
-from .gres import Gres
+from .gres import GresChange, GresEdit
 
 
 class Action(Enum):
@@ -52,40 +52,53 @@ class SlicePlan:
 
     entries: list[LayoutEntry]
     gpus: list[GpuPlan]
-    gres: Gres
-    counts: dict[str, int]  # by Type, for the new Gres=
+    old_gres: str
+    gres: GresChange
     gres_conf: str  # the file to write; empty if there is a reason not to
     why_not_written: str
-    gres_conf_changes: bool
     steps: list[Step]
     warnings: list[str]
 
+    @property
+    def new_gres(self) -> str | None:
+        """None if the layout has profile ids, and the driver names them only once MIG is on."""
+        if any(instance.profile.isdigit() for plan in self.gpus for instance in plan.slices):
+            return None
+        return with_gpu_counts(self.old_gres, self.gres.foreseen_counts)
 
-def plan_slices(layout: str, gres_conf: str | None, old_gres: str, survey: Survey) -> SlicePlan:
+
+def plan_slices(
+    survey: Survey, layout: str, gres_conf: str | None, old_gres: str, detected: bool, is_new_node: bool
+) -> SlicePlan:
+    """With `detected`, Slurm finds the devices itself. A new node also gets its first saved layout."""
     entries = read_layout(survey.machine, layout)
     gpus = plan_gpus(entries, read_gpus(survey.machine, survey.settings.timeout))
     if not any(plan.slices or not plan.mig for plan in gpus):
         raise Problem(f"{layout} leaves this node no device", "give some GPU slices")
     why_not_written = files.why_not_own_gres_conf(gres_conf, survey) or ""
-    gres, differs = Gres(survey, gpus, old_gres), bool(changing(gpus))
-    changes = lists_devices(survey) if differs else bool(first_mismatch(survey))
-    steps, warnings = [], []
-    if differs:
+    own_file = gres_conf if gres_conf and not why_not_written else ""
+    gres = GresChange(survey, gpus, old_gres, own_file, detected, is_new_node)
+    steps, warnings = [], unverified(gpus)
+    if changing(gpus):
         steps.append(Step(Action.APPLY_LAYOUT, "apply the layout, and make the cap files"))
-    elif (caps := cap_changes(survey.machine)).created or caps.mended:
+    elif any(plan.mig for plan in gpus) and ((caps := cap_changes(survey.machine)).created or caps.mended):
         steps.append(Step(Action.MAKE_CAPS, "make the cap files"))
-    if not os.path.exists(DEFAULT_PATH):
+    if not (is_new_node or os.path.exists(DEFAULT_PATH)):
         warnings.append('the next boot will lose these slices, unless you run "mig-resolve layout save"')
-    elif not os.path.samefile(DEFAULT_PATH, layout):
+    elif os.path.realpath(DEFAULT_PATH) != os.path.realpath(layout) and (
+        _text_to_save(gpus, [plan.gpu for plan in gpus]) or changing(gpus)
+    ):
         if why := files.why_unwritable(DEFAULT_PATH, survey.node):
             warnings.append(f"{DEFAULT_PATH} is not written, as {why}; change it before the next boot")
         else:
             steps.append(Step(Action.SAVE_LAYOUT, f"save the layout in {DEFAULT_PATH}, for the next boot"))
-    if changes and not why_not_written:
-        steps.append(Step(Action.WRITE_GRES_CONF, f"write {gres_conf}"))
-    counts = gres.foreseen_counts() if differs or changes else gres.counts(survey)
-    own_file = "" if why_not_written else gres_conf or ""
-    return SlicePlan(entries, gpus, gres, counts, own_file, why_not_written, changes, steps, warnings)
+    if gres.needs_new_lines and own_file:
+        steps.append(Step(Action.WRITE_GRES_CONF, f"write {own_file}"))
+    return SlicePlan(entries, gpus, old_gres, gres, own_file, why_not_written, steps, warnings)
+
+
+def _text_to_save(plans: list[GpuPlan], live: list[GpuLayout]) -> str | None:
+    return updated_saved_layout(live, {plan.gpu.uuid for plan in plans if plan.entry})
 
 
 class SliceSteps:
@@ -103,8 +116,8 @@ class SliceSteps:
     def apply_layout(self, before_changing: Callable[[], object] = lambda: None) -> None:
         apply_layout(self._plan.entries, self._survey, self._say, before_changing=before_changing)
 
-    def new_gres_lines(self) -> list[str]:
-        return self._plan.gres.new_lines(self._survey.reread(), bool(changing(self._plan.gpus)))
+    def gres_edit(self) -> GresEdit | None:
+        return self._plan.gres.edit(self._survey.reread())
 
     def write(self, path: str, text: str) -> None:
         existed = os.path.exists(path)
@@ -112,9 +125,12 @@ class SliceSteps:
             self._say(f"wrote {path}" + (f"; the old file is {kept}" if kept else ""))
 
     def _save_layout(self) -> None:
-        self.write(DEFAULT_PATH, layout_text(read_gpus(self._survey.machine, self._survey.settings.timeout)))
+        live = read_gpus(self._survey.machine, self._survey.settings.timeout)
+        if text := _text_to_save(self._plan.gpus, live):
+            make_directory()
+            self.write(DEFAULT_PATH, text)
 
     def _write_gres_conf(self) -> None:
-        if lines := self.new_gres_lines():
+        if edit := self.gres_edit():
             path = self._plan.gres_conf
-            self.write(path, files.with_gpu_lines(path, self._survey.reread(), lines))
+            self.write(path, files.edited_gres_conf(path, edit.replaced, edit.added, edit.minors))

@@ -38,7 +38,8 @@ COMMANDS = {
         replays=False,
         takes_other_node=True,
     ),
-    "layout": Command("layout", "save, show or apply the MIG layout, to keep it across reboots"),
+    "setup": Command("setup", "take a new node from bare GPUs to ready", replays=False),
+    "layout": Command("layout", "list the MIG profiles; save, show or apply a layout"),
     "make-caps": Command("make_caps", "create the missing files in /dev/nvidia-caps", replays=False),
     "reslice": Command("reslice", "take a running Slurm node to another layout", replays=False),
     "exec": Command(

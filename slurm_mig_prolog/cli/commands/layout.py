@@ -1,6 +1,5 @@
-"""Keep MIG slices across reboots: save them in a file, compare it, apply it.
-
-A file can also be written by hand:
+"""A layout file says which slices each GPU has. Slices are lost at every reboot,
+and "layout apply" makes them again from the file. These commands need root.
 
   version: 1
   gpus:
@@ -9,23 +8,23 @@ A file can also be written by hand:
     - gpu: 3
       mig: false
 
-The driver shows placements to root alone. On a running Slurm node,
-change the layout with "mig-resolve reslice".
+"layout profiles" lists the sizes that your cards offer. For a new node, use
+"mig-resolve setup". For a node that is in service, use "mig-resolve reslice".
 """
 
 from __future__ import annotations
 
 import argparse
 import contextlib
-import os
-from collections.abc import Sequence
 
 from ...admin.layout import DEFAULT_PATH
-from ...admin.layout.agreement import first_mismatch
+from ...admin.layout.agreement import gres_conf_verdict
 from ...admin.layout.applying import apply_layout
 from ...admin.layout.in_use import require_free
-from ...admin.layout.plan import GpuPlan, changing, plan_gpus
+from ...admin.layout.placing import by_size
+from ...admin.layout.plan import GpuPlan, changing, offered_profiles, other_ids, plan_gpus, unverified
 from ...admin.layout.reading import read_layout
+from ...admin.layout.saving import make_directory
 from ...admin.layout.writing import layout_text
 from ...admin.replacing import replace_file
 from ...admin.words import counted
@@ -34,28 +33,34 @@ from ...nodemap.survey import Survey
 from ...nvidia.partitions import read_gpus
 from ...slurm.daemons import running_slurmd
 from ..output import say, show, show_json
-from ..render.plans import draw_plan, layout_path, plan_json
+from ..render.plans import draw_plan, layout_path, plan_json, show_wrapped
+from ..render.profiles import profiles_json, show_profiles
 from . import add_common_options
 
+_PROFILES = """\
+List the sizes of slice that each model of card offers. A layout takes a
+profile's name or its id. COUNT is how many fit on one GPU. A slice begins at
+one of its STARTS, and takes SIZE places from there."""
 _SAVE = """\
 Record each GPU's MIG mode and instances, with their placements and ids.
 An older file is kept beside the new one."""
 _SHOW = """\
-Draw a layout beside the live state. A GPU is the "same" as in the file,
-"left" out of it, or drawn twice: as it is "now", and "new".
+Draw a layout beside the live state. A GPU is the "same" as in the file, or is
+"kept" because the file does not name it, or is drawn twice: "now" and "new".
 
 Exit status: 0 the hardware matches, 1 it does not."""
 _APPLY = """\
 Make the hardware match a layout, then make the cap files. Try --dry-run first.
 
-Only GPUs that differ are touched, and none that a process uses or a job holds.
-If a step fails, the earlier layout is restored. If a run is killed, the next
-one finishes the work. A mode that needs a GPU reset is left pending."""
+It changes only GPUs that differ, and none that a process uses or a job holds.
+If one GPU fails, GPUs that had slices get them back, and GPUs that had none
+keep their new ones. If a run is killed, the next one finishes the work."""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
     for name, action, summary, description, stream in (
+        ("profiles", _profiles, "list the sizes of slice that the cards offer", _PROFILES, None),
         ("save", _save, "write the live layout to a file", _SAVE, "output"),
         ("show", _show, "draw a layout beside the live state", _SHOW, "input"),
         ("apply", _apply, "make the hardware match a layout", _APPLY, "input"),
@@ -68,19 +73,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
             allow_abbrev=False,
         )
         subparser.set_defaults(action=action)
-        subparser.add_argument(
-            "file",
-            metavar="FILE",
-            nargs="?",
-            type=layout_path,
-            help=f'by default {DEFAULT_PATH}; "-" is standard {stream}',
-        )
+        if stream:
+            default = f'by default {DEFAULT_PATH}; "-" is standard {stream}'
+            subparser.add_argument("file", metavar="FILE", nargs="?", type=layout_path, help=default)
         if name == "apply":
             subparser.add_argument("--dry-run", action="store_true", help="show the plan, and change nothing")
             subparser.add_argument(
                 "--rebuild",
                 action="store_true",
-                help="also redo matching GPUs, to get the ids of a fresh boot",
+                help="also make the slices of matching GPUs again, to get the ids of the next boot",
             )
         add_common_options(subparser)
 
@@ -98,6 +99,16 @@ def record(survey: Survey) -> None:
             require_free([gpu], survey)
 
 
+def _profiles(arguments: argparse.Namespace, survey: Survey) -> int:
+    gpus = read_gpus(survey.machine, survey.settings.timeout)
+    offers = [(gpu, by_size(offered_profiles(gpu, gpus))) for gpu in gpus]
+    if arguments.json:
+        show_json({"gpus": profiles_json(offers)})
+    else:
+        show_profiles(offers)
+    return 0
+
+
 def _save(arguments: argparse.Namespace, survey: Survey) -> int:
     path = DEFAULT_PATH if arguments.file is None else arguments.file
     if arguments.snapshot is not None and path != "-":
@@ -107,9 +118,8 @@ def _save(arguments: argparse.Namespace, survey: Survey) -> int:
     for gpu in gpus:
         if gpu.pending != gpu.mig:
             say(f"{gpu.name} changes its MIG mode at the next reset; its present mode is saved")
-    if path == DEFAULT_PATH and not os.path.exists(directory := os.path.dirname(path)):
-        os.mkdir(directory)
-        os.chmod(directory, 0o755)  # Whatever root's umask: every task reads the settings there.
+    if path == DEFAULT_PATH:
+        make_directory()
     kept = None if path == "-" else replace_file(path, text)
     if arguments.json:
         show_json({"path": None if path == "-" else path, "kept": kept, "text": text})
@@ -130,7 +140,8 @@ def _show(arguments: argparse.Namespace, survey: Survey) -> int:
         draw_plan(plans)
         if not differing:
             show("the hardware matches the layout")
-    _note_ids(plans)
+    for warning in other_ids(plans, just_built=False):
+        say(warning)
     return 1 if differing else 0
 
 
@@ -140,18 +151,19 @@ def _apply(arguments: argparse.Namespace, survey: Survey) -> int:
     if arguments.snapshot is not None:
         raise WrongCall("layout apply needs the live node", "leave out --snapshot, or add --dry-run")
     entries = read_layout(survey.machine, arguments.file)
-    plans, after = apply_layout(entries, survey, say, arguments.rebuild)
+    plans, after = apply_layout(entries, survey, say, arguments.rebuild, keep_going=arguments.file is None)
     changed = len(changing(plans))
-    matches, verdict = _gres_conf_verdict(survey.reread())
+    matches, verdict = gres_conf_verdict(survey.reread())
     if arguments.json:
         show_json({"changed": bool(changed), "gres_conf_matches": matches, "gpus": plan_json(plans)})
     else:
         show(f"changed {counted(changed, 'GPU')}" if changed else "the hardware already matches the layout")
         if verdict:
-            show(verdict)
+            show_wrapped(verdict, indent=2)
     if changed and running_slurmd(survey.machine):
         say("slurmd still has the old devices; restart it before the next job")
-    _note_ids(after, rebuilt=bool(changed))
+    for warning in other_ids(after, just_built=bool(changed)):
+        say(warning)
     return 0
 
 
@@ -162,6 +174,8 @@ def _try_out(arguments: argparse.Namespace, survey: Survey) -> int:
         show_json({"changed": False, "gres_conf_matches": None, "gpus": plan_json(plans)})
     else:
         draw_plan(plans)
+    for warning in unverified(plans):
+        say(warning)
     require_free(gpus, survey)
     if not arguments.json:
         show(f"would change {counted(len(gpus), 'GPU')}" if gpus else "there is nothing to do")
@@ -171,25 +185,3 @@ def _try_out(arguments: argparse.Namespace, survey: Survey) -> int:
 def _plan(arguments: argparse.Namespace, survey: Survey, rebuild: bool = False) -> list[GpuPlan]:
     entries = read_layout(survey.machine, arguments.file)
     return plan_gpus(entries, read_gpus(survey.machine, survey.settings.timeout), rebuild)
-
-
-def _gres_conf_verdict(survey: Survey) -> tuple[bool | None, str]:
-    if not survey.conf_path:
-        return None, ""
-    try:
-        mismatch = first_mismatch(survey)
-    except Problem as problem:
-        return None, f"cannot tell whether gres.conf matches: {problem.cause}"
-    if mismatch:
-        return False, f'gres.conf no longer matches: {mismatch}; "mig-resolve gres-conf" prints new lines'
-    return True, "gres.conf matches the hardware"
-
-
-def _note_ids(plans: Sequence[GpuPlan], rebuilt: bool = False) -> None:
-    if names := ", ".join(plan.gpu.name for plan in plans if plan.has_other_ids):
-        cure = (
-            "save the layout again"
-            if rebuilt
-            else 'run "mig-resolve layout apply --rebuild", or save it again'
-        )
-        say(f"the slices of {names} have other ids than the file gives; {cure}")

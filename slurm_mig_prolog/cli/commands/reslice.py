@@ -4,9 +4,12 @@
 
 It shows the plan and asks. Then it drains the node, waits for its jobs, applies
 the layout, writes gres.conf, restarts slurmd, runs the check and resumes the
-node. Where a step is yours, such as a new Gres= in slurm.conf, it prints the
-lines and leaves the node drained. Then, or after any interruption, run the same
-command again. "mig-resolve layout --help" shows a layout file.
+node.
+
+Some steps are yours, such as a new Gres= in slurm.conf. It then prints the
+lines, and the node stays drained. Do that step, and run the same command again.
+Do the same after an interruption. "mig-resolve layout --help" shows a layout
+file. GPUs that the file does not name keep their slices and their lines.
 
 Exit status: 0 the node is in service, 1 it is not yet, 2 a wrong call.
 """
@@ -26,7 +29,15 @@ from ...errors import Problem, WrongCall, quoted
 from ...nodemap.survey import Survey
 from ...system.locks import only_one
 from ..output import say, show, show_json
-from ..render.plans import add_plan_options, ask_to_go_on, plan_json, require_way_to_ask, show_plan
+from ..render.plans import (
+    add_plan_options,
+    ask_to_go_on,
+    plan_json,
+    require_way_to_ask,
+    show_plan,
+    show_warnings,
+    show_wrapped,
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -62,8 +73,8 @@ def _reslice(arguments: argparse.Namespace, survey: Survey) -> int:
                 {
                     "result": result,
                     "node": node,
-                    "old_gres": plan.old_gres,
-                    "gres": reslice.new_gres,
+                    "old_gres": plan.slices.old_gres,
+                    "gres": plan.slices.new_gres if result == "planned" else reslice.new_gres,
                     "steps": [step.text for step in plan.steps],
                     "warnings": plan.warnings,
                     "lines": text if problem else [],
@@ -73,14 +84,18 @@ def _reslice(arguments: argparse.Namespace, survey: Survey) -> int:
             )
         else:
             for line in text:
-                show(line)
+                # A line for one of Slurm's files stays whole, to be copied.
+                (show if problem else show_wrapped)(line)
         sys.stdout.flush()
 
     if not plan.steps:
         report("unchanged", [f"{node} has this layout and is in service"])
+        for warning in plan.warnings:
+            say(warning)
         return 0
     if not arguments.json:
-        show_plan(plan.slices.gpus, plan.old_gres, plan.new_gres, plan.steps, plan.warnings)
+        show_plan(plan.slices, plan.steps)
+        show_warnings(plan.warnings)
     if arguments.dry_run:
         report("planned", [])
         return 0

@@ -1,17 +1,19 @@
-"""How the commands take a layout, and present it beside the hardware."""
+"""How the commands take a layout, show its plan, and ask whether to go on."""
 
 from __future__ import annotations
 
 import argparse
 import os
+import re
+import shutil
 import sys
 from collections.abc import Sequence
 
 from ...admin.layout.placing import memory_units
 from ...admin.layout.plan import GpuPlan, label, summary
-from ...admin.reslice.steps import Step
+from ...admin.reslice.steps import SlicePlan, Step
 from ...errors import Problem, WrongCall
-from ...nvidia.partitions import GpuInstance
+from ...nvidia.partitions import GpuInstance, GpuLayout
 from ..output import show
 from .bars import Bar, Piece, show_bars
 
@@ -42,6 +44,7 @@ def require_way_to_ask(arguments: argparse.Namespace) -> None:
 
 def ask_to_go_on(arguments: argparse.Namespace) -> None:
     sys.stdout.flush()
+    require_way_to_ask(arguments)
     try:
         agreed = arguments.yes or input("Go on? [y/N] ").strip().lower() in ("y", "yes")
     except EOFError:
@@ -50,19 +53,35 @@ def ask_to_go_on(arguments: argparse.Namespace) -> None:
         raise Problem("nothing was changed", 'answer "yes" to go on')
 
 
-def show_plan(
-    gpus: Sequence[GpuPlan], old_gres: str, new_gres: str, steps: Sequence[Step], warnings: Sequence[str]
-) -> None:
-    if any(plan.differs for plan in gpus):
-        draw_plan(gpus)
+def show_plan(slices: SlicePlan, steps: Sequence[Step]) -> None:
+    old_gres, new_gres = slices.old_gres, slices.new_gres
+    if any(plan.differs for plan in slices.gpus):
+        draw_plan(slices.gpus)
+    if old_gres and old_gres != new_gres:
+        show_wrapped(f"old Gres={old_gres}", indent=9)
     if old_gres != new_gres:
-        show(f"old Gres={old_gres}")
-        show(f"new Gres={new_gres}")
+        show_wrapped(f"new Gres={new_gres or '(known once MIG is on)'}", indent=9)
     show("The plan:")
     for number, step in enumerate(steps, 1):
-        show(f"  {number}. {step.text}")
+        show_wrapped(f"  {number}. {step.text}", indent=5)
+
+
+def show_warnings(warnings: Sequence[str]) -> None:
     for warning in warnings:
-        show(f"Warning: {warning}")
+        show_wrapped(f"Warning: {warning}", indent=2)
+
+
+def show_wrapped(text: str, indent: int = 0) -> None:
+    """A terminal gets lines that end at a space or a comma. A pipe gets one line."""
+    columns = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+    line = ""
+    # "2 x 3g.40gb" counts as one word. textwrap cannot break the value of Gres= at its commas.
+    for word in re.findall(r"(?:[0-9]+ x )?[^ ,]*,? *", text):
+        if line.strip() and len(line + word.rstrip()) > columns:
+            show(line.rstrip())
+            line = " " * indent
+        line += word
+    show(line)
 
 
 def draw_plan(plans: Sequence[GpuPlan]) -> None:
@@ -70,7 +89,7 @@ def draw_plan(plans: Sequence[GpuPlan]) -> None:
     bars = []
     for plan in plans:
         gpu, name = plan.gpu, f"GPU {plan.gpu.minor}"
-        state = "now" if plan.differs else "same" if plan.entry else "left"
+        state = "now" if plan.differs else "same" if plan.entry else "kept"
         bars.append(_bar(f"{name}  {state}", plan, gpu.mig, gpu.instances))
         if plan.differs:
             bars.append(_bar(f"{' ' * len(name)}  new", plan, plan.mig, plan.slices))
@@ -78,16 +97,13 @@ def draw_plan(plans: Sequence[GpuPlan]) -> None:
     show()
     for plan in plans:
         if plan.differs:
-            show(f"{plan.gpu.name}: {_change(plan)}")
+            show_wrapped(f"{plan.gpu.name}: {_change(plan)}", indent=2)
 
 
 def plan_json(plans: Sequence[GpuPlan]) -> list[dict[str, object]]:
     return [
         {
-            "gpu_minor": plan.gpu.minor,
-            "bus_id": plan.gpu.bus_id,
-            "uuid": plan.gpu.uuid,
-            "model": plan.gpu.model,
+            **gpu_json(plan.gpu),
             "differs": plan.differs,
             "pending_mig": plan.gpu.pending,
             "live": _state_json(plan.gpu.mig, plan.gpu.instances),
@@ -95,6 +111,10 @@ def plan_json(plans: Sequence[GpuPlan]) -> list[dict[str, object]]:
         }
         for plan in plans
     ]
+
+
+def gpu_json(gpu: GpuLayout) -> dict[str, object]:
+    return {"gpu_minor": gpu.minor, "bus_id": gpu.bus_id, "uuid": gpu.uuid, "model": gpu.model}
 
 
 def _state_json(mig: bool | None, slices: Sequence[GpuInstance]) -> dict[str, object]:

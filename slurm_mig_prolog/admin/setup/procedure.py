@@ -1,0 +1,86 @@
+"""The plan of a setup, and its run. The steps are those that reslice starts with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from ...errors import Problem
+from ...nodemap.model import BY_NVML
+from ...nodemap.survey import Survey
+from ...slurm.daemons import running_slurmd, running_steps
+from ...slurm.node_record import UnknownNode, read_node
+from ..gres_conf.text import with_gpu_counts
+from ..layout.agreement import lists_devices
+from ..layout.in_use import require_free
+from ..layout.plan import changing
+from ..own_node import require_own_node
+from ..reslice.steps import SlicePlan, SliceSteps, plan_slices
+from .remaining import Remaining, remaining_work
+
+
+def plan_setup(layout: str, gres_conf: str | None, survey: Survey) -> SlicePlan:
+    """Changes nothing, and refuses what it can foresee."""
+    require_own_node(survey)
+    old_gres = _configured_gres(survey)
+    slices = plan_slices(survey, layout, gres_conf, old_gres, _is_detected(survey), is_new_node=True)
+    if slices.steps:
+        _refuse_node_in_service(survey)
+        require_free(changing(slices.gpus), survey)
+    return slices
+
+
+def foresee_remaining(plan: SlicePlan, survey: Survey) -> Remaining:
+    """For a dry run. The lines of gres.conf are not known until the slices exist."""
+    remaining = remaining_work(survey, plan.new_gres, [], _is_detected(survey))
+    if plan.gres.needs_new_lines and plan.why_not_written:
+        note = (
+            f"The real run prints the lines for gres.conf. It does not write them, as {plan.why_not_written}."
+        )
+        return replace(remaining, notes=[note, *remaining.notes])
+    return remaining
+
+
+def run_setup(plan: SlicePlan, survey: Survey, say: Callable[[str], None]) -> Remaining:
+    steps = SliceSteps(plan, survey, say)
+    if plan.steps:
+        _refuse_node_in_service(survey)  # Again, since the admin may have taken long to answer.
+    for step in plan.steps:
+        steps.actions[step.action]()
+    survey, edit = survey.reread(), steps.gres_edit()
+    gres = with_gpu_counts(plan.old_gres, edit.counts if edit else plan.gres.counts(survey))
+    return remaining_work(survey, gres, edit.node_lines if edit else [], _is_detected(survey))
+
+
+def _configured_gres(survey: Survey) -> str:
+    """A new node may have no slurm.conf, or no line in it."""
+    try:
+        return survey.node_gres[0]
+    except Problem:
+        return ""
+
+
+def _is_detected(survey: Survey) -> bool:
+    """Only NVML finds slices, and only if the admin has asked for it."""
+    asked = bool(survey.conf_path and survey.gres_conf.autodetect)
+    return asked and survey.detection == BY_NVML and not lists_devices(survey)
+
+
+def _refuse_node_in_service(survey: Survey) -> None:
+    if running_steps(survey.machine) or (running_slurmd(survey.machine) and _takes_jobs(survey)):
+        raise Problem(
+            f"{survey.node} is in service",
+            'use "mig-resolve reslice", which drains the node and waits for its jobs',
+        )
+
+
+def _takes_jobs(survey: Survey) -> bool:
+    try:
+        return not read_node(survey.slurm, survey.node).is_out_of_service
+    except UnknownNode:
+        return False
+    except Problem as problem:
+        raise Problem(
+            f"slurmd is running, and whether {survey.node} is in service is unknown: {problem.cause}",
+            'stop slurmd, or use "mig-resolve reslice" when slurmctld is up',
+        ) from None

@@ -1,0 +1,130 @@
+"""What the admin must still do after a setup: the lines that Slurm's files lack, and the units to enable."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+import sys
+import sysconfig
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ...nodemap.survey import Survey
+from ...slurm.daemons import running_slurmd
+from ...slurm.order import wanted_counts
+from ...slurm.slurm_conf import SlurmConf, expand
+from ..check import facts
+from ..gres_conf.text import node_prefix, written
+from ..reslice.gres import same_counts
+
+UNITS = ("mig-resolve-layout", "mig-resolve-caps", "mig-resolve-check")
+_UNIT_DIRECTORIES = ("/etc/systemd/system", "/usr/local/lib/systemd/system", "/usr/lib/systemd/system")
+_ENABLED_DIRECTORY = "/etc/systemd/system/multi-user.target.wants"
+_HOOKS = {"TaskProlog": facts.TASK_PROLOG, "Prolog": facts.PROLOG, "Epilog": facts.PROLOG}
+
+
+@dataclass(frozen=True)
+class MissingLine:
+    text: str
+    advice: str = ""  # such as the line that it replaces
+
+
+@dataclass(frozen=True)
+class Remaining:
+    gres: str | None  # None until the driver names the profiles
+    gres_conf: list[str]
+    slurm_conf: list[MissingLine]
+    cgroup_conf: list[MissingLine]
+    units: list[str]
+    commands: list[str]  # that enable those units
+    notes: list[str]  # what no line can do
+
+
+def remaining_work(survey: Survey, gres: str | None, gres_lines: list[str], detected: bool) -> Remaining:
+    conf = survey.slurm_conf if survey.conf_path else SlurmConf([])
+    cgroup_conf = survey.cgroup_conf if survey.conf_path else SlurmConf([])
+    slurm_lines: list[MissingLine] = []
+    cgroup_lines, notes = [], []
+
+    slurmd = running_slurmd(survey.machine)
+    if gres and slurmd and slurmd["dynamic"]:
+        if not same_counts(wanted_counts(slurmd["gres"] or ""), wanted_counts(gres)):
+            notes.append(f"Put Gres={gres} in slurmd's --conf, and delete {survey.node} from Slurm.")
+    elif gres:
+        slurm_lines += _node_line(conf, survey.node, gres)
+    gres_types = [name for name in conf.value("grestypes").split(",") if name]
+    if "gpu" not in gres_types:
+        others = [name for name in gres_types if name.lower() != "gpu"]
+        slurm_lines.append(_setting(conf, "GresTypes", ",".join(["gpu", *others])))
+
+    directory = _hooks_directory()
+    for key, program in _HOOKS.items():
+        scripts = [setting.value for setting in conf.settings.get(key.lower(), [])]
+        if not scripts:
+            slurm_lines.append(MissingLine(f"{key}={directory}/{program}"))
+        elif not any(program in facts.hook(survey, survey.beside_conf(path))["calls"] for path in scripts):
+            notes.append(f"Keep {key}={scripts[-1]}, and call {directory}/{program} from that script.")
+
+    plugins = [name for name in conf.value("taskplugin").split(",") if name and "none" not in name]
+    if not any("cgroup" in name for name in plugins):
+        slurm_lines.append(_setting(conf, "TaskPlugin", ",".join([*plugins, "task/cgroup"])))
+    if not cgroup_conf.is_yes("constraindevices"):
+        cgroup_lines.append(_setting(cgroup_conf, "ConstrainDevices", "yes"))
+    if survey.conf_path and survey.gres_conf.autodetect and not detected:
+        notes.append(f"Set AutoDetect=off for {survey.node} in gres.conf, since its slices are listed there.")
+
+    units = [unit for unit in UNITS if not os.path.lexists(f"{_ENABLED_DIRECTORY}/{unit}.service")]
+    commands = list(_commands_to_enable(units, directory)) if units else []
+    return Remaining(gres, gres_lines, slurm_lines, cgroup_lines, units, commands, notes)
+
+
+def _node_line(conf: SlurmConf, node: str, gres: str) -> Iterator[MissingLine]:
+    """A whole line, for this node alone: the others of a host range may have other slices."""
+    settings = conf.node(node)
+    if settings is None:
+        yield MissingLine(
+            f"{node_prefix(node)}Gres={gres}", 'add the CPUs and memory that "slurmd -C" prints'
+        )
+        return
+    if "gres" in settings and same_counts(wanted_counts(settings["gres"].value), wanted_counts(gres)):
+        return
+    line = settings["nodename"].statement
+    names = expand(line, "nodename")
+    pairs = [("NodeName", node)]
+    for key, value in line.pairs[1:]:
+        # These hold a value for each node of the range.
+        if key.lower() in ("nodeaddr", "nodehostname", "bcastaddr", "port") and names[1:]:
+            values = [value] if value.isdigit() else expand(line, key.lower())
+            value = values[names.index(node)] if len(values) == len(names) else value
+        if key.lower() != "gres":
+            pairs.append((key, value))
+    advice = f"take {node} out of the range in {line.where}" if names[1:] else f"in place of {line.where}"
+    yield MissingLine(written([*pairs, ("Gres", gres)]), advice)
+
+
+def _setting(conf: SlurmConf, key: str, value: str) -> MissingLine:
+    old = conf.settings.get(key.lower())
+    return MissingLine(f"{key}={value}", f"in place of {old[-1].statement.where}" if old else "")
+
+
+def _hooks_directory() -> str:
+    """Beside this command. A link such as /opt/mig stays in the path, as it may lead to the next release."""
+    command = os.path.abspath(sys.argv[0])
+    while True:
+        directory = os.path.dirname(command)
+        if all(os.path.exists(f"{directory}/{program}") for program in _HOOKS.values()):
+            return directory
+        if not os.path.islink(command):
+            return sysconfig.get_path("scripts")
+        command = os.path.normpath(os.path.join(directory, os.readlink(command)))
+
+
+def _commands_to_enable(units: list[str], bin_directory: str) -> Iterator[str]:
+    """The .deb and the RPM put the units and the command where systemd looks for them. pip does not."""
+    if not any(os.path.exists(f"{directory}/{units[0]}.service") for directory in _UNIT_DIRECTORIES):
+        source = f"{os.path.dirname(bin_directory)}/share/slurm-mig-prolog/contrib/systemd"
+        yield f"cp {shlex.quote(source)}/*.service {_UNIT_DIRECTORIES[0]}/"
+    if not shutil.which("mig-resolve", path="/usr/local/bin:/usr/bin"):
+        yield f"ln -s {shlex.quote(bin_directory)}/mig-resolve /usr/local/bin/"
+    yield f"systemctl enable {' '.join(units)}"
