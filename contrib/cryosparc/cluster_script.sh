@@ -8,8 +8,10 @@
 {%- set log = job_log_path_abs | default("", true) | string %}
 {%- set worker = worker_bin_path | default("cryosparcw", true) | string %}
 {%- set plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._+-" %}
-{%- macro quoted(text) %}'{{ text | replace("'", "'\"'\"'") }}'{% endmacro %}
-#SBATCH --job-name=cryosparc_{{ project_uid | default("P0", true) }}_{{ job_uid | default("J0", true) }}
+{%- macro one_line(text) %}{{ text | replace("\n", "'$'\\n''") | replace("\r", "'$'\\r''") }}{% endmacro %}
+{%- macro quoted(text) %}'{{ one_line(text | replace("'", "'\"'\"'")) }}'{% endmacro %}
+{%- set name = "cryosparc_" ~ project_uid | default("P0", true) ~ "_" ~ job_uid | default("J0", true) %}
+#SBATCH --job-name={{ name | select("in", plain) | join }}
 #SBATCH --nodes=1
 #SBATCH --ntasks=1
 #SBATCH --cpus-per-task={{ [num_cpu | default(1, true) | int, 1] | max }}
@@ -25,7 +27,8 @@
 #SBATCH --gres=gpu:{{ gpu_type ~ ":" if gpu_type }}{{ gpus }}
 {%- endif %}
 {%- endif %}
-{%- if log %}
+{#- An #SBATCH line cannot hold a line break or a backslash. Slurm's own messages then go to slurm-JOBID.out. #}
+{%- if log and not log | select("in", "\n\r\\") | list %}
 #SBATCH --output={{ quoted(log | replace("%", "%%")) }}
 #SBATCH --open-mode=append
 {%- endif %}
@@ -40,8 +43,18 @@ if [[ $CUDA_VISIBLE_DEVICES == *MIG-* && $driver && ${driver%%.*} -lt 570 ]]; th
 fi
 {%- endif %}
 
-{# run_cmd may overwrite the log, and with it the lines above, and may leave its paths unquoted. -#}
-{{ run_cmd | default("echo 'cryosparc lane: no run_cmd was given'", true)
-    | replace(" > ", " >> ")
-    | replace(" >> " ~ (log or "/dev/null"), " >> " ~ quoted(log or "/dev/null"))
-    | replace(worker ~ " ", quoted(worker) ~ " ", 1) }}
+{# run_cmd is "WORKER run ARGUMENTS > LOG 2>&1", and may leave its paths unquoted. We take it apart at those paths, so that
+   none is changed or read as shell. The worker must append to the log, which may already hold the lines above. -#}
+{% set command = run_cmd | default("echo 'cryosparc lane: no run_cmd was given'", true) | string -%}
+{% set project = project_dir_abs | default("", true) | string -%}
+{% if command.startswith(worker ~ " ") -%}
+{{ quoted(worker) }}
+{%- set command = command[worker | length:] %}
+{%- endif %}
+{%- set arguments, redirection, rest = command.partition((" >> " if " >> " ~ log in command else " > ") ~ log) %}
+{%- if not (log and redirection) %}
+{#- Its paths are quoted already. #}
+{{- (one_line(command | trim) if one_line(log) != log else command) | replace(" > '", " >> '", 1) }}
+{%- else %}
+{{- arguments | replace(" " ~ project, " " ~ quoted(project)) if project else arguments }} >> {{ quoted(log) }}{{ rest }}
+{%- endif %}

@@ -118,6 +118,41 @@ def test_a_custom_variable_cannot_add_options_or_commands(site, name):
 
 
 @one_slurm
+@pytest.mark.parametrize("quote", [str, shlex.quote], ids=["bare", "quoted"])
+@pytest.mark.parametrize(
+    "name",
+    ["a > $(touch ran) >> `touch ran`;b", "a\ntouch ran\n#PBS -N ran\r\n", "a\\'\" %j {{ 1 }} größe"],
+    ids=["redirection", "line-breaks", "quotes"],
+)
+def test_a_path_stays_text(site, name, quote):
+    project = f"/home/user/{name}"
+    log, worker = f"{project}/job.log", f"{project}/cryosparcw"
+    site.run(["mkdir", "-p", project], user="user", check=True)
+    site.remove(log)
+    site.write(worker, '#!/bin/sh\nprobe "$3"\n')
+    context = CONTEXT | {
+        "project_uid": name,
+        "project_dir_abs": project,
+        "job_log_path_abs": log,
+        "script_path_abs": f"{project}/queue_sub_script.sh",
+        "worker_bin_path": worker,
+        "run_cmd": f"{quote(worker)} run --directory {quote(project)} > {quote(log)} 2>&1 ",
+    }
+    site.write(context["script_path_abs"], render(SCRIPT, **context))
+    job = site.job(command(site, "qsub", **context).stdout.split()[-1])
+    wait_until(lambda: job.state in ("COMPLETED", "FAILED"), "the job")
+    (task,) = Tasks(site, 0, site.read(log))
+    assert task.label.split() == project.split()
+    assert task.env["SLURM_JOB_NAME"].startswith("cryosparc_a")
+    assert not site.path("/home/user/ran").exists()
+
+
+@pytest.mark.parametrize("name", ["qstat", "qdel"])
+def test_a_job_id_stays_one_word(name):
+    assert shlex.split(render(INFO[f"{name}_cmd_tpl"], cluster_job_id="7'; id"))[-1] == "7'; id"
+
+
+@one_slurm
 @pytest.mark.parametrize("context", [{}, dict.fromkeys(CONTEXT), dict.fromkeys(CONTEXT, "")])
 def test_the_script_runs_on_an_empty_context(site, context):
     assert (
