@@ -74,13 +74,14 @@ def examples(strategy, count):
     """So many different values, the same on every run."""
     found = {}
 
-    @settings(max_examples=2 * count + 40, phases=[Phase.generate], derandomize=True, database=None)
+    @settings(max_examples=8 * count + 40, phases=[Phase.generate], derandomize=True, database=None)
     @given(strategy)
     def collect(value):
         found.setdefault(repr(value), value)
 
     collect()
-    return list(found.values())[20 : 20 + count]  # Hypothesis starts with the plainest values.
+    # Hypothesis starts with the plainest values, and often follows a value with a few that are much like it.
+    return list(found.values())[20::5][:count]
 
 
 # Healthy sites
@@ -117,6 +118,8 @@ def healthy_sites(draw, slurm):
     files = FILE_STYLES[draw(st.sampled_from(styles))]
     types, sharing = draw(st.sampled_from(TYPE_STYLES)), draw(st.sampled_from(SHARING))
     gpus = draw(_gpus(can_split_instances=2 in files and not autodetect))
+    if autodetect and not all(gpu.slices for gpu in gpus if gpu.card is not DISPLAY):
+        gpus = [gpu for gpu in gpus if gpu.card is not DISPLAY]  # Slurm may refuse the whole GPUs' Links.
     nodes = 1 if sharing.startswith("alone") else 2
     hardware = tuple(Hardware(gpus, seed=f"node{number}") for number in range(nodes))
     devices = for_jobs(hardware[0])
@@ -248,7 +251,14 @@ def _swapped_minors(draw, site):
     return replace(site, hardware=(replace(site.hardware[0], gpus=swapped), *site.hardware[1:]))
 
 
+def _with_a_display_card(draw, site):
+    gpus = site.hardware[0].gpus
+    display = Gpu(card=DISPLAY, minor=max(gpu.minor for gpu in gpus) + 1)
+    return replace(site, hardware=(Hardware([*gpus, display]), *site.hardware[1:]))
+
+
 DAMAGE = {
+    "a display card is added": _with_a_display_card,
     "a slice has another id": _on_a_sliced_gpu(_with_another_id),
     "a line is lost": _in_a_line(r".+", ""),
     "a slice is gone": _on_a_sliced_gpu(lambda gpu: replace(gpu, slices=gpu.slices[:-1])),
@@ -296,7 +306,7 @@ DAMAGE = {
 def damaged_sites(draw, slurm):
     site = draw(healthy_sites(slurm))
     count = draw(st.sampled_from([1, 1, 1, 1, 2, 2, 0]))
-    for name in draw(st.permutations(list(DAMAGE))):
+    for name in draw(st.randoms(use_true_random=True)).sample(list(DAMAGE), len(DAMAGE)):
         if len(site.damage) < count and (damaged := DAMAGE[name](draw, site)) != site:
             site = replace(damaged, damage=(*site.damage, name))
     return site

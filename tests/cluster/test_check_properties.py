@@ -79,7 +79,8 @@ def _outcome(cluster, site, node):
     wait_until(lambda: has_died() or cluster.node_field("SlurmdStartTime", node) != "None")
     if has_died() or "INVALID_REG" in cluster.node_field("State", node):
         return Outcome.REFUSED
-    count = sum(map(int, re.findall(r"gpu:(?:[^:,]+:)?(\d+)(?![\w.])", cluster.node_field("Gres", node))))
+    gres = re.sub(r"\(.*?\)", "", cluster.node_field("Gres", node)).split(",")
+    count = sum(int(entry.rpartition(":")[2]) for entry in gres if entry.startswith("gpu:"))
     granted = _granted(cluster, site, node, count) if count else []
     if None in granted or len(set(granted)) < count:
         return Outcome.BROKEN

@@ -19,6 +19,7 @@ SLURM_22 = {("slurm version", ""): "slurm 22.05.8"}
 SHARDS = GRES + ",shard:4"
 SLURMD = {"pid": 9, "program": "/usr/sbin/slurmd", "node": None, "dynamic": False, "gres": None}
 OWN_DETECTION = "NodeName=node01 AutoDetect="
+SIDE_NOTES = ("autodetect-available", "task-prolog-alone")
 NVML = {"lines": ["AutoDetect=nvml"], "plugins": ["nvml"], "gres": "gpu:hbm3_3g:2,gpu:h100:1"}
 
 
@@ -138,7 +139,7 @@ CASES = [
     ("no-isolation", "task/cgroup", healthy(more="TaskPlugin=task/affinity")),
     ("no-isolation", "ConstrainDevices", healthy(files={"/etc/slurm/cgroup.conf": None})),
     ("unlisted-device", "4 devices", healthy(Hardware([Gpu()] * 4), lines=[], gres="nic:1")),
-    ("unlisted-device", "counts 1 of 2", healthy(Hardware([Gpu()] * 2), **{**NVML, "gres": "gpu:1"})),
+    ("unlisted-device", "counts 0 of 2", healthy(Hardware([Gpu()] * 2), **{**NVML, "gres": "nic:1"})),
     ("other-gres-name", 'grants these slices as "mig"', slices_named_mig()),
     ("bad-links", "4 entries", second_line(SECOND + " Links=0,-1,,0")),
     ("bad-record", "second Name=gpu", healthy(**{**NVML, "lines": ["AutoDetect=nvml", *["Name=gpu"] * 2]})),
@@ -185,6 +186,8 @@ AMONG_OTHERS = [
     ("shared-multiple-files", "22.05", healthy(more="GresTypes=gpu,shard", facts=SLURM_22)),
     ("old-slurm", "21.08.8", healthy(facts={("slurm version", ""): "slurm 21.08.8"})),
     ("syntax", "single quotes", healthy(gres=f"'{GRES}'")),
+    ("task-prolog-alone", "set Prolog=", healthy(more="TaskPlugin=task/affinity")),
+    ("count-mismatch", "2 Links", healthy(Hardware([Gpu()] * 2), **{**NVML, "gres": "gpu:1"})),
     ("parent-at-risk", "would deny", second_line(SECOND.replace("/dev/nvidia0,", ""), more="TaskPlugin=x")),
     ("autodetect-conflict", "line 3", second_line(f"{SECOND}\n{OWN_DETECTION}nvml\n{OWN_DETECTION}off")),
     ("syntax", "slurm.conf:4: error: the line has a no-break", healthy(geometry="CPUs=112\xa0Sockets=2")),
@@ -253,7 +256,7 @@ def test_a_slip_is_one_finding_with_its_line_and_the_right_text(rule, text):
 
 @pytest.mark.parametrize(("rule", "words", "machine"), CASES)
 def test_one_fault_is_one_finding(rule, words, machine):
-    (finding,) = (f for f in found(machine) if f.rule != "autodetect-available" or f.rule == rule)
+    (finding,) = (f for f in found(machine) if f.rule not in SIDE_NOTES or f.rule == rule)
     assert finding.rule == rule
     assert words in str(finding)
 

@@ -76,15 +76,7 @@ class ClusterFiles:
 
     @read_once
     def has_several_gpu_nodes(self) -> bool:
-        default, count = "", 0
-        for line in self.parsed("slurm.conf").statements:
-            if line.first_key == "nodename":
-                gres = line.values.get("gres", default)
-                if line.values["nodename"].upper() == "DEFAULT":
-                    default = gres
-                elif "gpu" in gres and (count := count + len(node_names(line))) > 1:
-                    return True
-        return False
+        return len(self.survey.slurm_conf.gpu_nodes()) > 1
 
     @read_once
     def gres_lines(self) -> dict[Statement, RepairedLine]:

@@ -110,19 +110,28 @@ def _against_detected(node: CheckContext) -> Remarks:
     """AutoDetect gives a Type any device whose name contains it, and starts with the longest of both."""
     found = [device for device in node.devices if node.detection == BY_NVML or not device.is_slice]
     written = {entry.device for entry in node.entries}
-    names = [_detected_names(node, device) for device in found if device not in written]
-    names.sort(key=lambda choices: -len(choices[0]))
+    names = {device: _detected_names(node, device) for device in found if device not in written}
+    free = sorted(names, key=lambda device: -len(names[device][0])) if node.is_typed else list(names)
     listed = listed_counts(node)  # Slurm keeps a line with files, whether or not it detects them.
-    detected = ", ".join(dict.fromkeys(choices[0] for choices in names))[:300]
+    detected = ", ".join(dict.fromkeys(choices[0] for choices in names.values()))[:300]
     for kind in sorted(node.wanted, key=len, reverse=True):
-        matching = [choices for choices in names if any(kind.lower() in name for name in choices)]
-        for choices in matching[: max(node.wanted[kind] - listed[kind], 0)]:
-            names.remove(choices)
+        matching = [device for device in free if any(kind.lower() in name for name in names[device])]
+        for device in matching[: max(node.wanted[kind] - listed[kind], 0)]:
+            free.remove(device)
         if node.wanted[kind] > (matches := len(matching) + listed[kind]):
             cause = f"Gres= has {_counted(node.wanted, [kind])} but AutoDetect finds {matches}, so {_INVALID}"
-            cure = f"write the Types in full, as this Slurm names the devices: {detected}"
+            cure = f"count them again, and write the Types in full: {detected}"
             yield Remark(node.gres_place, cause, cure if detected else _ASK_SLURMD)
-    if 0 < (total := sum(node.wanted.values())) < len(node.devices_for_jobs) and node.has_mig:
+    total = sum(node.wanted.values())
+    takes_a_whole_gpu = any(not device.is_slice for device in names.keys() - free)
+    if node.detection == BY_NVML and takes_a_whole_gpu and total < len(node.gpus):
+        cause = (
+            f"AutoDetect gives each whole GPU {len(node.gpus)} Links, but Gres= counts {total}, so {_INVALID}"
+        )
+        yield Remark(
+            node.gres_place, cause, "count every GPU, or turn AutoDetect off and list those for jobs"
+        )
+    elif 0 < total < len(node.devices_for_jobs) and node.has_mig:
         cause = f"Gres= counts {total} of {len(node.devices_for_jobs)} devices, so {_DROPPED}"
         yield Remark(node.gres_place, cause, _ASK_SLURMD)
 

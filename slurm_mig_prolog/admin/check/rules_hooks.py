@@ -48,10 +48,22 @@ def no_prolog(node: CheckContext) -> Remarks:
     if settings.job_files:
         needed_by = {"Prolog": "JobFiles", "Epilog": "JobFiles"}
     for key, setting in needed_by.items():
-        paths = [said.value for said in node.survey.slurm_conf.settings.get(key.lower(), [])]
-        if not _calls(node, paths, facts.PROLOG):
+        if not _calls(node, _paths(node, key), facts.PROLOG):
             cause = f"{setting} is set, but has no effect, because the {key} does not run {facts.PROLOG}"
             yield Remark(node.files.place_of(key.lower()), cause, f"make it the {key}, or call it from yours")
+
+
+@rule(
+    "task-prolog-alone", NOTE, "Without confinement and mig-prolog, an edit to gres.conf can mix up slices."
+)
+def task_prolog_alone(node: CheckContext) -> Remarks:
+    is_exposed = node.has_mig and not node.detection and not node.is_confined
+    if is_exposed and not _calls(node, _paths(node, "Prolog"), facts.PROLOG):
+        cause = (
+            "nothing records what slurmd loaded, so an edit to gres.conf can give a job another job's slice"
+        )
+        cure = f"set Prolog= and Epilog= to the full path of {facts.PROLOG}"
+        yield Remark(node.files.place_of("prolog"), cause, cure)
 
 
 @rule("not-enforcing", NOTE, "Mode is log or off, so no task is bound.")
@@ -68,6 +80,10 @@ def no_saved_layout(node: CheckContext) -> Remarks:
     if node.survey.instances and name not in node.machine.listdir(folder):
         cause = "no layout is saved, and slices do not survive a reboot"
         yield Remark(None, cause, 'unless something else makes them, run "mig-resolve layout save"')
+
+
+def _paths(node: CheckContext, key: str) -> list[str]:
+    return [setting.value for setting in node.survey.slurm_conf.settings.get(key.lower(), [])]
 
 
 def _hook(node: CheckContext, path: str) -> facts.Hook:

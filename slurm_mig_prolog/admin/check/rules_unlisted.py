@@ -50,6 +50,9 @@ def unlisted_device(node: CheckContext) -> Remarks:
         if node.line and count < total and not (count and node.has_mig):
             cause = f"Gres= counts {count} of {total} devices, so every job can open the rest"
             yield Remark(node.gres_place, cause, 'use the Types and counts that "slurmd -G" prints')
+        elif not node.is_typed and not node.records and count < len(node.devices):
+            cause = "Gres= has no Type, so AutoDetect may take the display card in place of another device"
+            yield Remark(node.gres_place, cause, 'use the Types and counts that "slurmd -G" prints')
     elif node.records:
         yield from _with_new_lines(node, unlisted, gres_conf)
     elif unlisted and not (node.wanted and autodetect.word_in(node.conf.autodetect)):

@@ -161,6 +161,7 @@ def detected_names(gpu_name: str, device: Row, version: tuple[int, ...]) -> list
     parts = PROFILE.search(device.profile)
     if not parts:
         return [name]
+    name = name.partition("-")[0]  # Slurm calls an A100-SXM4-40GB's slice nvidia_a100_1g.5gb.
     as_the_driver = f"{name}_{device.profile}"
     rounded = f"{name}_{parts['g']}g.{((device.memory_mib or 0) + 512) // 1024}gb"
     if version >= versions.NVML_NAMES_SLICES_AS_THE_DRIVER:
