@@ -116,6 +116,10 @@ def _run(name: str | None, words: list[str]) -> int:
     node, slurm_conf = arguments.node, arguments.slurm_conf and os.path.abspath(arguments.slurm_conf)
     machine = Machine()
     if arguments.snapshot is not None:
+        if sum(word.partition("=")[0] == "--snapshot" for word in words) > 1:
+            raise WrongCall(
+                "--snapshot takes one file", 'for many, write "check FILE ..." or "gres-conf FILE ..."'
+            )
         if command and not command.replays:
             raise WrongCall(f"{name} needs the live node", "leave out --snapshot")
         machine = replay = read_snapshot(arguments.snapshot, local_config=bool(slurm_conf))

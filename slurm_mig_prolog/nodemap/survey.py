@@ -13,7 +13,7 @@ from ..settings import PATH as SETTINGS_PATH
 from ..settings import Settings
 from ..slurm import autodetect, daemons, slurm_conf
 from ..slurm.files import Reader, Statement
-from ..slurm.gres_conf import MAX_DEVICE_FILES, GresConf
+from ..slurm.gres_conf import MAX_DEVICE_FILES, GresConf, lines_by_node
 from ..slurm.installation import Installation
 from ..slurm.order import Unit, first_shortfall, in_index_order, wanted_counts
 from ..slurm.slurm_conf import SlurmConf
@@ -82,7 +82,8 @@ class Survey:
 
     @read_once
     def gres_conf(self) -> GresConf:
-        return GresConf(self._optional_statements("gres.conf"), self.node)
+        lines = lines_by_node(self._optional_statements("gres.conf"))
+        return GresConf(lines.about(self.node), self.node)
 
     @read_once
     def node(self) -> str:
@@ -112,7 +113,7 @@ class Survey:
             return self.settings.gres, SETTINGS_PATH
         self.slurm_conf.require_readable_names()
         raise Problem(
-            self._with_likely_slip(f"{self.conf_path} has no node {quoted(self.node)}"),
+            self.with_likely_slip(f"{self.conf_path} has no node {quoted(self.node)}"),
             f"name it with --node or, for a dynamic node, set Gres= in {SETTINGS_PATH}",
         )
 
@@ -212,7 +213,7 @@ class Survey:
             slurm_sets_cuda=self.gres_conf.sets_cuda_variable(self.slurm.version),
             constrain_devices=self._may_constrain_devices(),
             first_uncertain_index=first_uncertain_index,
-            shortfall=shortfall and self._with_likely_slip(shortfall),
+            shortfall=shortfall and self.with_likely_slip(shortfall),
         )
 
     @read_once
@@ -244,7 +245,7 @@ class Survey:
         self._readers.append(reader)
         return reader.statements(path)
 
-    def _with_likely_slip(self, cause: str) -> str:
+    def with_likely_slip(self, cause: str) -> str:
         slip = next(filter(None, (reader.likely_slip() for reader in self._readers)), None)
         return f"{cause}, and {slip}" if slip else cause
 

@@ -73,7 +73,7 @@ class GresConf:
         self._file_count = 0
         for_all: list[Record] = []
         for_node: list[Record] = []
-        for statement in lines_about(tuple(statements), node):
+        for statement in statements:
             try:
                 self._read(statement, for_all, for_node)
             except Fault as fault:
@@ -137,20 +137,26 @@ class GresConf:
         self.autodetect_statement = statement
 
 
-def lines_about(statements: tuple[Statement, ...], node: str) -> list[Statement]:
-    """Without the lines for other nodes, unless Slurm cannot read them: it then stops on every node."""
-    general, by_node = _index(statements)
-    return [statements[place] for place in sorted(general + by_node.find(node))]
+class LinesByNode:
+    """A gres.conf for many nodes, in which one node's lines are found without reading the others'."""
+
+    def __init__(self, statements: tuple[Statement, ...]) -> None:
+        self._statements = statements
+        host_lists = {}
+        for place, statement in enumerate(statements):
+            with contextlib.suppress(Fault):
+                if _opening_key(statement) == statement.first_key == "nodename":
+                    host_lists[place] = statement.values["nodename"]
+        self._index = hostlist.Index(host_lists)
+        self._for_all = [place for place in range(len(statements)) if place not in host_lists]
+
+    def about(self, node: str) -> list[Statement]:
+        """With the lines for other nodes that Slurm cannot read, because they stop it on every node."""
+        return [self._statements[place] for place in sorted(self._for_all + self._index.find(node))]
 
 
-@lru_cache(maxsize=8)  # So that many nodes cost no more than their own lines.
-def _index(statements: tuple[Statement, ...]) -> tuple[list[int], hostlist.Index]:
-    host_lists = {}
-    for place, statement in enumerate(statements):
-        with contextlib.suppress(Fault):
-            if _opening_key(statement) == statement.first_key == "nodename":
-                host_lists[place] = statement.values["nodename"]
-    return [place for place in range(len(statements)) if place not in host_lists], hostlist.Index(host_lists)
+# The snapshots of a cluster's nodes all hold the same file.
+lines_by_node = lru_cache(maxsize=8)(LinesByNode)
 
 
 def parse_count(text: str) -> int | None:

@@ -71,26 +71,19 @@ class SlurmConf:
                 raise line.problem(f"cannot read {quoted(line.rest)}", "write Key=Value")
         return settings
 
-    def node_names(self) -> list[str]:
-        """In the order of the file. Raises a Problem for a bad range."""
-        return self._names(self._node_lines)
+    def has_node(self, name: str) -> bool:
+        return bool(self._index.find(name))
 
     def gpu_nodes(self) -> list[str]:
-        """The same for the nodes whose Gres= speaks of GPUs, rightly spelled or not."""
-        lines = []
+        """The nodes whose Gres= speaks of GPUs, rightly spelled or not."""
+        names: dict[str, None] = {}
         for line, defaults in zip(self._node_lines, self._defaults):
             gres = (defaults | _settings_of(line, NODE_KEYS)).get("gres")
             if gres and "gpu" in gres.value.lower():
-                lines.append(line)
-        return self._names(lines)
-
-    @staticmethod
-    def _names(lines: list[Statement]) -> list[str]:
-        names: dict[str, None] = {}
-        for line in lines:
-            names.update(dict.fromkeys(expand(line, "nodename")))
+                with contextlib.suppress(Problem):  # A list with a bad range names no node.
+                    names.update(dict.fromkeys(expand(line, "nodename")))
             if len(names) > hostlist.MAX_NAMES:
-                raise line.problem(f"there are more than {hostlist.MAX_NAMES} nodes", "write shorter ranges")
+                raise line.problem(f"over {hostlist.MAX_NAMES} nodes have GPUs", "write shorter ranges")
         return list(names)
 
     def require_readable_names(self) -> None:

@@ -18,6 +18,8 @@ from . import FORMAT, VERSION
 
 Fact = TypeVar("Fact")
 
+MAX_BRACKETS = 1_000_000
+
 _RETAKE = 'take it again with "mig-resolve snapshot > FILE"'
 _SLURM_FILES = ("slurm.conf", "gres.conf", "cgroup.conf")
 # What a snapshot does not mention was not there.
@@ -56,10 +58,11 @@ class _RecordedProblem(TypedDict):
 
 
 class DamagedSnapshot(Exception):
-    """Not a Problem, lest it be reported as a fault of the node that the snapshot shows."""
+    """Not a Problem, which would be reported as a fault of the node that the snapshot shows."""
 
     def __init__(self, name: str, cause: str) -> None:
-        super().__init__(f"{name}: {cause}; {_RETAKE}")
+        self.cause, self.cure = f"{name}: {cause}", _RETAKE
+        super().__init__(f"{self.cause}; {self.cure}")
 
 
 class Replay(Machine):
@@ -77,9 +80,16 @@ class Replay(Machine):
             raise DamagedSnapshot(name, "lacks its facts")
         self.node: str | None = document["node"]
         self.slurm_conf: str | None = document["slurm_conf"]
+        written_by = document.get("written_by")
+        self.written_by = written_by if isinstance(written_by, str) else None
         self._facts, self._failures = document["facts"], document["failures"]
         self._name = name
         self._local_config = local_config
+
+    def survey(self, node: str | None = None, slurm_conf: str | None = None) -> Survey:
+        """By default with the --node and --slurm-conf that the snapshot was taken with."""
+        conf_path = os.path.abspath(slurm_conf) if slurm_conf else self.slurm_conf
+        return Survey(self, read_settings(self), node or self.node, conf_path)
 
     def ask(self, kind: str, subject: str, reader: Callable[[], Fact], schema: object) -> Fact:
         is_config = kind in _SLURM_FILES or (
@@ -112,13 +122,6 @@ def _fits(data: object, schema: object) -> bool:
     return True
 
 
-def survey_of_snapshot(path: str, slurm_conf: str | None = None, node: str | None = None) -> Survey:
-    """The node that a snapshot shows. With `slurm_conf`, its hardware meets the files on this machine."""
-    replay = read_snapshot(path, local_config=bool(slurm_conf))
-    conf_path = os.path.abspath(slurm_conf) if slurm_conf else replay.slurm_conf
-    return Survey(replay, read_settings(replay), node or replay.node, conf_path)
-
-
 def read_snapshot(path: str, local_config: bool = False) -> Replay:
     """The path may be a pipe, or "-" for standard input."""
     try:
@@ -130,9 +133,16 @@ def read_snapshot(path: str, local_config: bool = False) -> Replay:
         ) from None
     if len(data) > MAX_FILE_BYTES:
         raise DamagedSnapshot(path, f"is larger than {MAX_FILE_BYTES >> 20} MiB")
+    if not data.strip():
+        raise DamagedSnapshot(path, "is empty")
+    # Each of these takes some 25 times its size in memory. Brackets in a host range count too.
+    if data.count(b"{") + data.count(b"[") > MAX_BRACKETS:
+        raise DamagedSnapshot(path, f"has over {MAX_BRACKETS} lists and objects, so it is not a snapshot")
     try:
         return Replay(json.loads(data), path, local_config)
     except json.JSONDecodeError as error:
         raise DamagedSnapshot(f"{path}:{error.lineno}", f"is not JSON ({error.msg})") from None
+    except MemoryError:
+        raise DamagedSnapshot(path, "does not fit in this process's memory") from None
     except (ValueError, RecursionError):
         raise DamagedSnapshot(path, "is not a snapshot") from None

@@ -71,9 +71,9 @@ def test_an_unset_variable_in_place_of_indices():
     assert '"" is not a list of GRES indices' in replay("").err
 
 
-@pytest.mark.parametrize(("rest", "status"), [("7 >&-", 0), ("99 2>&-", 1), ("--snapshot - list <&-", 1)])
+@pytest.mark.parametrize(("rest", "status"), [('"$1" 7 >&-', 0), ('"$1" 99 2>&-', 1), ("- list <&-", 1)])
 def test_a_closed_stream_gives_no_traceback_and_no_message_as_a_result(rest, status):
-    line = f'"$0" _mig_resolve.py --snapshot "$1" {rest}'
+    line = f'"$0" _mig_resolve.py --snapshot {rest}'
     argv = ["sh", "-c", line, sys.executable, SAMPLE]
     done = subprocess.run(argv, cwd=SAMPLE.parents[2], capture_output=True, text=True)
     assert (done.returncode, done.stdout, "Traceback" in done.stderr) == (status, "", False)

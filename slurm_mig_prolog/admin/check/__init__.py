@@ -49,9 +49,11 @@ __all__ = [
 MAX_FINDINGS_OF_A_RULE = 100
 
 
-def findings(survey: Survey, ignore: Collection[str] = ()) -> list[Finding]:
-    """All that is wrong with the survey's node, most severe first."""
-    return _run(_rules_in_use(survey, ignore), CheckContext(survey))
+def findings(
+    survey: Survey, ignore: Collection[str] = (), files: ClusterFiles | None = None
+) -> list[Finding]:
+    """What is wrong with the survey's node, most severe first. Nodes with equal files may share `files`."""
+    return _run(_rules_in_use(survey, ignore), CheckContext(survey, files))
 
 
 def file_findings(

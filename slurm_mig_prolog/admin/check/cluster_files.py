@@ -9,7 +9,7 @@ from ...errors import Problem
 from ...nodemap.survey import Survey, read_once
 from ...slurm import hostlist
 from ...slurm.files import Reader, Statement
-from ...slurm.gres_conf import lines_about
+from ...slurm.gres_conf import LinesByNode
 from .finding import Place
 from .repair import RepairedLine, repaired_lines
 
@@ -87,8 +87,12 @@ class ClusterFiles:
     def repaired_gres_conf(self) -> tuple[Statement, ...]:
         return tuple(self.gres_lines)
 
+    @read_once
+    def repaired_by_node(self) -> LinesByNode:
+        return LinesByNode(self.repaired_gres_conf)
+
     def gres_lines_for(self, node: str) -> list[RepairedLine]:
-        return [self.gres_lines[statement] for statement in lines_about(self.repaired_gres_conf, node)]
+        return [self.gres_lines[statement] for statement in self.repaired_by_node.about(node)]
 
 
 def node_names(line: Statement) -> list[str]:

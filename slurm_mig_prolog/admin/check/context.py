@@ -86,7 +86,7 @@ class NodeFiles:
     @read_once
     def conf(self) -> GresConf:
         """With its typing errors repaired."""
-        return GresConf(self.files.repaired_gres_conf, self.name)
+        return GresConf(self.files.repaired_by_node.about(self.name), self.name)
 
     @read_once
     def lacks_lines(self) -> bool:
@@ -167,8 +167,9 @@ class NodeFiles:
 class CheckContext(NodeFiles):
     """The survey's own node: its files, its Slurm installation and its hardware."""
 
-    def __init__(self, survey: Survey) -> None:
-        super().__init__(ClusterFiles(survey), "")
+    def __init__(self, survey: Survey, files: ClusterFiles | None = None) -> None:
+        super().__init__(files or ClusterFiles(survey), "")
+        self.survey = survey
         self.machine = survey.machine
 
     @property

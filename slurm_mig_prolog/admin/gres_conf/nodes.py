@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ...errors import Problem, WrongCall, quoted
 from ...nodemap.survey import Survey
-from ...snapshot.replay import survey_of_snapshot
+from ...snapshot.replay import read_snapshot
 from ..host_ranges import fold
 from .text import GresText, node_prefix
 
@@ -34,7 +34,7 @@ def fold_snapshots(
     sources: dict[str, str] = {}
     groups: dict[tuple[str, str], tuple[list[str], GresText]] = {}
     for path in paths:
-        survey = survey_of_snapshot(path, slurm_conf)
+        survey = read_snapshot(path, local_config=bool(slurm_conf)).survey(slurm_conf=slurm_conf)
         try:
             text, name = text_of(survey), survey.node
             node_prefix(name)
