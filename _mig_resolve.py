@@ -5,6 +5,7 @@ in the user's PYTHONPATH and home first. So this file is installed beside the co
 does look, and again as a module, for users who set PYTHONSAFEPATH.
 """
 
+import importlib
 import os
 import sys
 
@@ -16,6 +17,12 @@ _FOLDERS = (
     f"lib64/{_PYTHON}/site-packages",
     f"lib/{_PYTHON}/dist-packages",
 )
+# Private: this is how the programs in bin/ start Python.
+_HOOKS = {
+    "--hook=task-prolog": "hooks.task_prolog",
+    "--hook=prolog": "hooks.prolog",
+    "--hook=health-check": "admin.health_check",
+}
 
 
 def main() -> int:
@@ -25,15 +32,10 @@ def main() -> int:
         # The standard library stays ahead: a shared folder may hold an ancient argparse or typing.
         sys.path[:0] = [os.path.dirname(os.__file__), *filter(os.path.isdir, folders)]
 
-    # The hooks start their Python side like this. It needs none of the command line's modules.
-    if sys.argv[1:2] and sys.argv[1].startswith("--hook="):
-        from slurm_mig_prolog import hooks
-
-        return hooks.main(sys.argv[1].removeprefix("--hook="))
-
-    from slurm_mig_prolog.cli import main as command_line
-
-    return command_line.main()
+    # A hook's Python side loads none of the command line's modules.
+    module = _HOOKS.get(" ".join(sys.argv[1:]), "cli.main")
+    status: int = importlib.import_module(f"slurm_mig_prolog.{module}").main()
+    return status
 
 
 if __name__ == "__main__":

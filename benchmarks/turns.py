@@ -1,6 +1,7 @@
 """Run on the node: time commands in turns, and print the median seconds of each as JSON.
 
-Usage: turns.py ROUNDS '{"name": {"argv": [...], "env": {"NAME": "value"}}}'
+$ROUNDS is a number, and $CASES is '{"name": ["program", "argument"]}'.
+A command's time ends as it does for Slurm: when the command has exited and its output is closed.
 """
 
 import json
@@ -10,24 +11,27 @@ import statistics
 import sys
 import time
 
-QUIET = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
-
 
 def seconds(argv, env):
+    reader, writer = os.pipe()
     start = time.perf_counter()
-    _, status = os.waitpid(os.posix_spawn(argv[0], argv, env, file_actions=QUIET), 0)
+    pid = os.posix_spawn(argv[0], argv, env, file_actions=[(os.POSIX_SPAWN_DUP2, writer, 1)])
+    os.close(writer)
+    while os.read(reader, 1 << 16):
+        pass
+    _, status = os.waitpid(pid, 0)
     taken = time.perf_counter() - start
+    os.close(reader)
     if status:
         sys.exit(f"{argv} failed")
     return taken
 
 
-cases = json.loads(sys.argv[2])
-for case in cases.values():
-    case["env"] = {**os.environ, **case["env"]}
+cases, rounds = json.loads(os.environ.pop("CASES")), int(os.environ.pop("ROUNDS"))
+os.environ.pop("PYTHONHOME", None)
 times = {name: [] for name in cases}
 order = random.Random(0)
-for _ in range(int(sys.argv[1])):
+for _ in range(rounds):
     for name in order.sample(list(cases), len(cases)):
-        times[name].append(seconds(**cases[name]))
+        times[name].append(seconds(cases[name], dict(os.environ)))
 print(json.dumps({name: statistics.median(taken) for name, taken in times.items()}))

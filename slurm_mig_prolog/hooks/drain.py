@@ -10,16 +10,13 @@ from ..slurm.grants import grant_by_name
 from ..slurm.node_record import read_node
 from ..slurm.queue import listed_jobs, own_job
 
-# mig-health-check resumes a node whose reason starts like this, once it is healthy.
-OUR_REASON = "mig-resolve: "
 
-
-def drain(survey: Survey, cause: str) -> bool:
+def drain(survey: Survey, reason: str) -> bool:
     """False if the node is already out of service. Its reason then stays, since it may be someone else's."""
     if read_node(survey.slurm, survey.node).is_out_of_service:
         return False
     # scontrol drops a quote at either end of a reason.
-    reason = OUR_REASON + cause.replace('"', "'")
+    reason = reason.replace('"', "'")
     survey.slurm.run("scontrol", "update", f"NodeName={survey.node}", "State=DRAIN", f"Reason={reason}")
     return True
 

@@ -18,7 +18,7 @@ from ..slurm.syntax import whole_number
 from ..system.files import RUN_DIR, remove
 from ..system.machine import Machine
 from ..system.syslog import WARNING, log
-from . import drain
+from . import drain, take_variables
 from .job_files import exporters
 from .refresh import DriverFailed, broken_devices, refresh
 
@@ -37,6 +37,7 @@ class _OutOfTime(BaseException):
 
 
 def main() -> int:
+    take_variables()
     machine = Machine()
     job_id = whole_number(machine.getenv("SLURM_JOB_ID") or "")
     if not job_id:
@@ -102,7 +103,7 @@ def _drain_if_broken(survey: Survey, job_id: int, node_map: NodeMap) -> None:
     first, *more = broken.values()
     cause = first + (f" (and {len(more)} more)" if more else "")
     try:
-        if drain.drain(survey, cause):
+        if drain.drain(survey, f"{PROGRAM}: {cause}"):
             _warn(f"drained {survey.node}: {cause}")
         if drain.requeue_if_holding(survey, job_id, broken):
             _warn(f"job={job_id} is requeued, because it holds a broken device")

@@ -84,29 +84,31 @@ def broken_devices(machine: Machine, node_map: NodeMap) -> dict[Row, str]:
 
 
 def _with_devices(survey: Survey, listing: NodeMap, earlier: NodeMap | None) -> NodeMap:
-    """`earlier` is a map of the same hardware."""
+    """Fill in the driver's side. `earlier` is a map of the same hardware, whose answers still hold."""
     if not listing.has_mig:
         return listing
-    known = {row.files: row for row in earlier.rows if not row.fault} if earlier else {}
-    if earlier and sorted(row.files for row in listing.rows or earlier.rows) == sorted(known):
-        rows = tuple(_seen_as(row, known[row.files]) for row in listing.rows) or earlier.rows
-        if listing.detection == earlier.detection and len(known) == len(earlier.rows):
+    seen = {row.files: row for row in earlier.rows if not row.fault} if earlier else {}
+    if (
+        earlier
+        and earlier.has_mig
+        and earlier.detection == listing.detection
+        and len(seen) == len(earlier.rows)
+    ):
+        rows = earlier.rows if listing.detection else listing.rows
+        if sorted(row.files for row in rows) == sorted(seen):
+            rows = tuple(_seen_as(row, seen[row.files]) for row in rows)
             return replace(listing, rows=rows, others=earlier.others, gpu_order=earlier.gpu_order)
     node_map = survey.hardware.join(listing)
-    if not any(row.may_work for row in node_map.rows):
-        return node_map
+    if caps.some_gpu_is_denied(survey.machine):
+        node_map = replace(node_map, gpu_order=procfs.minors_in_pci_order(survey.machine))
     # Under PrologFlags=RunInJob the driver shows only this job's devices. Earlier jobs have seen others.
     rows = tuple(
-        _seen_as(row, known[row.files]) if row.may_work and row.files in known else row
-        for row in node_map.rows
+        _seen_as(row, seen[row.files]) if row.may_work and row.files in seen else row for row in node_map.rows
     )
     working = {row.needs for row in rows if not row.fault}
-    node_map = replace(
+    return replace(
         node_map, rows=rows, others=tuple(row for row in node_map.others if row.needs not in working)
     )
-    if caps.some_gpu_is_denied(survey.machine):
-        return replace(node_map, gpu_order=procfs.minors_in_pci_order(survey.machine))
-    return node_map
 
 
 def _seen_as(listed: Row, seen: Row) -> Row:

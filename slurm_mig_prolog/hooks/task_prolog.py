@@ -11,6 +11,7 @@ from ..nodemap.survey import Survey
 from ..settings import read_settings
 from ..system.machine import Machine
 from ..system.syslog import INFO, WARNING, log
+from . import take_variables
 
 PROGRAM = "mig-task-prolog"
 
@@ -19,6 +20,11 @@ REFUSED = 3
 
 
 def main() -> int:
+    take_variables()
+    return bind_this_task()
+
+
+def bind_this_task() -> int:
     machine = Machine()
     settings = read_settings(machine)
     if settings.mode == "off":

@@ -39,16 +39,16 @@ def choose_listing(survey: Survey, stored: NodeMap | None, job_id: int) -> Choic
         if not stored:
             raise
         return Choice(stored, is_final=False)
-    if not on_disk.has_mig or on_disk.detection or (stored and _same(stored, on_disk)):
+    if not on_disk.has_mig or (stored and _same(stored, on_disk)):
         return Choice(on_disk, is_final=True)
 
     is_loaded = has_loaded(survey, survey.files_read)
-    # Slurm 22.05 gives no sign of a reconfigure. But if only the files on disk fit the slices, it had one.
-    listing = (
-        on_disk
-        if is_loaded or not stored or _dead_rows(survey, on_disk) < _dead_rows(survey, stored)
-        else stored
-    )
+    listing = on_disk
+    # Slurm 22.05 gives no sign of a reconfigure. It has had one if the files on disk fit the slices better.
+    if stored and not is_loaded and _dead_rows(survey, stored) <= _dead_rows(survey, on_disk):
+        listing = stored
+    if listing.detection:  # Slurm names the devices itself.
+        return Choice(listing, is_final=listing is on_disk)
     # Under a device cgroup, or with no order of Types to get wrong, slurmd's listing is all that counts.
     if is_loaded and (on_disk.constrain_devices or (not stored and len(survey.gpu_counts) < 2)):
         return Choice(on_disk, is_final=True)
@@ -116,7 +116,7 @@ def _complete(listing: NodeMap) -> NodeMap:
 
 def _same(one: NodeMap, other: NodeMap) -> bool:
     def facts(listing: NodeMap) -> object:
-        rows = [(row.type, row.files) for row in listing.rows]
+        rows = [(row.type, row.files) for row in listing.rows if not listing.detection]
         return rows, listing.gres_types, listing.detection, listing.slurm_sets_cuda, listing.constrain_devices
 
     return facts(one) == facts(other)

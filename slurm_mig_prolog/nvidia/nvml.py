@@ -61,14 +61,7 @@ def _import_pynvml() -> Nvml:
     try:
         import pynvml
     except ImportError:
-        # The hooks start with -S and know only the directory that we are installed in.
-        import site
-
-        site.main()
-        try:
-            import pynvml
-        except ImportError:
-            raise Problem("nvidia-ml-py is missing", "ask your admin to reinstall slurm-mig-prolog") from None
+        raise Problem("nvidia-ml-py is missing", "ask your admin to reinstall slurm-mig-prolog") from None
     return pynvml
 
 

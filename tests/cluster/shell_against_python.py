@@ -51,7 +51,7 @@ def pythons_answer(env):
     os.environ.clear()
     os.environ.update(env)
     with contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO())) as output:
-        task_prolog.main()
+        task_prolog.bind_this_task()
         return output.buffer.getvalue().decode()
 
 

@@ -1,8 +1,10 @@
 """A node in trouble gives the right device or one clear line, spares the rest, and is never drained."""
 
 import pytest
-from testnode import REFERENCE, Nvml, cap_file, wait_until
+from testnode import REFERENCE, SETTINGS, Gpu, Hardware, Nvml, cap_file, wait_until
 from testnode import REFERENCE_TABLE as TABLE
+
+from slurm_mig_prolog.settings import parse_settings
 
 ONE_2G = "--gres=gpu:H100_2g.20gb:1"
 THE_7G = "--gres=gpu:H100_7g.80gb:1"
@@ -208,3 +210,42 @@ def test_an_install_without_nvidia_ml_py(boot):
     cluster = boot(hooks="all")
     cluster.run("/opt/mig/bin/pip uninstall -y nvidia-ml-py", check=True)
     assert refusal(cluster, ONE_2G) == "nvidia-ml-py is missing; ask your admin to reinstall slurm-mig-prolog"
+
+
+# (settings file, Mode, OnError), from the syntax in docs/settings.md
+SETTINGS_AS_TYPED = [
+    ("Mode=log\nMode=enforce\n", "enforce", "fail"),
+    ("Mode='off'", "off", "fail"),
+    ('\ufeffmode = "LOG"\r\n', "log", "fail"),
+    ("# Mode=off\rOnError\xa0=\t\u201ckeep\u201d\r", "enforce", "keep"),
+    ("Timeout=5 OnError=hide # Mode=off\n", "enforce", "hide"),
+    ("Mode=\\\noff\n", "off", "fail"),
+    ("Mode=off\nMode=sometimes\nOnError=hidden\n", "off", "fail"),
+    ("Mode off\nMyMode=off\nMode=\noff\n*\n", "enforce", "fail"),
+]
+
+
+def test_when_python_fails_the_shell_reads_the_settings_as_python_would(bare_node):
+    node = bare_node()
+    node.run(f"rm -r {PACKAGE}", check=True)
+    effects = {"fail": (1, True), "hide": (0, True), "keep": (0, False)}
+    for text, mode, on_error in SETTINGS_AS_TYPED:
+        assert (parse_settings(text).mode, parse_settings(text).on_error) == (mode, on_error), text
+        node.write(SETTINGS, text)
+        for shell in ("dash", "bash --posix", "busybox sh"):
+            done = node.run(
+                f"{shell} /opt/mig/bin/mig-task-prolog", user="user", env={"SLURM_GPUS_ON_NODE": "1"}
+            )
+            if mode == "enforce":
+                assert "slurm-mig-prolog failed" in done.stdout, (shell, text)
+                assert (done.returncode, "export " in done.stdout) == effects[on_error], (shell, text)
+            else:
+                assert (done.returncode, done.stdout) == (0, ""), (shell, text)
+
+
+def test_the_fabric_cap_of_a_node_without_mig_starts_no_python(bare_node):
+    node = bare_node(hardware=Hardware([Gpu()]))
+    node.run(f"test -c /dev/nvidia-caps/nvidia-cap4323 && rm -r {PACKAGE}", check=True)
+    env = {"SLURM_GPUS_ON_NODE": "1", "SLURM_JOB_GPUS": "0", "SLURM_JOB_ID": "5"}
+    assert [node.run(hook, env=env).stdout for hook in ("mig-prolog", "mig-task-prolog")] == ["", ""]
+    assert node.syslog.lines("mig-") == []

@@ -31,9 +31,9 @@ IMAGE = """
 def common_files():
     """What both packages hold, apart from bytecode."""
     return {
-        *(f"/usr/bin/mig-{name}" for name in ("resolve", "task-prolog", "prolog", "hook.sh")),
+        *(f"/usr/bin/mig-{name}" for name in ("resolve", "task-prolog", "prolog", "health-check")),
         *(f"{LIB}/{name}" for name in [*tracked("slurm_mig_prolog"), "pynvml.py"]),
-        *(f"{DOC}/{name}" for name in tracked("README.md", "docs")),
+        *(f"{DOC}/{name}" for name in tracked("README.md", ":(glob)docs/*.md")),
         *(f"{SHARE}/{name}" for name in tracked("contrib")),
         *(f"/usr/share/man/man{name[-1]}/{Path(name).name}.gz" for name in tracked("docs/man")),
         *(
