@@ -1,7 +1,7 @@
 """Nodes as sites really set them up."""
 
 import pytest
-from testnode import A30, REFERENCE, Ci, Gpu, Hardware, Slice, cap_file, wait_until
+from testnode import A30, A100_40, REFERENCE, Ci, Gpu, Hardware, Slice, cap_file, wait_until
 from testnode import REFERENCE_TABLE as TABLE
 
 ONE_2G = "--gres=gpu:H100_2g.20gb:1"
@@ -114,6 +114,27 @@ def test_under_autodetect_tasks_that_share_a_cgroup_keep_their_own_uuid(shared, 
     cluster = shared(slurm, confinement, hooks="task", **DETECTING)
     tasks = cluster.srun("-n2", "--gpus-per-task=3g:1", "--gres-flags=allow-task-sharing")
     assert sorted(task.devices for task in tasks) == [(TABLE[11],), (TABLE[12],)]
+
+
+@pytest.mark.parametrize("confinement", ["none", "v2"])
+def test_under_autodetect_a_whole_gpu_gets_its_uuid_beside_slices_and_a_display_card(
+    boot, slurm, confinement
+):
+    """The minors run against the PCI order, and Gres= leaves the display card out."""
+    hardware = Hardware([Gpu(2, [Slice("2g.12gb")] * 2, A30), Gpu(1, card=A100_40), Gpu(0), Gpu(3)])
+    options = {
+        **DETECTING,
+        "hardware": hardware,
+        "gres": "gpu:2g:2,gpu:h100:2",
+        "hooks": "all",
+    }
+    cluster = boot(slurm, confinement, **options)
+    cluster.settings(AlsoExport="NVIDIA_VISIBLE_DEVICES")
+    tasks = [cluster.hold("--gres=gpu:h100:1").held()[0] for _ in range(2)]
+    assert sorted(task.devices for task in tasks) == sorted((uuid,) for uuid in hardware.uuids[3:])
+    for task in tasks:
+        assert task.env["NVIDIA_VISIBLE_DEVICES"] == task.devices[0]
+        assert task.devices[0] in task.reachable
 
 
 @pytest.mark.not_on("22.05", reason="AutoDetect=nvidia came with Slurm 24.11")

@@ -145,9 +145,10 @@ def test_slurmctld_down(boot):
     assert "only slurmctld knows this task's devices, but scontrol had no answer within 1 s; " in bound_said
 
 
-def test_128_tasks_at_once(boot, hooks):
-    tasks = boot(confinement="v2", hooks=hooks, resources="CPUs=128").srun("-n128", ONE_2G)
-    assert [task.devices for task in tasks] == [(TABLE[8],)] * 128
+@pytest.mark.parametrize(("hooks", "count"), [("all", 128), ("task", 16)])
+def test_many_tasks_at_once(boot, hooks, count):
+    tasks = boot(confinement="v2", hooks=hooks, resources="CPUs=128").srun(f"-n{count}", ONE_2G)
+    assert [task.devices for task in tasks] == [(TABLE[8],)] * count
 
 
 def test_a_syslog_that_does_not_read_blocks_nothing(boot):

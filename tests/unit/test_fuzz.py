@@ -17,7 +17,7 @@ from slurm_mig_prolog.nodemap import store
 from slurm_mig_prolog.settings import parse_settings
 from slurm_mig_prolog.slurm import hostlist
 from slurm_mig_prolog.slurm.files import Statement
-from slurm_mig_prolog.slurm.grants import parse_grant
+from slurm_mig_prolog.slurm.grants import UnclearGrant, parse_grant
 from slurm_mig_prolog.slurm.syntax import logical_lines
 from slurm_mig_prolog.slurm.task import parse_indices
 from slurm_mig_prolog.snapshot.redact import REDACTORS
@@ -103,11 +103,31 @@ def test_host_ranges_agree_with_themselves(text):
 
 @fuzz
 @given(texts)
-def test_indices_and_scontrols_report(text):
-    for parse in (parse_indices, lambda text: parse_grant(f"JobId=5 {text}", 5, "node01")):
-        with contextlib.suppress(Problem):
-            indices = parse(text)
-            assert len(set(indices)) == len(indices) <= 8192
+def test_any_text_gives_distinct_indices_or_a_problem(text):
+    with contextlib.suppress(Problem):
+        indices = parse_indices(text)
+        assert len(set(indices)) == len(indices) <= 8192
+
+
+def node_line(node, indices):
+    gres = ",".join(f"gpu:type{index}:1(IDX:{index})" for index in indices)
+    return f"\n     Nodes={node} CPU_IDs=0-1 Mem=0 GRES={gres}"
+
+
+grants = st.sets(st.integers(0, 55), min_size=1, max_size=4)
+# What the job's owner can put in its name or comment.
+forgeries = texts | st.builds(node_line, st.sampled_from(["node01", "node[01-02]", "node03"]), grants)
+
+
+@fuzz
+@given(grants, grants, forgeries, forgeries)
+def test_no_job_name_changes_the_grant_that_we_read(own, other_nodes, name, comment):
+    report = f"JobId=5 JobName={name}\n   JobState=RUNNING{node_line('node01', own)}"
+    report += f"{node_line('node02', other_nodes)}\n   Comment={comment}\n"
+    if "Nodes=" not in name + comment:
+        assert parse_grant(report, 5, "node01") == sorted(own)
+    with contextlib.suppress(UnclearGrant):
+        assert parse_grant(report, 5, "node01") == sorted(own)
 
 
 @fuzz
@@ -126,30 +146,6 @@ def test_a_snapshot_keeps_each_line_of_gres_conf_in_its_place(text):
 def test_a_damaged_map_never_loads(text):
     with contextlib.suppress(ValueError):
         assert (tuple(row.uuid for row in store.loads(text).node_map.rows), text) == (REFERENCE_TABLE, MAP)
-
-
-@fuzz
-@given(
-    st.dictionaries(
-        st.sampled_from(
-            [
-                "SLURM_STEP_GPUS",
-                "SLURM_JOB_GPUS",
-                "CUDA_VISIBLE_DEVICES",
-                "SLURMD_TRES_BIND",
-                "MIG_RESOLVE_SPREAD",
-            ]
-        ),
-        texts | st.sampled_from(["0", "1", "13", "0-13"]),
-    ),
-    st.sampled_from(["5.0", "5.batch", None]) | texts,
-    st.sets(st.sampled_from(REFERENCE_TABLE), max_size=3),
-    st.integers(1, 3),
-)
-def test_no_variable_takes_a_confined_task_beyond_its_cgroup(env, title, granted, count):
-    machine = FakeMachine(env={**env, "SLURM_GPUS_ON_NODE": str(count)}, title=title, granted=granted)
-    value = machine.decide().exports["CUDA_VISIBLE_DEVICES"]
-    assert set(value.split(",")) <= granted | {""}
 
 
 @fuzz

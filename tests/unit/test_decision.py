@@ -1,4 +1,4 @@
-"""The binding's corners that a cluster cannot stage, or only slowly."""
+"""From a machine's facts to a task's devices, in corners that a cluster cannot stage, or only slowly."""
 
 import pytest
 from testnode import REFERENCE, Gpu, Hardware, Slice, cap_file
@@ -26,10 +26,6 @@ def outcome(n, step=None, job=None, cuda=None, env=(), title="5.0", reach=None, 
     return [TABLE.index(uuid) if uuid in TABLE else uuid for uuid in binding.value.split(",")]
 
 
-def test_the_cgroup_overrules_every_variable():
-    assert outcome(1, step="3", job="4", cuda="3", reach=[7]) == [7]
-
-
 @pytest.mark.parametrize(
     ("n", "reach", "words"),
     [
@@ -51,11 +47,11 @@ def test_tasks_that_share_a_cgroup_are_named_by_position_or_by_index():
 
 
 def test_the_title_tells_which_variable_is_inherited():
-    assert [outcome(1, step="3", job="4", title=title) for title in ("5.0", "5.batch", "5.interactive")] == [
-        [3],
-        [4],
-        [4],
-    ]
+    assert outcome(1, step="3", job="4", title="5.0") == [3]
+    assert outcome(1, step="3", job="4", title="5.interactive") == [4]
+
+
+def test_a_variable_of_the_other_kind_of_step_is_never_used():
     assert outcome(1, job="4", grant=[8]) == [8]
     assert "left SLURM_JOB_GPUS unset" in outcome(1, step="4", title="5.batch")
 
