@@ -8,7 +8,7 @@ from slurm_mig_prolog.cli import commands
 from slurm_mig_prolog.cli.main import build_parser
 
 # Arguments under these names are completed as files.
-FILES = ("FILE", "SNAPSHOT")
+FILES = ("FILE", "LAYOUT", "SNAPSHOT")
 
 
 class Argument(NamedTuple):

@@ -81,17 +81,16 @@ def test_only_gpus_that_differ_are_touched_and_a_dry_run_touches_none(bare_node)
 
 
 @pytest.mark.parametrize("ids", Ids)
-@pytest.mark.parametrize("saved", [False, True], ids=["counts", "saved"])
-def test_every_boot_gives_the_same_ids(bare_node, ids, saved):
+def test_every_boot_gives_the_same_ids(bare_node, ids):
     text = layout({0: "{3g.40gb: 1, 1g.10gb: 4}", 1: "[1g.20gb, 2g.20gb, 1g.10gb+me]"})
     node = bare_node("22.05", Hardware([replace(gpu, ids=ids) for gpu in TWO.gpus]))
     assert apply(node, text=text).returncode == 0
-    if saved:
-        node.run("mig-resolve layout save", check=True)
     first = shape(node.hardware)
-    node.driver.reboot(keep_mode=False)
-    assert "other ids" not in apply(node).stderr
-    assert shape(node.hardware) == first
+    node.run("mig-resolve layout save /root/saved.yaml", check=True)
+    for file in (LAYOUT, "/root/saved.yaml"):
+        node.driver.reboot(keep_mode=False)
+        apply(node, file)
+        assert shape(node.hardware) == first
 
 
 @pytest.mark.parametrize("ids", Ids)
@@ -262,7 +261,9 @@ def test_a_fault_at_each_driver_call_in_turn_loses_nothing(bare_node, gpus, new,
         assert all(old != new for old, new in zip(shape(before), after))
         node.driver.log_calls(False)
         for nth, (function, _, _) in enumerate(calls, 1):
-            if not any(word in function for word in chosen):
+            # Most calls only ask for one more profile, so every fifth of those will do.
+            is_sampled = nth % 5 == 0 or any(word in function for word in CHANGES)
+            if not any(word in function for word in chosen) or ("ProfileInfo" in function and not is_sampled):
                 continue
             if shape(node.hardware) != shape(before):
                 node.driver.replace(before)

@@ -24,7 +24,8 @@ LOCAL_VALUES = {"head01": "node01", "SlurmUser=slurm": "SlurmUser=root", "ck/cgr
 LOCAL_LINES = "MpiDefault=none\nMailProg=/bin/true\nSlurmdParameters=config_overrides\n"
 SLURMDBD = """\
 mariadb-install-db --user=root --datadir=/run/db > /dev/null
-echo 'CREATE USER slurm@localhost; GRANT ALL ON *.* TO slurm@localhost;' > /run/db.sql
+echo 'CREATE USER slurm@localhost;' > /run/db.sql
+echo 'GRANT ALL ON *.* TO slurm@localhost;' >> /run/db.sql
 mariadbd --no-defaults --user=root --datadir=/run/db --socket=/run/db.sock --bind-address=127.0.0.1 \
     --init-file=/run/db.sql &
 until test -S /run/db.sock -a -S /run/munge/munge.socket.2; do sleep 0.1; done
@@ -150,7 +151,7 @@ def test_its_lines_keep_what_the_site_has(bare_node):
         HOOKS[2],
         "TaskPlugin=task/affinity,task/cgroup",
     ]
-    assert report["notes"] == ["Keep Prolog=/bin/true, and call /opt/mig/bin/mig-prolog from that script."]
+    assert report["notes"] == ["Keep Prolog=/bin/true. Make that script call /opt/mig/bin/mig-prolog."]
     assert node.read(GRES_CONF) == node.hardware.gres_conf().replace("H100", "h100") + "Name=nic\n"
     assert node.read(SLURM_CONF) == slurm_conf
 
@@ -168,6 +169,13 @@ def test_nothing_changes_in_a_dry_run_or_without_a_yes(bare_node):
     assert node.run(f"mig-resolve setup {NEW} <&-").returncode == 2
     assert (changes(node), node.path(LAYOUT).exists(), node.path(GRES_CONF).exists()) == ([], False, False)
     assert setup(node, "--gres-conf", GRES_CONF) == {**planned, "result": "changed"}
+
+
+def test_a_slurm_file_that_cannot_be_read_stops_it_before_any_change(bare_node):
+    files = {NEW: HALVES, SLURM_CONF: "NodeName=node01\n", CGROUP_CONF: "Include /no/such.conf\n"}
+    node = bare_node("22.05", BARE, files=files)
+    done = node.run(f"mig-resolve setup {NEW} --yes")
+    assert (done.returncode, "cgroup.conf:1" in done.stderr, changes(node)) == (1, True, [])
 
 
 def test_a_second_run_changes_nothing(bare_node):

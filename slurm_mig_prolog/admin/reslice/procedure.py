@@ -67,7 +67,7 @@ class Reslice:
     def _keep_drained(self, problem: Problem) -> None:
         with contextlib.suppress(Problem):
             self._drain.hold(problem.stage if isinstance(problem, Pause) else problem.cause[:200])
-            self._say(f"{self._node} stays drained until this command has run to its end")
+            self._say(f"{self._node} stays drained")
 
     def _wait_for_jobs(self) -> None:
         if not self._drain.record().is_out_of_service:

@@ -14,19 +14,18 @@ from ..gres_conf.text import with_gpu_counts
 from ..layout.agreement import lists_devices
 from ..layout.in_use import require_free
 from ..layout.plan import changing
-from ..own_node import require_own_node
 from ..reslice.steps import SlicePlan, SliceSteps, plan_slices
 from .remaining import Remaining, remaining_work
 
 
 def plan_setup(layout: str, gres_conf: str | None, survey: Survey) -> SlicePlan:
     """Changes nothing, and refuses what it can foresee."""
-    require_own_node(survey)
     old_gres = _configured_gres(survey)
     slices = plan_slices(survey, layout, gres_conf, old_gres, _is_detected(survey), is_new_node=True)
     if slices.steps:
         _refuse_node_in_service(survey)
         require_free(changing(slices.gpus), survey)
+        foresee_remaining(slices, survey)  # It reads Slurm's files, which must not fail us after the change.
     return slices
 
 

@@ -62,9 +62,10 @@ def remaining_work(survey: Survey, gres: str | None, gres_lines: list[str], dete
     for key, program in _HOOKS.items():
         scripts = [setting.value for setting in conf.settings.get(key.lower(), [])]
         if not scripts:
-            slurm_lines.append(MissingLine(f"{key}={directory}/{program}"))
+            slurm_lines.append(_setting(conf, key, f"{directory}/{program}"))
         elif not any(program in facts.hook(survey, survey.beside_conf(path))["calls"] for path in scripts):
-            notes.append(f"Keep {key}={scripts[-1]}, and call {directory}/{program} from that script.")
+            more = ", and pass on its output and exit status" if key == "TaskProlog" else ""
+            notes.append(f"Keep {key}={scripts[-1]}. Make that script call {directory}/{program}{more}.")
 
     plugins = [name for name in conf.value("taskplugin").split(",") if name and "none" not in name]
     if not any("cgroup" in name for name in plugins):
@@ -105,7 +106,7 @@ def _node_line(conf: SlurmConf, node: str, gres: str) -> Iterator[MissingLine]:
 
 def _setting(conf: SlurmConf, key: str, value: str) -> MissingLine:
     old = conf.settings.get(key.lower())
-    return MissingLine(f"{key}={value}", f"in place of {old[-1].statement.where}" if old else "")
+    return MissingLine(written([(key, value)]), f"in place of {old[-1].statement.where}" if old else "")
 
 
 def _hooks_directory() -> str:

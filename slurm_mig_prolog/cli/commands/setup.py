@@ -70,7 +70,7 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
 def _show_remaining(remaining: Remaining, why_not_written: str, node: str, changed: bool) -> None:
     gres_lines = [MissingLine(line) for line in remaining.gres_conf]
     sections = {
-        f"gres.conf was not written, as {why_not_written}. Give {node} these GPU lines:": gres_lines,
+        f"gres.conf was not written, as {why_not_written}. These replace {node}'s GPU lines:": gres_lines,
         "Put these lines in every copy of slurm.conf:": remaining.slurm_conf,
         "Put this line in cgroup.conf:": remaining.cgroup_conf,
     }
