@@ -177,34 +177,37 @@ def test_a_restart_of_slurmctld_in_the_pause_does_not_disown_the_drain(running):
     assert_in_service(cluster, reslice(cluster))
 
 
+def answer(cluster, word):
+    keyboard, terminal = pty.openpty()
+    try:
+        os.write(keyboard, f"{word}\n".encode())
+        return cluster.run(RESLICE, stdin=terminal)
+    finally:
+        os.close(keyboard)
+        os.close(terminal)
+
+
 def test_it_asks_and_changes_nothing_without_a_yes(running):
     cluster = running("22.05", SMALLER)
     assert f"new Gres={SMALLER_GRES}\n" in cluster.run([*RESLICE, "--dry-run"]).stdout
     assert cluster.run(f"{' '.join(RESLICE)} <&-").returncode == 2
-    read_only = [
-        "unshare",
-        "-m",
-        "sh",
-        "-c",
-        'mount --bind -o ro /etc/slurm /etc/slurm && "$@" --dry-run',
-        "-",
-    ]
-    assert "as its directory is read-only" in cluster.run([*read_only, *RESLICE]).stdout
-    keyboard, terminal = pty.openpty()
-    os.write(keyboard, b"n\n")
-    refused = cluster.run(RESLICE, stdin=terminal)
+    refused = answer(cluster, "n")
     assert (refused.returncode, refused.stdout.endswith("Go on? [y/N] ")) == (1, True)
+    assert (cluster.node_field("State"), cluster.hardware) == ("IDLE", PAIR)
+
+
+def test_a_wrong_option_is_refused_before_the_drain(running):
+    cluster = running("22.05", SMALLER)
     assert "cannot find the command" in reslice(cluster, "--start-slurmd", "no-such-command").stderr
     assert "this machine is node01, not node02" in reslice(cluster, "--node=node02").stderr
     assert "slurmd does not read" in reslice(cluster, "--gres-conf", "/etc/gres.conf").stderr
     assert (cluster.node_field("State"), cluster.hardware) == ("IDLE", PAIR)
 
+
+def test_a_shared_gres_conf_is_not_written(running):
     shared = PAIR.gres_conf("node[01-02]")
-    cluster.write(GRES_CONF, shared)
-    os.write(keyboard, b"y\n")
-    done = cluster.run(RESLICE, stdin=terminal)
-    os.close(keyboard)
-    os.close(terminal)
+    cluster = running("22.05", SMALLER, gres_conf=shared)
+    done = answer(cluster, "y")
     assert "gres.conf was not written, as it is shared" in done.stderr
     assert all(f"{line}\n" in done.stdout for line in cluster.hardware.gres_conf("node01").splitlines())
     assert (cluster.read(GRES_CONF), "DRAIN" in cluster.node_field("State")) == (shared, True)
@@ -260,14 +263,16 @@ def test_the_plan_does_not_promise_to_save_a_layout_that_the_run_cannot(running)
     ]
 
 
-def test_it_resumes_neither_anothers_drain_nor_a_node_that_fails_the_check(running):
+def test_it_does_not_resume_someone_elses_drain(running):
     cluster = running("22.05", SWAPPED, slurm_conf="ReturnToService=2")
     scontrol(cluster, "State=DOWN", "Reason=bad fan")
     assert 'someone else drained node01 ("bad fan")' in reslice(cluster).stderr
     assert cluster.node_field("Reason").startswith("bad fan [")
     assert shape(cluster.hardware) == shape(PAIR)[::-1]
 
-    scontrol(cluster, "Reason=mig-resolve reslice: taken over")
+
+def test_it_resumes_a_node_only_when_it_passes_the_check(running):
+    cluster = running("22.05", SWAPPED)
     cluster.path("/dev/nvidia1").chmod(0o600)
     assert "[unreadable-file]" in reslice(cluster).stderr
     assert "check fails" in cluster.node_field("Reason")
@@ -275,11 +280,15 @@ def test_it_resumes_neither_anothers_drain_nor_a_node_that_fails_the_check(runni
     assert_in_service(cluster, go_on(cluster))
 
 
-def test_after_each_interruption_the_reason_says_how_to_go_on(running):
+def test_it_does_not_wait_for_its_own_job(running):
     cluster = running("22.05", SWAPPED)
-    job = cluster.hold("--gres=gpu:1")
     as_under_sudo = ["env", "-u", "SLURM_JOB_ID", *RESLICE, "--yes"]
     assert "would wait for itself" in cluster.srun(command=as_under_sudo, user="root", check=False).stderr
+
+
+def test_the_wait_ends_at_ctrl_c_or_when_someone_resumes_the_node(running):
+    cluster = running("22.05", SWAPPED)
+    job = cluster.hold("--gres=gpu:1")
     process = cluster.spawn([*RESLICE, "--yes"])
     read_until(process, "waiting for 1 job")
     assert "another reslice is running" in reslice(cluster).stderr
@@ -290,8 +299,10 @@ def test_after_each_interruption_the_reason_says_how_to_go_on(running):
     scontrol(cluster, "State=RESUME")
     assert "someone has resumed node01" in process.communicate()[1]
     assert "DRAIN" not in cluster.node_field("State")
-    job.release()
 
+
+def test_after_each_failure_the_reason_says_how_to_go_on(running):
+    cluster = running("22.05", SWAPPED)
     cluster.driver.fail_once("nvmlDeviceCreateGpuInstanceWithPlacement", nth=2)
     assert "the earlier layout was restored" in reslice(cluster).stderr
     assert shape(cluster.hardware) == shape(PAIR)

@@ -84,8 +84,9 @@ def test_the_first_page_of_the_manual_ends_in_a_healthy_node_and_a_bound_job(boo
     assert (again["result"], again["slurm_conf"], again["cgroup_conf"]) == ("unchanged", [], [])
 
 
-def test_the_pages_billing_weights_charge_each_size(boot, slurm):
-    cluster = follow_the_page(boot, slurm, ("slurmdbd", "mariadb-server"))
+def test_the_pages_billing_weights_charge_each_size(boot):
+    # In Debian's later releases slurmdbd stops at its first query, with MariaDB's error 5027.
+    cluster = follow_the_page(boot, "22.05", ("slurmdbd", "mariadb-server"))
     slurm_conf, _, billing = blocks("ini")
     cluster.write(SLURM_CONF, on_test_node(re.sub(r"PartitionName.*\n", "", slurm_conf) + billing))
     cluster.write("/etc/slurm/slurmdbd.conf", SLURMDBD_CONF, 0o600)
