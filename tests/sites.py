@@ -303,10 +303,10 @@ DAMAGE = {
 
 
 @st.composite
-def damaged_sites(draw, slurm):
+def damaged_sites(draw, slurm, kinds=tuple(DAMAGE)):
     site = draw(healthy_sites(slurm))
     count = draw(st.sampled_from([1, 1, 1, 1, 2, 2, 0]))
-    for name in draw(st.randoms(use_true_random=True)).sample(list(DAMAGE), len(DAMAGE)):
+    for name in draw(st.randoms(use_true_random=True)).sample(list(kinds), len(kinds)):
         if len(site.damage) < count and (damaged := DAMAGE[name](draw, site)) != site:
             site = replace(damaged, damage=(*site.damage, name))
     return site

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from testnode import REFERENCE, REFERENCE_TABLE, Gpu, Hardware
+from testnode import REFERENCE, REFERENCE_TABLE, Gpu, Hardware, Slice
 
 ONE_2G = "--gres=gpu:H100_2g.20gb:1"
 
@@ -72,3 +72,28 @@ def test_roots_scontrol_reads_a_users_slurm_conf_as_that_user(users_slurm):
     users_slurm.run("chown -R root /tmp/bin", check=True)
     slurm_version(users_slurm, "--slurm-conf=/tmp/new/slurm.conf")
     assert users_slurm.read("/tmp/ran") == users_slurm.run("id -u user").stdout
+
+
+def test_no_command_of_roots_runs_a_users_program(boot):
+    cluster = boot("24.11", hardware=Hardware([Gpu(slices=[Slice("7g.80gb")])]))
+    for name in ("scontrol", "squeue", "sinfo", "srun", "scancel", "systemctl"):
+        cluster.write(f"/home/user/bin/{name}", f"#!/bin/sh\necho {name} >> /tmp/ran\n", 0o755)
+    cluster.write("/root/new.yaml", "version: 1\ngpus: [{gpu: all, slices: {3g.40gb: 2}}]\n")
+    cluster.run("cp -r /etc/slurm /home/user/etc; chown -R user /home/user/bin /home/user/etc", check=True)
+    # Slurm's own commands are then found only beside the user's slurm.conf, or by PATH.
+    cluster.run("mv /usr/bin/{scontrol,squeue,sinfo,srun,scancel} /root", check=True)
+    env = {"SLURM_CONF": "/home/user/etc/slurm.conf", "PATH": "/home/user/bin:/opt/mig/bin:/usr/bin"}
+    commands = [
+        "check",
+        "snapshot",
+        "jobs",
+        "avail",
+        "selftest",
+        "gres-conf --diff",
+        "layout show /root/new.yaml",
+    ]
+    commands += ["setup /root/new.yaml --dry-run", "reslice /root/new.yaml --yes"]
+    said = {words: cluster.run(f"mig-resolve {words}", env=env).stderr for words in commands}
+    assert cluster.read("/tmp/ran", missing="") == ""
+    assert "root does not run /home/user/bin/" in said["avail"]
+    assert "root does not run /home/user/bin/" in said["reslice /root/new.yaml --yes"]

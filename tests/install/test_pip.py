@@ -25,6 +25,21 @@ for module in pkgutil.walk_packages(package.__path__, "slurm_mig_prolog."):
     print(importlib.import_module(module.name).__file__)
 """
 
+# "record" asks for every fact that its command can need.
+REPLAY = """
+import contextlib, sys
+from slurm_mig_prolog.cli.commands import COMMANDS, load
+from slurm_mig_prolog.errors import Problem
+from slurm_mig_prolog.snapshot.replay import read_snapshot
+assert sys.version_info[:2] == (3, 9)
+survey = read_snapshot("/tmp/node.json").survey()
+assert len(survey.node_map.rows) == 2
+for module in map(load, COMMANDS):
+    if hasattr(module, "record"):
+        with contextlib.suppress(Problem):
+            module.record(survey)
+"""
+
 
 def test_from_git_with_the_hooks_reached_by_links(clean_node):
     cluster = clean_node("git", "/etc/slurm/hooks", layers=[installers.tools()])
@@ -84,6 +99,17 @@ def test_under_a_prefix_with_libraries_split_as_on_rocky(clean_node, pythons):
         """,
     )
     assert_works(cluster, "/apps/mig/bin")
+
+
+def test_the_oldest_python_replays_a_snapshot(bare_node, pythons):
+    """A replay evaluates the annotations of each fact's schema, and Python 3.9 lacks "int | None"."""
+    node = bare_node(
+        installers.SLURM, HARDWARE, binds=pythons, files=Config(installers.SLURM, hardware=HARDWARE).files()
+    )
+    node.run("mig-resolve snapshot > /tmp/node.json", check=True)
+    ours = node.run("ls -d /opt/mig/lib/python3*/site-packages", check=True).stdout.strip()
+    done = node.run(["/opt/pythons/oldest/bin/python", "-B", "-c", REPLAY], env={"PYTHONPATH": ours})
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_with_pipx(clean_node):

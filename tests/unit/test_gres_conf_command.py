@@ -307,8 +307,19 @@ def test_slices_under_another_name_are_not_listed_twice():
     assert "gres.conf:2: the devices of Name=mig stay as they are, but only those of Name=gpu" in done.err
 
 
-def test_cores_that_slurm_refuses_are_replaced():
-    assert diff(healthy(lines=[f"{FIRST} Cores=0-27", *LINES[1:]]))[-1] == f"+{LINES[0]}"
+@pytest.mark.parametrize(
+    "bad",
+    [
+        f"{FIRST} Cores=0-27",
+        f"{LINES[0]} Links=-1,,0",
+        f"{LINES[0]} Links=-1,0",
+        LINES[0].replace(" ", "\xa0", 1),
+    ],
+    ids=["half a socket", "an empty link", "too few links", "a no-break space"],
+)
+def test_a_line_that_slurm_refuses_is_replaced(bad):
+    _, removed, _, added = diff(healthy(lines=[bad, *LINES[1:]]))
+    assert (removed[:9], added) == ("-Name=gpu", f"+{LINES[0]}")
 
 
 @pytest.mark.parametrize("prefix", ["NodeName=node[01-03] ", ""])

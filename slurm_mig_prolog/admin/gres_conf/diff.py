@@ -11,6 +11,7 @@ from ...slurm.files import Statement
 from ...slurm.slurm_conf import expand
 from ...slurm.syntax import escape
 from ..host_ranges import fold
+from .present import is_gpu_line
 from .text import GresText, names_node, node_prefix, written
 from .type_names import detected_types
 
@@ -39,7 +40,7 @@ def changes(survey: Survey, text: GresText, named: bool | None = None) -> list[C
         for fault in conf.faults
     ]
     for record in conf.records:
-        if record.name.lower() == "gpu" and record not in text.kept:
+        if is_gpu_line(record) and record not in text.kept:
             others = _other_nodes(survey, record.statement, neighbours)
             for_others = [_for_nodes(record.statement, others)] if others else []
             found.append(Change(record.statement.where, [escape(record.statement.text)], for_others))

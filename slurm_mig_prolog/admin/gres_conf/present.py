@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from dataclasses import dataclass
 
 from ...errors import Problem
@@ -35,6 +36,11 @@ class PresentFiles:
     unreadable: str  # why we have no files to go by
 
 
+def is_gpu_line(record: Record) -> bool:
+    """Also where Name= is mistyped: in capitals, in odd quotes, or with a no-break space after it."""
+    return bool(re.match(r"\W*gpu(?![\w-])", record.name, re.IGNORECASE))
+
+
 def read_present(survey: Survey) -> PresentFiles:
     """A new node has no files, and broken ones are a reason to write new ones. Neither raises a Problem."""
     conf, gres, counts, unreadable = GresConf([], ""), "", {}, ""
@@ -46,8 +52,8 @@ def read_present(survey: Survey) -> PresentFiles:
     with contextlib.suppress(Problem):
         gres = survey.node_gres[0]
         counts = wanted_counts(gres)
-    gpus = [record for record in conf.records if record.name.lower() == "gpu"]
-    others = [record for record in conf.records if record.name.lower() not in ("gpu", *SHARED)]
+    gpus = [record for record in conf.records if is_gpu_line(record)]
+    others = [record for record in conf.records if not is_gpu_line(record) and record.name not in SHARED]
     return PresentFiles(conf, gres, counts, _listed(survey, gpus), _listed(survey, others), unreadable)
 
 

@@ -26,9 +26,11 @@ from ...slurm.syntax import escape, join_pairs
 from ..live_devices import all_devices, left_out
 from . import style
 from .devices import omitted_on_purpose
-from .present import read_present
+from .present import is_gpu_line, read_present
 from .topology import cores_near_gpus, listed_cores, parse_cores, slurm_takes_cores
 from .type_names import Naming, infer_naming
+
+_LINK = re.compile("-1|[0-9]+")
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,7 @@ class GresText:
         )
         lines = ["AutoDetect=off"] if self.present.conf.autodetect_statement else []
         lines += [by_first_device[row] for row in order]
-        lines += [_text_of(record) for record in self.present.conf.records if record.name.lower() != "gpu"]
+        lines += [_text_of(record) for record in self.present.conf.records if not is_gpu_line(record)]
         return "".join(f"{node_prefix(node_name)}{line}\n" for line in lines)
 
     def node_gres(self) -> str:
@@ -211,24 +213,31 @@ class GresText:
         return [
             record
             for record in working
-            if record.statement.values.keys().isdisjoint(("link", "links"))
+            if not _links(record)
             and all(self._line_of[row].flags == _flags(record) for row in self._devices_of[record] if row)
         ]
 
     def _still_works(self, record: Record) -> bool:
         lines = [self._line_of[row] for row in self._devices_of[record] if row in self._line_of]
-        cores = parse_cores(listed_cores(record))
+        cores, links = parse_cores(listed_cores(record)), _links(record)
         return (
             record.name == "gpu"
             and self._flags_agree
             and [(line.type, line.files) for line in lines] == [(record.type, unit) for unit in record.units]
             and all(self._cores is False or parse_cores(line.cores) == cores for line in lines)
+            and (not links or (len(links) == len(self.lines) and all(map(_LINK.fullmatch, links))))
             and bool(lines)
         )
 
 
 def _flags(record: Record) -> str:
     return record.statement.values.get("flags", "")
+
+
+def _links(record: Record) -> list[str]:
+    values = record.statement.values
+    text = values.get("links", values.get("link"))
+    return text.split(",") if text else []
 
 
 def _text_of(record: Record, without: tuple[str, ...] = ()) -> str:

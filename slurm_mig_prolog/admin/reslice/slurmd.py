@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 import shutil
 import signal
@@ -13,6 +14,7 @@ from collections.abc import Callable
 from ...errors import Problem, WrongCall, quoted
 from ...slurm.daemons import running_slurmd
 from ...system.machine import Machine
+from ...system.ownership import other_writers
 from ...system.waiting import noted_signals, wait_for
 
 STOP, START = "systemctl stop slurmd", "systemctl start slurmd"
@@ -49,11 +51,18 @@ class SlurmdControl:
             words = shlex.split(self._commands[option])
         except ValueError:
             words = []
-        if not words or not shutil.which(words[0]):
+        program = shutil.which(words[0]) if words else None
+        if not program:
             raise WrongCall(
                 f"cannot find the command {quoted(self._commands[option])}", f"give one with {option}"
             )
-        return words
+        # A full path is root's own choice. PATH may have come from a user.
+        if program != words[0] and os.geteuid() == 0 and other_writers(program):
+            raise WrongCall(
+                f"root does not run {program}, because another user can change it",
+                f"give {option} a full path",
+            )
+        return [program, *words[1:]]
 
     def _run(self, option: str) -> None:
         command = quoted(self._commands[option])
