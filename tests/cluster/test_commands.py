@@ -2,10 +2,15 @@
 
 import json
 
+import pytest
 from testnode import REFERENCE_TABLE as TABLE
 from unit.fakes import command
 
 ONE_2G = "--gres=gpu:H100_2g.20gb:1"
+# The binding's own tests cover the other combinations.
+both_ways = pytest.mark.parametrize(
+    ("slurm", "confinement", "hooks"), [("22.05", "none", "task"), ("24.11", "v2", "all")]
+)
 
 
 def test_indices_outside_a_job(shared, slurm):
@@ -26,6 +31,7 @@ def test_inside_a_task_it_repeats_what_the_task_prolog_decided(cluster):
     assert sorted(said.splitlines()) == [f"0: {TABLE[11]}", f"1: {TABLE[12]}"]
 
 
+@pytest.mark.parametrize(("slurm", "confinement"), [("22.05", "v2"), ("24.11", "none")])
 def test_exec_binds_without_the_task_prolog(shared, slurm, confinement):
     cluster = shared(slurm, confinement, hooks=None)
     through = ["mig-resolve", "exec", "--", "probe"]
@@ -45,11 +51,13 @@ def test_exec_hands_on_the_environment_signals_and_status(shared):
     assert cluster.run("mig-resolve exec -- no-such-command").returncode == 127
 
 
+@both_ways
 def test_a_shell_adopted_into_a_job_has_only_the_cgroup(cluster):
     tasks = cluster.srun(ONE_2G, command="env -i /opt/mig/bin/mig-resolve", check=False)
     assert (tasks.returncode, tasks.stdout) == ((0, f"{TABLE[8]}\n") if cluster.confined else (1, ""))
 
 
+@both_ways
 def test_a_snapshot_from_a_task_replays_elsewhere(cluster, tmp_path):
     # On 22.05 without a cgroup, this also records slurmctld's answer.
     script = "[ $SLURM_PROCID = 0 ] || exit 0; mig-resolve snapshot > ticket.json; mig-resolve explain"

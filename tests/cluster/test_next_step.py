@@ -30,6 +30,7 @@ def test_a_scripts_own_value_is_not_shown_as_slurms(loose):
     assert "script overwrote CUDA_VISIBLE_DEVICES" in report["next_step"]
 
 
+@newest
 def test_a_job_without_gpus_is_told_which_option_to_add(loose):
     option = explain(loose)["next_step"].split()[-1]
     assert explain(loose, option)["next_step"].startswith("Nothing to do")
