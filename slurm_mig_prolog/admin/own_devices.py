@@ -1,11 +1,11 @@
-"""The devices of the calling process, and those that its device cgroup hides."""
+"""The devices as the calling process and the running jobs see them."""
 
 from __future__ import annotations
 
 from ..binding.decision import bind_even_without_mig, decide
 from ..binding.model import Rule
 from ..errors import Problem
-from ..nodemap.model import Row
+from ..nodemap.model import NodeMap, Row
 from ..nodemap.survey import Survey
 from ..system.machine import DENIED, Machine
 from .words import counted
@@ -32,6 +32,18 @@ def is_denied(machine: Machine, row: Row) -> bool:
 def is_hidden(machine: Machine, row: Row) -> bool:
     """Whether the driver hides this device from the caller. gres.conf may list only some of its files."""
     return any(machine.probe(path) == DENIED for path in row.files + row.needs)
+
+
+def is_uuid(value: str | None) -> bool:
+    return (value or "").startswith(("MIG-", "GPU-"))
+
+
+def files_have_changed(survey: Survey, in_force: NodeMap) -> bool:
+    try:
+        on_disk = survey.listing
+    except Problem:
+        return True
+    return not in_force.detection and [r.files for r in on_disk.rows] != [r.files for r in in_force.rows]
 
 
 def hidden_notice(hidden: int, total: int) -> str:

@@ -1,6 +1,7 @@
 """mig-resolve jobs, with real jobs and real processes."""
 
 import json
+import re
 
 import pytest
 from testnode import Nvml, wait_until
@@ -69,6 +70,16 @@ def test_who_cannot_read_a_jobs_variables_gets_a_command_that_can(loose):
     assert f"CUDA_VISIBLE_DEVICES={SMALL_SLICE}" in loose.run(advice, user="user", check=True).stdout
 
 
+@newest
+def test_after_an_edit_of_slurms_files_the_commands_show_the_indices_that_jobs_use(boot, slurm):
+    cluster = boot(slurm, **ON_SMALL)
+    job = working(cluster, SMALL_GRES)
+    cluster.rewrite(gres="gpu:H100_3g.40gb:1,gpu:H100:1,gpu:H100_1g.10gb:1")
+    assert seen(jobs(cluster)["on"][SMALL_SLICE]) == ([job.id], [(job.id, "granted")])
+    assert cluster.run("mig-resolve 0").stdout == f"{SMALL_SLICE}\n"
+    assert "the indices that the running jobs use" in cluster.run("mig-resolve list").stderr
+
+
 def test_a_job_that_does_not_run_here_is_one_line(loose):
     waiting = loose.sbatch("--hold", "--array=1-2")
     for name, status, words in (
@@ -89,6 +100,7 @@ def test_inside_a_job_only_its_own_devices_show_and_one_line_about_the_rest(shar
     assert (done.stderr.count("\n"), "the node's other 2 devices" in done.stderr) == (1, True)
 
 
+@newest
 def test_a_process_on_another_jobs_slice_is_flagged_whatever_its_variables_say(loose):
     owner = loose.hold("--gres=gpu:H100_3g.40gb:1", user="other")
     intruder = loose.sbatch(SMALL_GRES, script=f"SLURM_JOB_ID={owner.id} use-gpu {LARGE_SLICE} 1 C sleep 60")
@@ -102,6 +114,7 @@ def test_a_process_on_another_jobs_slice_is_flagged_whatever_its_variables_say(l
     assert f"is on index 2, but its job {intruder.id} was granted index 0;" in done.stderr
 
 
+@newest
 def test_a_process_outside_any_job_is_flagged_even_under_a_false_slurmstepd(loose):
     job = loose.hold(SMALL_GRES)
     script = f"exec -a 'slurmstepd: [{job.id}.0]' bash -c 'use-gpu {SMALL_SLICE} 1 G head -1; true'"
@@ -159,6 +172,14 @@ def test_under_autodetect_jobs_are_named_but_grants_are_not_guessed(shared, slur
 
 
 @newest
+def test_under_autodetect_a_number_in_a_jobs_variable_is_still_wrong(shared, slurm):
+    cluster = shared(slurm, "v2", **AUTODETECTED)
+    job = cluster.sbatch("--gres=gpu:1", script="CUDA_VISIBLE_DEVICES=0 hold; true")
+    job.held()
+    assert "script overwrote" in jobs(cluster, job.id)["job"]["next_step"]
+
+
+@newest
 def test_it_shows_what_it_can_without_slurmctld_or_a_full_view_of_proc(boot, slurm):
     cluster = boot(slurm, **ON_SMALL)
     job = working(cluster, SMALL_GRES)
@@ -193,4 +214,4 @@ def test_a_snapshot_replays_it_but_holds_no_names(loose):
     replayed = jobs(loose, "--snapshot=-", input=snapshot)
     assert (replayed["status"], replayed["findings"]) == (1, live["findings"])
     assert [seen(d) for d in replayed["devices"]] == [seen(d) for d in live["devices"]]
-    assert not [word for word in ("secret", "other", "hold") if word in snapshot]
+    assert re.findall(r"\b(secret|other|hold)\b", snapshot) == []

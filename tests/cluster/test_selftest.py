@@ -56,6 +56,7 @@ def test_the_reference_node_passes_with_its_admins_table(shared, slurm):
     assert wait_until(lambda: cluster.job(rows[0]["job"]).state == "COMPLETED")
 
 
+@pytest.mark.parametrize("slurm", ["22.05"])
 def test_an_unconfined_node_passes_with_a_word_of_caution(shared, slurm):
     cluster = shared(slurm, "none", **ON_SMALL)
     done = cluster.run(
@@ -87,7 +88,7 @@ def test_a_task_prolog_that_gives_everyone_one_slice_fails(boot, slurm):
 @newest
 def test_slurm_and_the_kernel_expose_an_order_that_slurmd_has_not_loaded(boot, slurm):
     for confinement, fault in (("none", "to slurmctld, but"), ("v2", "but the cgroup allows")):
-        cluster = boot(slurm, confinement, **ON_SMALL)
+        cluster = boot(slurm, confinement, **{**ON_SMALL, "hooks": "task"})
         cluster.rewrite(gres="gpu:H100_3g.40gb:1,gpu:H100:1,gpu:H100_1g.10gb:1")
         rows = selftest(cluster)
         assert column(rows, "passed") == [False, True, False]

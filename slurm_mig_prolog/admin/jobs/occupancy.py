@@ -8,6 +8,7 @@ from enum import Enum
 
 from ...errors import Problem
 from ...nodemap.model import Row
+from ...nodemap.store import map_in_force
 from ...nodemap.survey import Survey
 from ...nvidia import caps
 from ...nvidia.processes import read_usage
@@ -117,7 +118,7 @@ def _rows(survey: Survey) -> tuple[tuple[Row, ...], list[str]]:
     """The devices, and why they have no indices, if so."""
     live = survey.hardware.device_rows()
     try:
-        node_map = survey.node_map
+        node_map = map_in_force(survey)
     except Problem as problem:
         return live, [_unchecked(problem)]
     notices = []

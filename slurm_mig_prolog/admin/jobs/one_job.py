@@ -21,6 +21,7 @@ from ...slurm.queue import FoundJob, find_jobs
 from ...system.child import in_child
 from ..execute import environment_at_start
 from ..explain.advice import ADD_GRES, NextStep, after_overwriting, why_no_task_is_bound
+from ..own_devices import is_uuid
 from .occupancy import Occupancy, read_occupancy
 
 
@@ -93,11 +94,14 @@ def _environments(survey: Survey, job_id: int) -> dict[int, dict[str, str]]:
 
 def _is_right(survey: Survey, variables: dict[str, str], held: list[Row]) -> bool | None:
     value = variables.get(VARIABLE)
-    if not held or not survey.has_mig or not all(row.uuid for row in held):
+    if not survey.has_mig:
         return None
     if value == "0" and variables.get("MIG_RESOLVE_FORMAT", survey.settings.format).lower() == "index":
         return None  # Only the task's own cgroup shows whether 0 is safe.
-    return {row.uuid for row in held}.issuperset((value or "").split(","))
+    if held and all(row.uuid for row in held):
+        return {row.uuid for row in held}.issuperset((value or "").split(","))
+    # As under AutoDetect, we do not know the job's devices. A number is wrong all the same.
+    return False if "SLURM_GPUS_ON_NODE" in variables and not is_uuid(value) else None
 
 
 def _next_step(survey: Survey, job: FoundJob, occupancy: Occupancy, processes: list[JobProcess]) -> NextStep:

@@ -12,6 +12,7 @@ from ...binding.autodetect import counted_rows
 from ...binding.decision import VARIABLE
 from ...errors import Problem
 from ...nodemap.model import Row
+from ...nodemap.store import map_in_force
 from ...nodemap.survey import Survey
 from ...nvidia.cuda import opened_devices
 from ...settings import read_settings
@@ -48,10 +49,10 @@ def read_report(machine: Machine) -> JobReport:
     try:
         if not survey.has_mig:
             return replace(report, has_mig=False)
-        node_map, task_prolog = survey.node_map, survey.slurm_conf.value("taskprolog")
+        node_map, task_prolog = map_in_force(survey), survey.slurm_conf.value("taskprolog")
     except Problem as problem:
         return replace(report, fault=str(problem))
-    devices = counted_rows(node_map, node_map.rows)
+    devices = counted_rows(node_map, tuple(row for row in node_map.rows if row.files))
     allowed = tuple(row for row in devices if not is_denied(machine, row))
     return replace(report, task_prolog=task_prolog, devices=devices, allowed=allowed)
 

@@ -8,6 +8,7 @@ from enum import Enum
 
 from ...errors import quoted
 from ...nodemap.model import Row
+from ..own_devices import is_uuid
 from .job_report import JobReport
 
 _RUN_CHECK = 'run "mig-resolve check" on the node'
@@ -71,7 +72,7 @@ def with_distinctness(verdicts: list[Verdict]) -> list[Verdict]:
             f"another job got {verdict.exported} too; {_RUN_CHECK}"
         )
 
-    return [marked(verdict) if _is_uuid(verdict.exported) else verdict for verdict in verdicts]
+    return [marked(verdict) if is_uuid(verdict.exported) else verdict for verdict in verdicts]
 
 
 def _granted_device(report: JobReport, index: int) -> Row | None:
@@ -103,7 +104,7 @@ def _hook_fault(report: JobReport) -> str | None:
         return "the node's slurm.conf has no TaskProlog; set TaskProlog= to mig-task-prolog's full path"
     if report.mode != "enforce":
         return f"Mode={report.mode}, so the TaskProlog changes nothing; set Mode=enforce"
-    if not _is_uuid(report.exported):
+    if not is_uuid(report.exported):
         return (
             f"CUDA_VISIBLE_DEVICES is not a UUID, so {report.task_prolog} did not bind the task;"
             " have it run mig-task-prolog and pass its output on"
@@ -134,7 +135,3 @@ def _task_fault(verdict: Verdict, report: JobReport) -> str | None:
         opened = ", ".join(verdict.cuda_uuids or ()) or "no device"
         return f"CUDA opened {opened}, not {verdict.granted}; {_RUN_CHECK}"
     return None
-
-
-def _is_uuid(value: str | None) -> bool:
-    return (value or "").startswith(("MIG-", "GPU-"))

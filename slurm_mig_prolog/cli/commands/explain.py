@@ -18,6 +18,7 @@ from ...admin.words import as_ranges
 from ...binding.decision import VARIABLE, bind_even_without_mig, probe_files
 from ...binding.model import Access
 from ...nodemap.model import Row
+from ...nodemap.store import map_in_force
 from ...nodemap.survey import Survey
 from ...system.machine import DENIED
 from ..output import show, show_json, show_wrapped
@@ -41,7 +42,7 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
         return _explain_task(survey, arguments.json)
     rows = rows_at(arguments.index, survey)
     gres, where = survey.node_gres
-    access = probe_files(survey.machine, survey.node_map)
+    access = probe_files(survey.machine, map_in_force(survey))
     devices = [_device(row, survey, access) for row in rows]
     if arguments.json:
         show_json({"node": survey.node, "gres": gres, "gres_source": where, "devices": devices})

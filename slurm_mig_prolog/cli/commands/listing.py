@@ -10,8 +10,9 @@ from __future__ import annotations
 import argparse
 import re
 
-from ...admin.own_devices import hidden_notice, is_hidden
+from ...admin.own_devices import files_have_changed, hidden_notice, is_hidden
 from ...nodemap.model import NO_SLURM, NodeMap
+from ...nodemap.store import map_in_force
 from ...nodemap.survey import Survey
 from ...nvidia.inventory import Gpu
 from ..output import say, show, show_json, show_table
@@ -27,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, survey: Survey) -> int:
-    node_map = survey.node_map
+    node_map = map_in_force(survey)
     unlisted = node_map.unlisted
     if arguments.json:
         show_json(
@@ -59,6 +60,8 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
             say(f"{row.name} {row.fault}")
     if len(rows) < len(everything):
         say(hidden_notice(len(everything) - len(rows), len(everything)))
+    if files_have_changed(survey, node_map):
+        say("Slurm's files now say something else; these are the indices that the running jobs use")
     if node_map.detection == NO_SLURM:
         say("cannot find slurm.conf, so these are the driver's devices without indices; try --slurm-conf")
     elif node_map.detection:

@@ -7,6 +7,7 @@ import argparse
 from ...admin.own_devices import own_devices
 from ...errors import Problem, WrongCall
 from ...nodemap.model import Row, uuids_of
+from ...nodemap.store import map_in_force
 from ...nodemap.survey import Survey
 from ...slurm.task import parse_indices
 from ..output import show, show_json
@@ -28,4 +29,4 @@ def rows_at(text: str, survey: Survey) -> tuple[Row, ...]:
         indices = parse_indices(text)
     except Problem as problem:
         raise WrongCall(problem.cause, problem.cure) from None
-    return survey.node_map.at(indices)
+    return map_in_force(survey).at(indices)
