@@ -1,12 +1,15 @@
 """What a task's CUDA_VISIBLE_DEVICES means under AutoDetect, where the node map has no indices.
 
-Slurm writes a UUID for a slice. For a whole GPU it writes its own index, which counts the slices before
-it too. CUDA does not count those, so the number can name another GPU, or none.
+Slurm writes a UUID for a slice. For a whole GPU it writes its own index, which can count slices too.
+CUDA counts in another way, so the number can name another GPU, or none.
 """
 
 from __future__ import annotations
 
+import math
+
 from ..nodemap.model import BY_NVML, NodeMap, Row
+from ..slurm import versions
 from ..slurm.task import Task
 
 
@@ -43,10 +46,29 @@ def _is_counted_whole_gpu(row: Row, node_map: NodeMap) -> bool:
 
 
 def _by_slurms_index(node_map: NodeMap) -> dict[str, Row]:
-    """The whole GPUs. Slurm sorts the devices in their GPUs' PCI order. Empty if it leaves out some."""
+    """The whole GPUs whose index is certain. None is, if Slurm leaves out some slices."""
     rows = counted_rows(node_map, node_map.rows)
-    place = {minor: place for place, minor in enumerate(node_map.gpu_order)}
-    if len(rows) != len(node_map.gres_types) or any(row.minor not in place for row in rows):
+    if len(rows) != len(node_map.gres_types) or any(row.minor not in node_map.gpu_order for row in rows):
         return {}
-    in_order = sorted(rows, key=lambda row: place[row.minor or 0])
-    return {str(index): row for index, row in enumerate(in_order) if not row.is_slice}
+    version, orders = node_map.slurm_version, []
+    if version < versions.NVML_SORTS_SLICES_LAST:
+        orders.append(_in_slurms_order(rows, node_map, slices_last=False))
+    if not version or version >= versions.NVML_MAY_SORT_SLICES_LAST:
+        orders.append(_in_slurms_order(rows, node_map, slices_last=True))
+    whole = ({row for row in at_index if not row.is_slice} for at_index in zip(*orders))
+    return {str(index): gpus.pop() for index, gpus in enumerate(whole) if len(gpus) == 1}
+
+
+def _in_slurms_order(rows: tuple[Row, ...], node_map: NodeMap, slices_last: bool) -> list[Row]:
+    """Slurm sorts by a device's own place in its Links, and then by its files.
+
+    A whole GPU's place is its PCI order. A slice's is its place on its GPU, if it has Links at all.
+    """
+
+    def place(row: Row) -> tuple[float, int]:
+        minor = row.minor or 0
+        if not row.is_slice:
+            return node_map.gpu_order.index(minor), minor
+        return math.inf if slices_last else [r for r in rows if r.minor == minor].index(row), minor
+
+    return sorted(rows, key=place)

@@ -61,6 +61,7 @@ class NodeMap:
     constrain_devices: bool = False  # as configured: Slurm may have failed to, in silence
     first_uncertain_index: Optional[int] = None  # if gres.conf lists fewer devices than Gres= counts
     shortfall: str = ""  # the same in words
+    slurm_version: tuple[int, ...] = ()  # only under AutoDetect=nvml, whose order depends on it
     gpu_order: tuple[int, ...] = ()  # minors in PCI order; empty unless every GPU answered
 
     @property

@@ -19,7 +19,7 @@ from ..slurm.order import Unit, first_shortfall, in_index_order, wanted_counts
 from ..slurm.slurm_conf import SlurmConf
 from ..system.machine import NOT_A_DEVICE, Machine
 from .join import Hardware, rows_of
-from .model import BY_UNKNOWN, NO_SLURM, NodeMap
+from .model import BY_NVML, BY_UNKNOWN, NO_SLURM, NodeMap
 
 Value = TypeVar("Value")
 
@@ -212,6 +212,7 @@ class Survey:
             ),
             slurm_sets_cuda=self.gres_conf.sets_cuda_variable(self.slurm.version),
             constrain_devices=self._may_constrain_devices(),
+            slurm_version=self._version_if_known() if self.detection == BY_NVML else (),
             first_uncertain_index=first_uncertain_index,
             shortfall=shortfall and self.with_likely_slip(shortfall),
         )
@@ -220,6 +221,12 @@ class Survey:
     def node_map(self) -> NodeMap:
         listing = self.listing
         return self.hardware.join(listing)
+
+    def _version_if_known(self) -> tuple[int, ...]:
+        try:
+            return self.slurm.version()
+        except Problem:
+            return ()
 
     def _may_constrain_devices(self) -> bool:
         """Only slurmd needs cgroup.conf, so users may be unable to read it. Yes is the cautious answer."""

@@ -33,6 +33,9 @@ NVML_FINDS_CAPS_BY_MINOR = (22, 5, 6)
 NVML_MAY_NAME_SLICES_AS_THE_DRIVER = (23, 2)
 # Run on 24.11 and 26.05. We do not know which release between these two changed it.
 NVML_NAMES_SLICES_AS_THE_DRIVER = (24, 11)
+# Run on 22.05, which sorts slices in among the whole GPUs, and on 24.11, which puts them last.
+NVML_MAY_SORT_SLICES_LAST = (23, 2)
+NVML_SORTS_SLICES_LAST = (24, 11)
 # Slurm's changelog: before it, AutoDetect=nvml can confine a job to the wrong slices.
 NVML_CONFINES_TO_THE_RIGHT_SLICES = (23, 2, 7)
 # Slurm's changelog: before it, AutoDetect=nvml gives all tasks of --gpus-per-task the same UUID.

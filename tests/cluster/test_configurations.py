@@ -137,6 +137,27 @@ def test_under_autodetect_a_whole_gpu_gets_its_uuid_beside_slices_and_a_display_
         assert task.devices[0] in task.reachable
 
 
+@pytest.mark.parametrize("sliced", [(0,), (1, 3)])
+def test_under_autodetect_a_whole_gpus_number_leads_to_the_gpu_that_a_cgroup_would_allow(boot, slurm, sliced):
+    minors = (3, 1, 0, 2)
+    gpus = [
+        Gpu(m, [Slice("2g.12gb")] * len(sliced), A30) if place in sliced else Gpu(m)
+        for place, m in enumerate(minors)
+    ]
+    hardware, whole = Hardware(gpus), 4 - len(sliced)
+    options = {
+        **DETECTING,
+        "hardware": hardware,
+        "gres": f"gpu:2g:{len(hardware.uuids) - whole},gpu:h100:{whole}",
+    }
+
+    def tasks(cluster):
+        return [cluster.hold("--gres=gpu:h100:1").held()[0] for _ in range(whole)]
+
+    by_kernel = [task.reachable for task in tasks(boot(slurm, "v2", hooks=None, **options))]
+    assert [set(task.devices) for task in tasks(boot(slurm, "none", hooks="all", **options))] == by_kernel
+
+
 @pytest.mark.not_on("22.05", reason="AutoDetect=nvidia came with Slurm 24.11")
 def test_a_plugin_that_finds_no_slices_needs_a_cgroup(boot, slurm, confinement):
     cluster = boot(slurm, confinement, gres_conf="AutoDetect=nvidia\n" + REFERENCE.gres_conf(), start=False)
