@@ -27,7 +27,7 @@ def running_slurmd(machine: Machine) -> Slurmd | None:
     return machine.ask("slurmd", "", _find_slurmd, Optional[Slurmd])
 
 
-def slurmds_conf(machine: Machine, slurmd: Slurmd) -> str | None:
+def conf_path_of(machine: Machine, slurmd: Slurmd) -> str | None:
     """The slurm.conf that slurmd was told to read, or that it fetched; None for its built-in path."""
 
     def read() -> str | None:
@@ -48,13 +48,13 @@ def running_steps(machine: Machine) -> list[str]:
     return machine.ask(
         "steps",
         "",
-        lambda: [title for _, line in roots_processes() if (title := step_title(line))],
+        lambda: [title for _, line in slurm_processes_of_root() if (title := step_title(line))],
         list[str],
     )
 
 
 def _find_slurmd() -> Slurmd | None:
-    for pid, line in roots_processes():
+    for pid, line in slurm_processes_of_root():
         program, *arguments = line.rstrip("\0").split("\0")
         if os.path.basename(program) == "slurmd":
             conf = {key.lower(): value for key, value in split_pairs(_option(arguments, "--conf") or "")[0]}
@@ -78,11 +78,11 @@ def _option(arguments: list[str], name: str) -> str | None:
     return None
 
 
-def roots_processes() -> Iterator[tuple[int, str]]:
+def slurm_processes_of_root() -> Iterator[tuple[int, str]]:
     """Any user can call a process slurmd, so only root's count."""
     for pid in filter(str.isdigit, os.listdir("/proc")):
         try:
-            # The folder also belongs to root when the process is set-uid: only its status tells.
+            # The directory also belongs to root when the process is set-uid: only its status tells.
             if os.stat(f"/proc/{pid}").st_uid == 0:
                 line = read_text(f"/proc/{pid}/cmdline")
                 if "slurm" in line and "\nUid:\t0\t" in read_text(f"/proc/{pid}/status"):

@@ -18,7 +18,7 @@ from .slurm_conf import likely_paths
 _PREFIXES = ("/usr", "/usr/local", "/opt/slurm")
 _DEBIAN_LIB = f"lib/{os.uname().machine}-linux-gnu"
 # Of the RPMs, of a build from source, of Debian's packages, and of SchedMD's own for Debian.
-_PLUGIN_FOLDERS = ("lib64/slurm", "lib/slurm", f"{_DEBIAN_LIB}/slurm-wlm", f"{_DEBIAN_LIB}/slurm")
+_PLUGIN_DIRECTORIES = ("lib64/slurm", "lib/slurm", f"{_DEBIAN_LIB}/slurm-wlm", f"{_DEBIAN_LIB}/slurm")
 
 
 class Installation:
@@ -36,21 +36,25 @@ class Installation:
         return list(dict.fromkeys([*own, *_PREFIXES]))
 
     def plugins(self, plugin_dir: str) -> frozenset[str] | None:
-        """The installed GPU plugins, such as "nvml"; None where their folder cannot be found."""
+        """The installed GPU plugins, such as "nvml"; None where their directory cannot be found."""
 
-        def gpu_plugins(folder: str) -> list[str]:
-            return sorted(name[4:-3] for name in os.listdir(folder) if re.fullmatch(r"gpu_\w+\.so", name))
+        def gpu_plugins(directory: str) -> list[str]:
+            return sorted(name[4:-3] for name in os.listdir(directory) if re.fullmatch(r"gpu_\w+\.so", name))
 
-        def within(folder: str) -> frozenset[str]:
+        def within(directory: str) -> frozenset[str]:
             try:
-                return frozenset(self._machine.ask("plugins", folder, lambda: gpu_plugins(folder), list[str]))
+                return frozenset(
+                    self._machine.ask("plugins", directory, lambda: gpu_plugins(directory), list[str])
+                )
             except OSError:
                 return frozenset()
 
         if plugin_dir:
             return frozenset().union(*map(within, plugin_dir.split(":"))) or None
-        folders = (os.path.join(prefix, folder) for prefix in self._prefixes for folder in _PLUGIN_FOLDERS)
-        return next(filter(None, map(within, folders)), None)
+        directories = (
+            os.path.join(prefix, directory) for prefix in self._prefixes for directory in _PLUGIN_DIRECTORIES
+        )
+        return next(filter(None, map(within, directories)), None)
 
     def can_load(self, library: str) -> bool:
         """Whether Slurm's plugins can find a shared library by this name."""
@@ -81,14 +85,16 @@ class Installation:
         return tuple(map(int, found.groups()))
 
     def controller_started(self) -> str:
-        """Live only. From 23.11, "scontrol reconfigure" starts slurmctld anew."""
+        """Live only. From 23.11, "scontrol reconfigure" starts slurmctld again."""
         found = re.search(r"^BOOT_TIME *= *(\S+)", self.run("scontrol", "show", "config"), re.MULTILINE)
         return found[1] if found else "unknown"
 
     def program(self, name: str) -> str:
         """A command's path. PATH is the job's own in a TaskProlog, so it comes last."""
-        folders = [os.path.join(prefix, "bin") for prefix in self._prefixes]
-        paths = [os.path.join(folder, name) for folder in folders + os.environ.get("PATH", "").split(":")]
+        directories = [os.path.join(prefix, "bin") for prefix in self._prefixes]
+        paths = [
+            os.path.join(directory, name) for directory in directories + os.environ.get("PATH", "").split(":")
+        ]
         found = [path for path in paths if os.path.isabs(path) and os.access(path, os.X_OK)]
         if path := next(filter(self._may_run, found), None):
             return path
@@ -104,7 +110,8 @@ class Installation:
     def _may_run(self, path: str) -> bool:
         """Root runs only its own programs, or those of a user whose slurmd it already runs."""
         others = other_writers(path) if os.geteuid() == 0 else set()
-        slurmd = running_slurmd(self._machine) if others else None
+        # The live machine's: a snapshot may come from a user.
+        slurmd = running_slurmd(Machine()) if others else None
         if slurmd and os.path.isabs(slurmd["program"]):
             others -= other_writers(slurmd["program"]) - {NOBODY}
         return not others
@@ -117,7 +124,7 @@ class Installation:
         """
         path = self._slurm_conf or ""
         others = other_writers(path) if path and os.geteuid() == 0 else set()
-        if not others or path in likely_paths(self._machine):
+        if not others or path in likely_paths(Machine()):
             return {}
         return {"user": min(others) if len(others) == 1 else NOBODY, "group": NOBODY, "extra_groups": []}
 

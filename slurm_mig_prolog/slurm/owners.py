@@ -9,7 +9,7 @@ from typing import Optional, TypedDict
 import psutil
 
 from ..system.machine import Machine, read_text
-from .daemons import roots_processes
+from .daemons import slurm_processes_of_root
 from .syntax import whole_number
 from .task import step_title
 
@@ -35,7 +35,7 @@ def read_owners(machine: Machine, pids: list[int]) -> dict[int, Owner]:
     def read() -> list[Owner]:
         stepds = {
             pid: job
-            for pid, line in roots_processes()
+            for pid, line in slurm_processes_of_root()
             if (job := whole_number((step_title(line) or "").partition(".")[0]))
         }
         cgroups = {name: job for pid, job in stepds.items() if (name := job_cgroup(_cgroups_of(pid)))}

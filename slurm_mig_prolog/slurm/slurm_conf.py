@@ -141,6 +141,6 @@ def likely_paths(machine: Machine) -> Iterator[str]:
     with contextlib.suppress(Problem):  # A snapshot may not hold these.
         if slurmd := daemons.running_slurmd(machine):
             built_in = os.path.join(os.path.dirname(os.path.dirname(slurmd["program"])), "etc/slurm.conf")
-            paths = (daemons.slurmds_conf(machine, slurmd) or "", built_in)
+            paths = (daemons.conf_path_of(machine, slurmd) or "", built_in)
             yield from filter(os.path.isabs, paths)
     yield from USUAL_PATHS

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-# Only ASCII blanks separate words: to Slurm a no-break space is a letter.
+# Only ASCII spaces separate words: to Slurm a no-break space is a letter.
 BLANKS = " \t\r\v\f"
 _TO_SPACES = str.maketrans(BLANKS, " " * len(BLANKS))
 
@@ -91,7 +91,7 @@ def join_pairs(pairs: list[tuple[str, str]]) -> str:
 
 
 def whole_number(text: str) -> int | None:
-    """A count or an id. Unlike int(), takes no signs, blanks, underscores or foreign digits."""
+    """A count or an id. Unlike int(), takes no signs, spaces, underscores or foreign digits."""
     return int(text) if text.isascii() and text.isdigit() and len(text) <= 18 else None
 
 

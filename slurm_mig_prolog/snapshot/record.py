@@ -8,12 +8,38 @@ from typing import Any, TypeVar
 
 from .. import __version__
 from ..errors import Problem
+from ..nodemap.survey import Survey
 from ..nvidia import caps
+from ..settings import read_settings
+from ..slurm.autodetect import NVML_LINK
 from ..system.machine import Machine
 from . import FORMAT, VERSION
 from .redact import REDACTORS
 
 Fact = TypeVar("Fact")
+
+
+def take_snapshot(
+    node: str | None, slurm_conf: str | None, command_readers: list[Callable[[Survey], object]]
+) -> dict[str, Any]:
+    """Each of `command_readers` asks for the facts that one command needs."""
+    recorder = Recorder()
+    survey = Survey(recorder, read_settings(recorder), node, slurm_conf)
+    readers: list[Callable[[Survey], object]] = [
+        lambda survey: survey.machine.hostname(),
+        lambda survey: survey.slurm.version(),
+        lambda survey: survey.slurm.plugins(survey.slurm_conf.value("plugindir")),
+        lambda survey: survey.slurm.can_load(NVML_LINK),
+        lambda survey: survey.cgroup_conf,
+        lambda survey: survey.gres_conf,
+        lambda survey: survey.hardware.device_rows(),
+        lambda survey: survey.node_map,
+    ]
+    for read in readers + command_readers:
+        with contextlib.suppress(Problem):  # The recorder keeps the failure, and a replay raises it again.
+            read(survey)
+    recorder.look_at_every_device_file()
+    return recorder.document(node, slurm_conf)
 
 
 class Recorder(Machine):

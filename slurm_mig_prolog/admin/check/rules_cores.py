@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ...errors import quoted
 from ...slurm import versions
 from ...slurm.files import Statement
-from ..gres_conf.topology import Geometry, configured_geometry, listed_cores, parse_cores
+from ..gres_conf.topology import CpuGeometry, configured_geometry, listed_cores, parse_cores
 from ..words import as_ranges, release
 from .context import NodeFiles
 from .finding import ERROR, NOTE, Remark, Remarks
@@ -45,7 +45,7 @@ def cores_after_upgrade(node: NodeFiles) -> Remarks:
             return
 
 
-def _lines_with_cores(node: NodeFiles) -> Iterator[tuple[Statement, str, Geometry]]:
+def _lines_with_cores(node: NodeFiles) -> Iterator[tuple[Statement, str, CpuGeometry]]:
     geometry = configured_geometry(node.line)
     for record in node.records:
         if geometry and (text := listed_cores(record)):

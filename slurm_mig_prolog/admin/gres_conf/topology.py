@@ -39,7 +39,7 @@ class _Affinity(TypedDict):
 
 
 @dataclass(frozen=True)
-class Geometry:
+class CpuGeometry:
     sockets: int
     cores_per_socket: int
 
@@ -52,7 +52,7 @@ class Geometry:
         return {socket * size + core for socket in {core // size for core in cores} for core in range(size)}
 
 
-def configured_geometry(line: Mapping[str, Setting] | None) -> Geometry | None:
+def configured_geometry(line: Mapping[str, Setting] | None) -> CpuGeometry | None:
     """What a node's line in slurm.conf says, with Slurm's defaults; None for a node without a line."""
     if line is None:
         return None
@@ -65,7 +65,7 @@ def configured_geometry(line: Mapping[str, Setting] | None) -> Geometry | None:
         or cpus // (per_socket * (said.get("threadspercore") or 1))
         or 1
     )
-    return Geometry(sockets, per_socket) if sockets * per_socket <= MAX_CORES else None
+    return CpuGeometry(sockets, per_socket) if sockets * per_socket <= MAX_CORES else None
 
 
 def parse_cores(text: str) -> set[int] | None:
@@ -127,7 +127,7 @@ def cores_near_gpus(survey: Survey) -> dict[int, str]:
     }:
         raise Problem("the driver names CPUs that the kernel does not show", "bring all CPUs online")
     line = survey.slurm_conf.node(survey.node) if survey.conf_path else None
-    geometry = configured_geometry(line) or Geometry(len(packages), len(cores) // len(packages))
+    geometry = configured_geometry(line) or CpuGeometry(len(packages), len(cores) // len(packages))
     if geometry.cores == len(cores) and geometry.cores_per_socket > 1:
         places = list(range(len(cores)))
     elif geometry.sockets == len(packages):

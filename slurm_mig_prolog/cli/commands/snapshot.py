@@ -1,7 +1,8 @@
-"""Print this node as one JSON document, which "mig-resolve --snapshot FILE" replays anywhere.
+"""Print this node as one JSON document. "mig-resolve --snapshot FILE" can then
+read it on any machine.
 
-It holds no comments and, of slurm.conf and the environment, only the keys that we read.
-Take it inside a job to capture that task too:
+It holds no comments. From slurm.conf and the environment it holds only the
+keys that we read. Take it inside a job to record that task too:
 
   srun --gres=gpu:1 mig-resolve snapshot > ticket.json
 """
@@ -9,14 +10,9 @@ Take it inside a job to capture that task too:
 from __future__ import annotations
 
 import argparse
-import contextlib
-from collections.abc import Callable
 
-from ...errors import Problem
 from ...nodemap.survey import Survey
-from ...settings import read_settings
-from ...slurm.autodetect import NVML_LINK
-from ...snapshot.record import Recorder
+from ...snapshot.record import take_snapshot
 from ..output import show_json
 from . import COMMANDS, load
 
@@ -26,24 +22,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, survey: Survey) -> int:
-    recorder = Recorder()
-    slurm_conf = survey.conf_path if arguments.slurm_conf else None
-    recorded = Survey(recorder, read_settings(recorder), arguments.node, slurm_conf)
-    looks: list[Callable[[Survey], object]] = [
-        lambda survey: survey.machine.hostname(),
-        lambda survey: survey.slurm.version(),
-        lambda survey: survey.slurm.plugins(survey.slurm_conf.value("plugindir")),
-        lambda survey: survey.slurm.can_load(NVML_LINK),
-        lambda survey: survey.cgroup_conf,
-        lambda survey: survey.gres_conf,
-        lambda survey: survey.hardware.device_rows(),
-        lambda survey: survey.node_map,
-        *(load(name).record for name in COMMANDS if hasattr(load(name), "record")),
-    ]
-    # A broken node is the one most worth a snapshot: each failure is recorded, to be met again on replay.
-    for look in looks:
-        with contextlib.suppress(Problem):
-            look(recorded)
-    recorder.look_at_every_device_file()
-    show_json(recorder.document(arguments.node, slurm_conf))
+    readers = [module.record for module in map(load, COMMANDS) if hasattr(module, "record")]
+    show_json(take_snapshot(arguments.node, survey.conf_path if arguments.slurm_conf else None, readers))
     return 0
