@@ -69,6 +69,10 @@ class SlurmConf:
         for line in (setting.statement for setting in settings.values()):
             if line.rest:
                 raise line.problem(f"cannot read {quoted(line.rest)}", "write Key=Value")
+        if "=" in settings["nodename"].value:
+            raise settings["nodename"].statement.problem(
+                "has several keys inside one pair of quotes", "remove the quotes"
+            )
         return settings
 
     def has_node(self, name: str) -> bool:

@@ -44,6 +44,8 @@ def odd_spelling(text: str) -> tuple[int, str] | None:
                 return number, "has a space or quote that is not plain ASCII"
             if "='" in line:
                 return number, "has single quotes, which Slurm takes for letters"
+            if any("=" in value for _, value in split_pairs(line)[0][:1]):
+                return number, "has several keys inside one pair of quotes"
     return None
 
 

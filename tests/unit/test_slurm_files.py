@@ -195,6 +195,7 @@ def test_a_gres_conf_that_slurm_refuses_gets_one_line_with_the_cause(text, words
         ("GresTypes=gpu\rNodeName=node01 Gres=gpu:1\r", "slurm.conf:1 ends its lines in carriage returns"),
         ("NodeName='node01' Gres=gpu:1", "slurm.conf:1 has single quotes"),
         ("NodeName=node01 Gres='gpu:1'", "slurm.conf:1: Gres= has single quotes"),
+        ('NodeName="node01 Gres=gpu:1"', "slurm.conf:1: has several keys inside one pair of quotes"),
         ("NodeName=node02", 'slurm.conf has no node "node01"; name it with --node'),
     ],
 )
@@ -212,6 +213,7 @@ def test_a_bad_slurm_conf_gets_one_line_with_the_cause(lines, words):
         ),
         (CLEAN.replace("=H100_1g.10gb", "='H100_1g.10gb'", 1), "has single quotes"),
         (CLEAN.replace("=node01", "='node01'"), "has single quotes"),
+        (CLEAN.replace("=node01", '="node01').replace("\n", '"\n'), "has several keys inside one pair"),
         (REFERENCE.gres_conf().replace("\n", "\r"), "ends its lines in carriage returns"),
         ("# GPUs\r" + CLEAN.replace("\n", "\r"), "ends its lines in carriage returns"),
     ],
