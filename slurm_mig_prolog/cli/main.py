@@ -121,7 +121,7 @@ def _run(name: str | None, words: list[str]) -> int:
                 "--snapshot takes one file", 'for many, write "check FILE ..." or "gres-conf FILE ..."'
             )
         if command and not command.replays:
-            raise WrongCall(f"{name} needs the live node", "leave out --snapshot")
+            raise WrongCall(f"{name} cannot work from a snapshot", "leave out --snapshot")
         machine = replay = read_snapshot(arguments.snapshot, local_config=bool(slurm_conf))
         node, slurm_conf = node or replay.node, slurm_conf or replay.slurm_conf
     survey = Survey(machine, read_settings(machine), node, slurm_conf)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from ...errors import Problem
@@ -99,10 +99,11 @@ def _count_waiting(jobs: list[WaitingJob], nodes: list[NodeRecord], partitions: 
     """The jobs that could start on one of these nodes."""
     names = {node.name for node in nodes}
     queues = {each.name for each in partitions} & {name for node in nodes for name in node.partition_names}
+    alike = Counter((job.partitions, job.required_nodes) for job in jobs)
     return sum(
-        not queues.isdisjoint(job.partitions)
-        and (not job.required_nodes or not names.isdisjoint(_nodes_in(job.required_nodes)))
-        for job in jobs
+        count
+        for (asked, required), count in alike.items()
+        if not queues.isdisjoint(asked) and (not required or not names.isdisjoint(_nodes_in(required)))
     )
 
 

@@ -54,15 +54,18 @@ def nodes_to_test(survey: Survey, partition: str | None, nodelist: str | None) -
     nodes = read_nodes(survey.slurm)
     if nodelist is None:
         own = nodes.get(survey.node)
-        others = [node for node in nodes.values() if node.partition_names & {*(partition or "").split(",")}]
-        if partition is None or (own and own.gpus and (own in others or not others)):
+        if partition is None and own is None:
+            raise Problem(
+                f"this machine, {survey.node}, is not a node", "name nodes with --nodelist or --partition"
+            )
+        names = set((partition or "").split(","))
+        members = [node for node in nodes.values() if node.partition_names & names]
+        if partition is None or (own and own.gpus and (own in members or not members)):
             nodelist, partition = survey.node, None
-    if nodelist == survey.node and nodelist not in nodes:
-        raise Problem(f"this machine, {nodelist}, is not a node", "name nodes with --nodelist or --partition")
     chosen = choose_gpu_nodes(nodes, partition, nodelist)
     if not chosen:
-        where = nodelist or f"partition {partition}"
-        raise Problem(f"slurmctld knows no GPU on {where}", "name a MIG node with --node or --nodelist")
+        where = (f" on {nodelist}" if nodelist else "") + (f" in partition {partition}" if partition else "")
+        raise Problem(f"slurmctld knows no GPU{where}", "name a MIG node with --node or --nodelist")
     return [node.name for node in chosen]
 
 

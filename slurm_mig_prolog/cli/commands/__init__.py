@@ -71,7 +71,7 @@ def add_common_options(parser: argparse.ArgumentParser, top: bool = False) -> No
     group = parser.add_argument_group("options of every command")
     group.add_argument("--json", action="store_true", default=unset, help="print the result as JSON")
     group.add_argument("--snapshot", metavar="FILE", default=unset, help="read a snapshot, not this machine")
-    group.add_argument("--node", metavar="NAME", default=unset, help="this machine's name in slurm.conf")
+    group.add_argument("--node", metavar="NAME", default=unset, help="the node's name in slurm.conf")
     group.add_argument(
         "--slurm-conf", metavar="FILE", default=unset, help="use this slurm.conf, and the gres.conf beside it"
     )
