@@ -248,8 +248,22 @@ def test_a_node_that_autodetect_serves_keeps_its_gres(gres):
     assert diff(machine) == []
 
 
-def test_slices_that_autodetect_finds_and_gres_lacks_are_a_difference():
-    assert diff(healthy(lines=["AutoDetect=nvml"], gres="gpu:3g:1", plugins=["nvml"]))
+@pytest.mark.parametrize("gres", ["gpu:3g:1", "gpu:2"])
+def test_a_gres_that_may_lose_a_detected_slice_is_a_difference(gres):
+    assert "+NodeName=node01 AutoDetect=off" in diff(
+        healthy(lines=["AutoDetect=nvml"], gres=gres, plugins=["nvml"])
+    )
+
+
+def test_autodetect_is_turned_off_for_this_node_alone():
+    shared = "NodeName=node[01-02] AutoDetect=nvml"
+    assert diff(healthy(lines=[shared, FIRST, SECOND, WHOLE], plugins=["nvml"])) == [
+        "@@ /etc/slurm/gres.conf:1",
+        f"-{shared}",
+        "+NodeName=node02 AutoDetect=nvml",
+        "@@ /etc/slurm/gres.conf",
+        "+NodeName=node01 AutoDetect=off",
+    ]
 
 
 @pytest.mark.parametrize(

@@ -147,12 +147,12 @@ def detected_types(survey: Survey, present: PresentFiles) -> dict[Row, str]:
         matching = [row for row, names in free.items() if kind.lower() in names]
         if len(matching) < count:
             return {}
-        # "a100" means the whole GPUs, if there are any. A count without a Type must have every slice.
-        matching.sort(key=lambda row: (row.is_slice == bool(kind), -(row.memory_mib or 0)))
+        matching.sort(key=lambda row: row.is_slice)  # "a100" means the whole GPUs, if there are any.
         for row in matching[:count]:
             types[row] = kind
             del free[row]
-    return {} if any(row.is_slice for row in free) else types
+    # With no Type to go by, Slurm may take a display card and drop another device.
+    return {} if any(row.is_slice or UNTYPED in present.counts for row in free) else types
 
 
 def detected_names(gpu_name: str, device: Row, version: tuple[int, ...]) -> list[str]:
