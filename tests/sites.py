@@ -1,7 +1,7 @@
 """Nodes and Slurm files as sites write them, and the damage that people do to them.
 
     healthy_sites("24.11")   a hypothesis strategy: on this Slurm, every device boots and binds
-    damaged_sites("24.11")   the same after up to two mistakes, which may be harmless
+    damaged_sites("24.11")   the same after one or two mistakes, which may be harmless
 
 `boot(slurm, site.confinement, **site.options)` starts a site. node01 is the node under test.
 """
@@ -12,7 +12,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from hypothesis import Phase, given, settings
+from hypothesis import HealthCheck, Phase, assume, given, seed, settings
 from hypothesis import strategies as st
 from testnode import A30, A100_40, H100_80, H100_NVL, H200, Ci, Gpu, Hardware, Slice
 from testnode.cards import CARDS, Card
@@ -71,17 +71,22 @@ def for_jobs(hardware):
 
 
 def examples(strategy, count):
-    """So many different values, the same on every run."""
-    found = {}
+    """The same values on every run."""
+    return [example(strategy, number) for number in range(count)]
 
-    @settings(max_examples=8 * count + 40, phases=[Phase.generate], derandomize=True, database=None)
+
+def example(strategy, number):
+    """Each has a seed of its own, because hypothesis often follows a value with a few that are much like it."""
+    found = []
+
+    @seed(number)
+    @settings(max_examples=2, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
     @given(strategy)
     def collect(value):
-        found.setdefault(repr(value), value)
+        found.append(value)
 
     collect()
-    # Hypothesis starts with the plainest values, and often follows a value with a few that are much like it.
-    return list(found.values())[20::5][:count]
+    return found[-1]  # The first is always the plainest.
 
 
 # Healthy sites
@@ -258,12 +263,12 @@ def _with_a_display_card(draw, site):
 
 
 DAMAGE = {
-    "a display card is added": _with_a_display_card,
     "a slice has another id": _on_a_sliced_gpu(_with_another_id),
     "a line is lost": _in_a_line(r".+", ""),
+    "minors are swapped": _swapped_minors,
     "a slice is gone": _on_a_sliced_gpu(lambda gpu: replace(gpu, slices=gpu.slices[:-1])),
     "MIG is off": _on_a_sliced_gpu(lambda gpu: replace(gpu, slices=[], mig=False)),
-    "minors are swapped": _swapped_minors,
+    "a display card is added": _with_a_display_card,
     "a line is there twice": _in_a_line(r".+", r"\g<0>\n\g<0>"),
     "a line is wrapped": _in_a_line(r" (?=(Multiple)?Files?=)", "\n"),
     "a key is misspelt": _in_a_line("Type=", "Typ="),
@@ -303,10 +308,19 @@ DAMAGE = {
 
 
 @st.composite
-def damaged_sites(draw, slurm, kinds=tuple(DAMAGE)):
+def damaged_sites(draw, slurm, kinds=tuple(DAMAGE), second_kinds=None):
+    """With one of these kinds of damage, and now and then a second."""
     site = draw(healthy_sites(slurm))
-    count = draw(st.sampled_from([1, 1, 1, 1, 2, 2, 0]))
-    for name in draw(st.randoms(use_true_random=True)).sample(list(kinds), len(kinds)):
-        if len(site.damage) < count and (damaged := DAMAGE[name](draw, site)) != site:
+    for choices in [list(kinds), list(second_kinds or kinds)][: 1 + draw(_one_in(4))]:
+        name = draw(st.sampled_from(choices))
+        if (damaged := DAMAGE[name](draw, site)) != site:
             site = replace(damaged, damage=(*site.damage, name))
+        assume(site.damage)
     return site
+
+
+def numbered_site(slurm, number):
+    """The kinds of damage take turns, with more turns for what check can correct, and for none at all."""
+    turns = [*DAMAGE, *[*list(DAMAGE)[:2], None] * 4]
+    name = turns[number % len(turns)]
+    return example(damaged_sites(slurm, [name], DAMAGE) if name else healthy_sites(slurm), number)

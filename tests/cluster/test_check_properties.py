@@ -6,10 +6,8 @@ import os
 import re
 import stat
 from enum import Enum, auto
-from functools import cache
 
-import pytest
-from sites import damaged_sites, examples, for_jobs
+from sites import for_jobs, numbered_site
 from testnode import BootError, wait_until
 
 MAX_ROUNDS = 4
@@ -24,16 +22,6 @@ class Outcome(Enum):
 
 def pytest_generate_tests(metafunc):
     metafunc.parametrize("number", range(metafunc.config.getoption("sites")))
-
-
-@cache
-def sites_for(slurm, count):
-    return examples(damaged_sites(slurm), count)
-
-
-@pytest.fixture
-def generated(slurm, number, pytestconfig):
-    return sites_for(slurm, pytestconfig.getoption("sites"))[number]
 
 
 def set_up(boot, slurm, site):
@@ -127,9 +115,9 @@ def apply_corrected_lines(cluster, findings):
     return applied
 
 
-def test_check_agrees_with_slurm_and_its_lines_cure(boot, slurm, generated, record_property):
+def test_check_agrees_with_slurm_and_its_lines_cure(boot, slurm, number, record_property):
     """One test for both properties, because the second needs all that the first has found out."""
-    site = generated
+    site = numbered_site(slurm, number)
     print(site.damage, site.gres, site.confinement, site.gres_conf, sep="\n")
     damaged = set_up(boot, slurm, site)
     findings = findings_of(damaged)
