@@ -76,7 +76,7 @@ def examples(strategy, count):
 
 
 def example(strategy, number):
-    """Each has a seed of its own, because hypothesis often follows a value with a few that are much like it."""
+    """Each has its own seed, because hypothesis follows a value with a few that are much like it."""
     found = []
 
     @seed(number)

@@ -88,7 +88,7 @@ def test_cores_off_a_socket_are_an_error_just_where_slurm_refuses_them(boot, slu
 
 def test_cores_past_the_last_are_refused_from_24_11(boot, slurm):
     cluster = boot(slurm, start=False, **files(f"{SECOND} Cores=112-167"))
-    assert (rules(cluster), boots(cluster)) == ({"bad-cores"}, slurm < "24.11")
+    assert (rules(cluster), boots(cluster)) == ((set(), True) if slurm == "22.05" else ({"bad-cores"}, False))
 
 
 def test_a_missing_nvml_link_is_reported_just_where_slurm_needs_it(boot, slurm):

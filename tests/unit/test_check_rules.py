@@ -141,6 +141,12 @@ CASES = [
     ("unlisted-device", "4 devices", healthy(Hardware([Gpu()] * 4), lines=[], gres="nic:1")),
     ("unlisted-device", "counts 0 of 2", healthy(Hardware([Gpu()] * 2), **{**NVML, "gres": "nic:1"})),
     ("other-gres-name", 'grants these slices as "mig"', slices_named_mig()),
+    ("surplus-entry", "nvidia1", healthy(lines=[FIRST, SECOND, WHOLE, WHOLE])),
+    (
+        "unusable-cores",
+        "core 167",
+        second_line(SECOND + " Cores=112-167", facts={("slurm version", ""): "23.02.8"}),
+    ),
     ("bad-links", "4 entries", second_line(SECOND + " Links=0,-1,,0")),
     ("bad-record", "second Name=gpu", healthy(**{**NVML, "lines": ["AutoDetect=nvml", *["Name=gpu"] * 2]})),
     ("bad-node-range", "gres.conf:3", second_line(f"{SECOND}\nNodeName=node[97,99,] {WHOLE}")),

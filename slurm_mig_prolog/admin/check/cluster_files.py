@@ -91,9 +91,6 @@ class ClusterFiles:
     def repaired_by_node(self) -> LinesByNode:
         return LinesByNode(self.repaired_gres_conf)
 
-    def gres_lines_for(self, node: str) -> list[RepairedLine]:
-        return [self.gres_lines[statement] for statement in self.repaired_by_node.about(node)]
-
 
 def node_names(line: Statement) -> list[str]:
     """For Slurm, a NodeName= with a bad range names no node."""

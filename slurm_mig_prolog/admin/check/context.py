@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+from collections import Counter
 
 from ...errors import Problem, quoted
 from ...nodemap.model import Row
@@ -13,15 +15,15 @@ from ...nvidia.inventory import Gpu
 from ...slurm import autodetect, versions
 from ...slurm.files import Statement
 from ...slurm.gres_conf import SHARED, GresConf, Record
-from ...slurm.order import UNTYPED, wanted_counts
+from ...slurm.order import UNTYPED, in_index_order, wanted_counts
 from ...slurm.slurm_conf import Setting
 from ...system.machine import DENIED
 from ..gres_conf.devices import is_display_card
 from ..host_ranges import fold
 from .cluster_files import ClusterFiles, node_names
-from .entries import Entry, Flaw, compare_with_hardware, read_entries
+from .entries import Entry, Flaw, compare_with_hardware, read_entries, with_surplus
 from .finding import Remark
-from .repair import changed
+from .repair import RepairedLine, changed
 
 
 class NodeFiles:
@@ -86,7 +88,12 @@ class NodeFiles:
     @read_once
     def conf(self) -> GresConf:
         """With its typing errors repaired."""
-        return GresConf(self.files.repaired_by_node.about(self.name), self.name)
+        return GresConf([line.statement for line in self.gres_lines], self.name)
+
+    @read_once
+    def gres_lines(self) -> list[RepairedLine]:
+        """Those that Slurm reads for this node."""
+        return [self.files.gres_lines[line] for line in self.files.repaired_by_node.about(self.name)]
 
     @read_once
     def lacks_lines(self) -> bool:
@@ -121,10 +128,20 @@ class NodeFiles:
 
     @read_once
     def entries(self) -> list[Entry]:
-        return self._judged_entries()
+        return with_surplus(self._judged_entries())
+
+    @property
+    def _kept(self) -> Counter[Record]:
+        """How many GPUs Slurm takes from each line. All of them, where we cannot tell."""
+        if not self.detection and not self.lacks_lines:
+            with contextlib.suppress(Problem):
+                units = in_index_order(self.wanted, self.records, lambda _: False)
+                if len(units) == sum(self.wanted.values()) > 0:
+                    return Counter(record for record, _ in units)
+        return Counter({record: len(record.units) for record in self.records})
 
     def _judged_entries(self) -> list[Entry]:
-        return read_entries(self.records, self.addresses, {})
+        return read_entries(self.records, self.addresses, {}, self._kept)
 
     def flawed(self, flaw: Flaw) -> list[Entry]:
         return [entry for entry in self.entries if entry.flaw is flaw]
@@ -226,5 +243,5 @@ class CheckContext(NodeFiles):
         return [row for row in self.devices if row.model in models_in_use or not is_display_card(row)]
 
     def _judged_entries(self) -> list[Entry]:
-        entries = read_entries(self.records, self.addresses, self.survey.instances)
+        entries = read_entries(self.records, self.addresses, self.survey.instances, self._kept)
         return compare_with_hardware(entries, self.gpus, self.survey.instances, self.devices)

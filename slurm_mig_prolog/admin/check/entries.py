@@ -32,6 +32,8 @@ class Flaw(Enum):
     NOT_WHOLE = auto()
     GONE = auto()
     MOVED = auto()  # its GPU now has another minor
+    # In place of another flaw, where it does no harm because Slurm drops the entry.
+    SURPLUS = auto()
 
 
 _FLAWS = {
@@ -51,30 +53,46 @@ class Entry:
     flaw: Flaw | None = None
     device: Row | None = None  # the live device at that address
     meant: Row | None = None  # what a flawed entry most likely should name
+    is_dropped: bool = False  # by Slurm, because Gres= counts fewer
 
 
 def read_entries(
-    records: Iterable[Record], addresses: Mapping[str, Address | None], instances: Instances
+    records: Iterable[Record],
+    addresses: Mapping[str, Address | None],
+    instances: Instances,
+    kept: Mapping[Record, int],
 ) -> list[Entry]:
-    def entry(record: Record, files: tuple[str, ...]) -> Entry:
-        return Entry(record, files, DeviceFiles(tuple(filter(None, map(addresses.get, files)))))
+    """`kept` says how many GPUs Slurm takes from each line."""
+
+    def entry(record: Record, files: tuple[str, ...], place: int = 0) -> Entry:
+        named = DeviceFiles(tuple(filter(None, map(addresses.get, files))))
+        return Entry(record, files, named, is_dropped=place >= kept[record])
 
     entries = []
     seen = set()
     for record in records:
-        if len(record.units) > 1 and _is_one_slice(whole := entry(record, record.paths)):
+        units = [entry(record, files, place) for place, files in enumerate(record.units)]
+        takes_one_cap = kept[record] == 1 and units and units[0].named.instances
+        if len(units) > 1 and not takes_one_cap and _is_one_slice(whole := entry(record, record.paths)):
             entries.append(replace(whole, flaw=Flaw.SPLIT))
             continue
-        for unit in (entry(record, files) for files in record.units):
+        for unit in units:
             address = unit.named.device(instances)
             if isinstance(address, Unclear):
                 entries.append(replace(unit, flaw=_FLAWS[address]))
             else:
-                entries.append(
-                    replace(unit, address=address, flaw=Flaw.DUPLICATE if address in seen else None)
-                )
+                flaw = Flaw.DUPLICATE if address in seen else None
+                entries.append(replace(unit, address=address, flaw=flaw))
                 seen.add(address)
     return entries
+
+
+def with_surplus(entries: list[Entry]) -> list[Entry]:
+    """A node works if Slurm happens to drop just the entries that are useless."""
+    needed = (None, Flaw.MIXED, Flaw.WRONG_PARENT, Flaw.SPLIT)
+    if any(entry.is_dropped and (entry.meant or entry.flaw in needed) for entry in entries):
+        return entries
+    return [replace(entry, flaw=Flaw.SURPLUS) if entry.is_dropped else entry for entry in entries]
 
 
 def compare_with_hardware(

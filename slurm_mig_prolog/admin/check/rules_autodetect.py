@@ -109,7 +109,7 @@ def _stops_slurmd(node: CheckContext) -> bool:
 
 
 def _own_autodetect_lines(node: NodeFiles) -> list[Statement]:
-    lines = (line.statement for line in node.files.gres_lines_for(node.name))
+    lines = (line.statement for line in node.gres_lines)
     return [
         line
         for line in lines

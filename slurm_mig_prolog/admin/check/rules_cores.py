@@ -10,13 +10,28 @@ from ...slurm.files import Statement
 from ..gres_conf.topology import CpuGeometry, configured_geometry, listed_cores, parse_cores
 from ..words import as_ranges, release
 from .context import NodeFiles
-from .finding import ERROR, NOTE, Remark, Remarks
+from .finding import ERROR, NOTE, WARNING, Remark, Remarks
 from .registry import file_rule
 from .repair import changed
 
 
 @file_rule("bad-cores", ERROR, "Cores= is not a list of ranges, or goes past the last core of the node.")
 def bad_cores(node: NodeFiles) -> Remarks:
+    if not _takes_any_cores(node):
+        yield from _no_such_cores(node)
+
+
+@file_rule("unusable-cores", WARNING, "From Slurm 24.11 on, this would be the error bad-cores.")
+def unusable_cores(node: NodeFiles) -> Remarks:
+    if _takes_any_cores(node):
+        yield from _no_such_cores(node)
+
+
+def _takes_any_cores(node: NodeFiles) -> bool:
+    return () < node.files.version < versions.CORES_MUST_BE_WHOLE_SOCKETS
+
+
+def _no_such_cores(node: NodeFiles) -> Remarks:
     for statement, text, geometry in _lines_with_cores(node):
         cores = parse_cores(text)
         if cores is None:

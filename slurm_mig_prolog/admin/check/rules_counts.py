@@ -48,20 +48,11 @@ def count_mismatch(node: NodeFiles) -> Remarks:
 def listed_counts(node: NodeFiles) -> Counter[str]:
     """What gres.conf lists, by Type as Gres= spells it."""
     spelling = {kind.lower(): kind for kind in [*(record.type for record in node.records), *node.wanted]}
-    entries = node.entries if _driver_answers(node) else None
-    split = {entry.record for entry in entries or () if entry.flaw is Flaw.SPLIT}
-    counts: Counter[str] = Counter()
-    for record in node.records:
-        kind = spelling[record.type.lower()] if node.is_typed else UNTYPED
-        counts[kind] += 1 if record in split else len(record.units)
-    return +counts
-
-
-def _driver_answers(node: NodeFiles) -> bool:
     try:
-        return node.entries is not None
-    except Problem:
-        return False
+        records = [entry.record for entry in node.entries if entry.flaw is not Flaw.SURPLUS]
+    except Problem:  # The files can be counted without the driver.
+        records = [record for record in node.records for _ in record.units]
+    return Counter(spelling[record.type.lower()] if node.is_typed else UNTYPED for record in records)
 
 
 def _against_lines(node: NodeFiles) -> Remarks:
@@ -76,7 +67,7 @@ def _against_lines(node: NodeFiles) -> Remarks:
         wanted[spelling[kind.lower()]] += count
     too_few = wanted - listed
     wrong = [kind for kind in {**wanted, **listed} if wanted[kind] != listed[kind]]
-    if not wrong or (not too_few and _drops_only_display_cards(node, wanted)):
+    if not wrong or (not too_few and _drops_only_display_cards(node)):
         return
     effect = _INVALID if too_few else _DROPPED
     cause = f"Gres= has {_counted(wanted, wrong)} but gres.conf lists {_counted(listed, wrong)}, so {effect}"
@@ -87,14 +78,9 @@ def _against_lines(node: NodeFiles) -> Remarks:
         yield Remark(node.gres_place, cause, SEE_DIFF)
 
 
-def _drops_only_display_cards(node: NodeFiles, wanted: Counter[str]) -> bool:
-    left = Counter({kind.lower(): count for kind, count in wanted.items()})
-    for entry in node.entries:
-        kind = entry.record.type.lower() if node.is_typed else UNTYPED
-        left[kind] -= 1
-        if left[kind] < 0 and not (entry.device and is_display_card(entry.device)):
-            return False
-    return True
+def _drops_only_display_cards(node: NodeFiles) -> bool:
+    dropped = [entry.device for entry in node.entries if entry.is_dropped]
+    return bool(dropped) and all(device and is_display_card(device) for device in dropped)
 
 
 def _fits_the_hardware(node: CheckContext) -> bool:

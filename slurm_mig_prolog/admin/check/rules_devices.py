@@ -157,6 +157,16 @@ def denied_files(node: NodeFiles, denies: str) -> Remarks:
             yield node.correction(entry.record.statement, cause, cure, fix)
 
 
+@file_rule(
+    "surplus-entry", WARNING, "gres.conf has a useless entry, which Slurm drops because Gres= counts fewer."
+)
+def surplus_entry(node: NodeFiles) -> Remarks:
+    for entry in node.flawed(Flaw.SURPLUS):
+        files = quoted(",".join(entry.files))
+        cause = f"{files} adds no usable device, and only the count in Gres= keeps it from jobs"
+        yield Remark(entry.record.statement, cause, "remove it")
+
+
 @rule("gi-without-ci", WARNING, "A GPU instance has no compute instance, so no job can use it.")
 def gi_without_ci(node: CheckContext) -> Remarks:
     for (minor, gi), cis in node.survey.instances.items():

@@ -59,7 +59,7 @@ def _files_in_use(node: CheckContext) -> Iterator[tuple[Statement | None, str]]:
     needed = dict.fromkeys(path for device in node.devices for path in device.needs)
     yield from ((None, path) for path in needed)
     for entry in node.entries:
-        if not entry.flaw or (entry.flaw is Flaw.FOREIGN and not node.has_mig):
+        if entry.flaw in (None, Flaw.SURPLUS) or (entry.flaw is Flaw.FOREIGN and not node.has_mig):
             yield from ((entry.record.statement, path) for path in entry.files if path not in needed)
 
 

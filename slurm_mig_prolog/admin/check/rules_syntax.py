@@ -134,7 +134,7 @@ def _misread_lines(node: NodeFiles) -> Remarks:
         if fault.kind is FaultKind.SYNTAX and fault.statement.line not in told and not fault.statement.rest:
             yield Remark(fault.statement, fault.detail, fault.cure)
     own = {record.statement for record in node.conf.records}
-    for line in node.files.gres_lines_for(node.name):
+    for line in node.gres_lines:
         for piece in line.pieces if line.statement in own else ():
             char = lookalike(piece.text)
             if (
