@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from testnode import BootError, JobFailed, wait_until
+from testnode import H100_NVL, BootError, Gpu, Hardware, JobFailed, Slice, wait_until
 from unit.fakes import command
 from unit.healthy import CAP, FIRST, GRES, SECOND, SMALL, WHOLE
 
@@ -36,16 +36,20 @@ def boots(cluster):
 
 REFUSED = [
     ("syntax", files(SECOND, "GPU two")),
-    ("syntax", files(SECOND.replace(" Mul", "\xa0Mul"))),
     ("unknown-key", files(SECOND + " UniqueId=MIG-1")),
     ("wrapped-line", files(SECOND.replace(" Mul", "\nMul"))),
     ("bad-record", files(SECOND + " Count=2")),
     ("syntax", files(slurm_conf="GPU nodes")),
     ("syntax", files(cgroup_conf="\ufeff# Slurm\n")),
     ("syntax", files(cgroup_conf="ConstrainDevices=on\n")),
-    ("unknown-key", files(SECOND + " NodeName=node01")),
+    ("unknown-key", files(cgroup_conf="ConstrainDevice=yes\n")),
+    ("bad-links", files(SECOND + " Links=0,-1,,0")),
+    (
+        "autodetect-conflict",
+        files(SECOND, "NodeName=node01 AutoDetect=nvml", "NodeName=node01 AutoDetect=off"),
+    ),
     ("bad-record", files(gres_conf=WHOLE.replace("File", "MultipleFiles"), gres="gpu:h100:1")),
-    ("bad-record", files(SECOND + " File=/dev/nvidia0")),
+    ("bad-record", files(gres_conf="AutoDetect=nvml\nName=gpu\nName=gpu\n", gres="gpu:3", nvml_plugin=True)),
     ("mixed-flags", files(SECOND + " Flags=no_gpu_env")),
     ("duplicate-device", files(SECOND, WHOLE, gres=GRES[:-1] + "2")),
     ("autodetect-missing", files(gres_conf="AutoDetect=nvml\n")),
@@ -84,6 +88,15 @@ def test_cores_off_a_socket_are_an_error_just_where_slurm_refuses_them(boot, slu
     cluster = boot(slurm, start=False, **files(f"{SECOND} Cores={cores}", resources=resources))
     found = {rule for rule in rules(cluster, "note") if "cores" in rule}
     assert found == {"cores-after-upgrade" if boots(cluster) else "cores-off-socket"}
+
+
+def test_a_detected_type_is_an_error_just_where_this_slurm_has_another_name(boot, slurm):
+    options = files(gres_conf="AutoDetect=nvml\n", gres="gpu:1g.11gb:1", nvml_plugin=True)
+    options["hardware"] = Hardware([Gpu(card=H100_NVL, slices=[Slice("1g.12gb")])])
+    cluster = boot(slurm, start=False, **options)
+    assert (rules(cluster), boots(cluster)) == (
+        (set(), True) if slurm == "22.05" else ({"count-mismatch"}, False)
+    )
 
 
 def test_cores_past_the_last_are_refused_from_24_11(boot, slurm):

@@ -7,8 +7,8 @@ import re
 import stat
 from enum import Enum, auto
 
-from sites import for_jobs, numbered_site
-from testnode import BootError, wait_until
+from sites import Site, for_jobs, numbered_site
+from testnode import BootError, Gpu, Hardware, Slice, cap_file, wait_until
 
 MAX_ROUNDS = 4
 
@@ -21,7 +21,8 @@ class Outcome(Enum):
 
 
 def pytest_generate_tests(metafunc):
-    metafunc.parametrize("number", range(metafunc.config.getoption("sites")))
+    if "number" in metafunc.fixturenames:
+        metafunc.parametrize("number", range(metafunc.config.getoption("sites")))
 
 
 def set_up(boot, slurm, site):
@@ -151,3 +152,15 @@ def test_check_agrees_with_slurm_and_its_lines_cure(boot, slurm, number, record_
     if len(site.damage) == 1 and all(finding["fix"] for finding in findings):
         assert (after["node01"], errors_in(left)) == (Outcome.WORKS, [])
     assert errors_in(left) or after["node01"].value >= Outcome.INCOMPLETE.value
+
+
+def test_a_stale_cap_on_a_shared_line_is_cured_and_the_other_node_still_works(boot):
+    hardware = tuple(
+        Hardware([Gpu(slices=[Slice("2g.20gb", gi=3), Slice("2g.20gb", gi=gi)])], seed=f"{gi}")
+        for gi in (5, 4)
+    )
+    lines = tuple(f"NodeName=node[01-02] Name=gpu Type=2g File={cap_file(0, gi)}" for gi in (3, 4))
+    site = Site(hardware, lines, ("gpu:2g:2",) * 2)
+    cluster = set_up(boot, "24.11", site)
+    apply_corrected_lines(cluster, findings_of(cluster))
+    assert outcomes(cluster, site, cluster.nodes) == {"node01": Outcome.WORKS, "node02": Outcome.WORKS}

@@ -331,6 +331,11 @@ def test_a_line_that_other_nodes_may_read_gets_advice_alone():
     assert f"{CAP}21,{CAP}22; change the line only if no other node reads" in finding.cure
 
 
+def test_confinement_gets_no_line_while_it_would_lock_a_slice_out():
+    machine = second_line(SECOND.replace("/dev/nvidia0,", ""), more="TaskPlugin=task/affinity")
+    assert [f.fix for f in found(machine) if f.rule == "no-isolation"] == [None]
+
+
 def test_an_unknown_key_that_may_mean_something_is_not_dropped():
     assert fixes(second_line(SECOND + " Socket=0")) == [None]
 

@@ -46,23 +46,26 @@ def no_isolation(node: NodeFiles) -> Remarks:
     if not node.has_mig or node.is_confined:
         return
     effect = "so a job that sets CUDA_VISIBLE_DEVICES itself can use any slice"
-    is_safe = not any(denied_files(node, ""))
-    first = "" if is_safe else "fix parent-at-risk first, then "
+    first = ""
+    if any(denied_files(node, "")):
+        first = "fix parent-at-risk first, then "
+    elif node.files.has_several_gpu_nodes:  # They will be confined too.
+        first = 'make sure that "mig-resolve check --files-only" finds no parent-at-risk, then '
     named = node.survey.slurm_conf.value("taskplugin").split(",")
     plugins = [name for name in named if name and "none" not in name]
     if not any("cgroup" in name for name in plugins):
-        fix = f"TaskPlugin={','.join([*plugins, 'task/cgroup'])}" if is_safe else None
+        fix = f"TaskPlugin={','.join([*plugins, 'task/cgroup'])}" if not first else None
         yield Remark(
             node.files.place_of("taskplugin"),
             f"TaskPlugin lacks task/cgroup, {effect}",
-            f"{first}add it",
+            f"{first}add task/cgroup",
             fix,
         )
     if not node.survey.cgroup_conf.is_yes("constraindevices"):
         said = node.survey.cgroup_conf.settings.get("constraindevices")
         place = said[-1].statement if said else Place(node.files.path("cgroup.conf"))
-        fix = "ConstrainDevices=yes" if is_safe else None
-        yield Remark(place, f"ConstrainDevices is off, {effect}", f"{first}turn it on", fix)
+        fix = "ConstrainDevices=yes" if not first else None
+        yield Remark(place, f"ConstrainDevices is off, {effect}", f"{first}set ConstrainDevices=yes", fix)
 
 
 def unknown_cgroup_keys(files: ClusterFiles) -> Remarks:

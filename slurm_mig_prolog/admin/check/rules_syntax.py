@@ -129,9 +129,13 @@ def _gres_conf_faults(files: ClusterFiles) -> dict[FaultKind, list[Remark]]:
 
 def _misread_lines(node: NodeFiles) -> Remarks:
     """The node's own lines that parse, but mean something else to Slurm than to a reader."""
-    told = {remark.place.line for remark in _gres_conf_faults(node.files)[FaultKind.SYNTAX] if remark.place}
+    told = {
+        remark.place.where
+        for remark in _gres_conf_faults(node.files)[FaultKind.SYNTAX]
+        if isinstance(remark.place, Statement)
+    }
     for fault in node.conf.faults:
-        if fault.kind is FaultKind.SYNTAX and fault.statement.line not in told and not fault.statement.rest:
+        if fault.kind is FaultKind.SYNTAX and fault.statement.where not in told and not fault.statement.rest:
             yield Remark(fault.statement, fault.detail, fault.cure)
     own = {record.statement for record in node.conf.records}
     for line in node.gres_lines:
@@ -139,7 +143,7 @@ def _misread_lines(node: NodeFiles) -> Remarks:
             char = lookalike(piece.text)
             if (
                 char
-                and piece.line not in told
+                and piece.where not in told
                 and not _only_changes_an_unused_type(node, piece, line.statement)
             ):
                 yield _about_lookalike(piece, char)._replace(fix=escape(line.statement.text))
