@@ -41,7 +41,7 @@ def refresh(survey: Survey, job_id: int) -> NodeMap:
     # Longer than Timeout, which the Prolog before us may spend on the driver.
     with only_one("node map", survey.settings.timeout + 5):
         stored = store.load(survey.machine, survey.node)
-        if stored and _is_unchanged():
+        if stored and _is_unchanged(survey.machine):
             return stored.node_map  # Another job's Prolog has just done the work.
         remove(FINGERPRINT)
         # Everything is read after this moment, so that no change can slip in unseen.
@@ -138,17 +138,20 @@ def _write_fingerprint(survey: Survey, slurmd_pid: int | None, hardware: str, st
     paths = [*inputs, package_file, f"/proc/{slurmd_pid}", store.MAP_PATH, TABLE, SETTINGS_STAMP]
     patterns = list(map(glob.escape, paths))
     write_atomically(WATCHED, "".join(f"{p}\n" for p in [*patterns, *fingerprint.HARDWARE]), durable=False)
-    write_atomically(FINGERPRINT, fingerprint.take(patterns) + hardware, durable=False)
+    write_atomically(FINGERPRINT, fingerprint.take([_prolog_script(), *patterns]) + hardware, durable=False)
 
 
-def _is_unchanged() -> bool:
-    machine = Machine()
+def _is_unchanged(machine: Machine) -> bool:
     try:
-        return fingerprint.take(machine.read_trusted(WATCHED).splitlines()) == machine.read_trusted(
-            FINGERPRINT
-        )
+        patterns = [_prolog_script(), *machine.read_trusted(WATCHED).splitlines()]
+        return fingerprint.take(patterns) == machine.read_trusted(FINGERPRINT)
     except OSError:
         return False
+
+
+def _prolog_script() -> str:
+    """As Slurm names it. It becomes another file when an admin moves a link to the next release."""
+    return glob.escape(os.environ.get("PROLOG_SCRIPT", ""))
 
 
 def _modified(path: str) -> int | None:

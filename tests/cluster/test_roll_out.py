@@ -106,8 +106,11 @@ def test_an_upgrade_under_a_running_job_into_a_path_with_a_space(boot):
     cluster.run(
         f"sed -i 's/^VERSION = 2/VERSION = 3/' '{new}'/lib/*/*/slurm_mig_prolog/nodemap/store.py", check=True
     )
-    cluster.run(["sh", "-ec", f"{switch}; rm -r /opt/mig", new], check=True)
+    cluster.run(["sh", "-ec", switch, new], check=True)
 
     assert cluster.srun(f"--jobid={job.id}")[0].devices == (TABLE[8],)
     assert cluster.srun(ONE_2G)[0].devices == (TABLE[9],)
+    assert cluster.read(NODE_MAP).startswith("slurm-mig-prolog map 3 ")
+    cluster.run("rm -r /opt/mig", check=True)
+    assert cluster.srun(f"--jobid={job.id}", env={"MIG_RESOLVE_SPREAD": "0"})[0].devices == (TABLE[8],)
     assert [call.uid for call in cluster.driver.calls if call.function == "nvmlInit"] == [0, 0]

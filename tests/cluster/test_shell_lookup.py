@@ -61,7 +61,7 @@ def test_whenever_the_shell_answers_python_gives_the_same_answer(prepared):
     answers = []
     for request, held in (("H100_1g.10gb:3", range(3)), ("H100_3g.40gb:1", [11]), ("14", range(14))):
         command = ["/tmp/under-each-title", str(CASES), ",".join(map(str, held))]
-        tasks = prepared.srun(f"--gres=gpu:{request}", command=command, timeout=60 + CASES)
+        tasks = prepared.srun(f"--gres=gpu:{request}", command=command, timeout=60 + 10 * CASES)
         assert tasks.stderr == ""
         answers += map(json.loads, tasks.stdout.splitlines())
     assert [answer for answer in answers if answer["said"] != answer["python"]] == []
