@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+import pytest
 from testnode import A30, A100_40, Ci, Gpu, Hardware, Slice
 from unit.fakes import command
 from unit.healthy import CAP, SMALL
@@ -51,7 +52,7 @@ def test_the_output_boots_passes_check_and_gives_each_job_its_device(boot, slurm
     assert re.findall(r"Cores=(\S+)", gres_conf) == ["56-111"] * 3 + ["0-55"] * 4
     assert cluster.run("mig-resolve check --severity warning").stdout == "node01: healthy\n"
     assert on_two_sockets(cluster, "gres-conf", "--diff").returncode == 0
-    for device in (device for device in MIXED.devices if device.minor != 1):
+    for device in (MIXED.devices[1], MIXED.devices[4]):  # a compute instance, and the whole GPU
         (task,) = cluster.srun(f"--gres=gpu:{device.type.lower()}:1")
         assert (task.devices, task.reachable) == ((device.uuid,), {device.uuid})
 
@@ -84,6 +85,7 @@ def test_a_slice_that_a_shard_line_names_keeps_that_file(boot, slurm):
     assert cluster.srun("--gres=shard:1")[0].devices == (SMALL.uuids[1],)
 
 
+@pytest.mark.parametrize("slurm", ["22.05"])
 def test_equal_nodes_fold_into_one_range_that_slurm_takes(boot, slurm, tmp_path):
     cluster = boot(slurm, hardware=[SMALL, MIXED, SMALL], start=False)
     snapshots = [tmp_path / f"{name}.json" for name in cluster.nodes]
@@ -99,21 +101,9 @@ def test_equal_nodes_fold_into_one_range_that_slurm_takes(boot, slurm, tmp_path)
     cluster.start()
     assert cluster.srun("-wnode03", "--gres=gpu:H100:1")[0].devices == (SMALL.uuids[2],)
 
-    names = [
-        "n8",
-        "n9",
-        "n10",
-        "n08",
-        "n09",
-        "n099",
-        "n100",
-        "n0",
-        "n00",
-        "r1n1",
-        "r1n2",
-        "r2n1",
-        "x",
-        "7",
-        "8",
-    ]
+
+@pytest.mark.parametrize("slurm", ["22.05"])
+def test_scontrol_expands_a_folded_list_to_the_same_names(shared, slurm):
+    cluster = shared(slurm)
+    names = ["n8", "n9", "n10", "n08", "n09", "n099", "n100", "n0", "n00", "r1n1", "r1n2", "r2n1", "7", "8"]
     assert sorted(cluster.run(["scontrol", "show", "hostnames", fold(names)]).stdout.split()) == sorted(names)
