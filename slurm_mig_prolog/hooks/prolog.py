@@ -12,6 +12,7 @@ from ..nodemap import store
 from ..nodemap.model import NodeMap
 from ..nodemap.survey import Survey
 from ..settings import read_settings
+from ..slurm import shared_grant
 from ..slurm.daemons import running_steps
 from ..slurm.queue import listed_jobs
 from ..slurm.syntax import whole_number
@@ -140,6 +141,7 @@ def _remove_leftovers(survey: Survey) -> None:
         for job in jobs - {job["id"] for job in listed_jobs(survey.slurm, survey.node)}:
             remove(store.job_path(job))
             remove(f"{store.job_path(job)}.devices")
+            remove(shared_grant.path_for(job))
 
 
 def _warn(message: str) -> None:

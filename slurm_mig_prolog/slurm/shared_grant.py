@@ -18,11 +18,15 @@ from ..system.locks import try_lock
 from ..system.waiting import wait_for
 
 
+def path_for(job_id: int) -> str:
+    return f"/dev/shm/slurm-mig-prolog.{job_id}.grant"
+
+
 def ask_once(job_id: int, prolog_time: int, timeout: float, ask: Callable[[], list[int]]) -> list[int]:
     """`prolog_time` tells the runs of a requeued job apart. The Epilog removes the file."""
     waiting_since = time.monotonic()
     try:
-        file = _open_own(f"/dev/shm/slurm-mig-prolog.{job_id}.grant")
+        file = _open_own(path_for(job_id))
     except OSError:
         return ask()
     with file:

@@ -42,6 +42,13 @@ def test_only_the_first_of_56_jobs_at_once_asks_the_driver_and_later_ones_start_
     assert not cluster.path("/tmp/started").exists()
 
 
+def test_an_unconfined_node_with_several_types_starts_no_python_after_its_first_job(boot, slurm):
+    cluster = boot(slurm, hooks="all")
+    cluster.srun(ONE_1G)
+    cluster.write("/opt/mig/bin/mig-resolve", "#!/bin/sh\ntouch /tmp/started\n", 0o755)
+    assert (device(cluster, THE_7G), cluster.path("/tmp/started").exists()) == (TABLE[13], False)
+
+
 def test_edits_that_slurmd_has_not_loaded_change_nothing(boot, slurm):
     cluster = boot(slurm, hooks="all")
     job = cluster.hold(ONE_1G)
