@@ -18,6 +18,8 @@ SHARING_TAKES_MULTIPLE_FILES = (23, 2, 7)
 CORES_MUST_BE_WHOLE_SOCKETS = (24, 11)
 # Slurm's commit 06fa614909, and run on 26.05: it refuses some sockets too, unless they are all of them.
 CORES_MUST_BE_ONE_SOCKET_OR_ALL = (25, 11)
+# Run on 22.05, 24.11 and 26.05: with shards or MPS, slurmctld checks Links= of GPUs without a Type too.
+SHARING_READS_LINKS = (24, 11)
 # Run on 22.05, 24.11 and 26.05: Slurm's daemons stop at a key of cgroup.conf that they do not know.
 CGROUP_CONF_REFUSES_TASK_AFFINITY = (22, 5)
 CGROUP_CONF_REFUSES_KMEM = (24, 11)

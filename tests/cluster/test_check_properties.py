@@ -92,7 +92,9 @@ def _granted(cluster, site, node, count):
         numbered = {
             str(place): gpu.uuid for place, gpu in enumerate(g for g in hardware.gpus if g.minor in usable)
         }
-        uuids = [numbered.get(name, name) for name in task.devices]
+        # Without the variable, as under Flags=no_gpu_env, it uses all of them. That will do for whole GPUs.
+        names = task.devices if task.devices or any(gpu.mig for gpu in hardware.gpus) else numbered
+        uuids = [numbered.get(name, name) for name in names]
         granted += [uuid if uuid in task.reachable else None for uuid in uuids]
     return granted
 

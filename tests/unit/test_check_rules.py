@@ -147,6 +147,7 @@ CASES = [
         "core 167",
         second_line(SECOND + " Cores=112-167", facts={("slurm version", ""): "23.02.8"}),
     ),
+    ("bad-links", "counts 3", second_line(SECOND + " Links=0,-1,0,0", gres="gpu:3,shard:6")),
     ("bad-links", "4 entries", second_line(SECOND + " Links=0,-1,,0")),
     ("bad-record", "second Name=gpu", healthy(**{**NVML, "lines": ["AutoDetect=nvml", *["Name=gpu"] * 2]})),
     ("bad-node-range", "gres.conf:3", second_line(f"{SECOND}\nNodeName=node[97,99,] {WHOLE}")),

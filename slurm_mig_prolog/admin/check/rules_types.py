@@ -6,7 +6,7 @@ import re
 
 from ...errors import quoted
 from ...slurm import versions
-from ...slurm.gres_conf import ENV_FLAGS
+from ...slurm.gres_conf import ENV_FLAGS, SHARED
 from ...slurm.order import UNTYPED
 from ..gres_conf.topology import listed_cores
 from ..gres_conf.type_names import PROFILE, fields_of, fits
@@ -55,9 +55,10 @@ def mixed_flags(node: NodeFiles) -> Remarks:
 
 @file_rule("bad-links", ERROR, "Links= has more entries than the node has GPUs, which Slurm refuses.")
 def bad_links(node: NodeFiles) -> Remarks:
-    """slurmd drops a Links= that it cannot read. slurmctld reads it only where GPUs have Types or Cores=."""
+    """slurmd drops a Links= that it cannot read. slurmctld reads it only if it must tell the GPUs apart."""
     count = sum(node.wanted.values())
-    if not count or not (node.is_typed or any(map(listed_cores, node.records))):
+    is_shared = node.files.version >= versions.SHARING_READS_LINKS and any(map(node.counts, SHARED))
+    if not count or not (node.is_typed or is_shared or any(map(listed_cores, node.records))):
         return
     for record in node.records:
         values = record.statement.values
