@@ -23,6 +23,7 @@ WATCHED = pytest.StashKey[list]()
 def pytest_addoption(parser):
     parser.addoption("--slurm", default=DEFAULT_VERSIONS, help=f"Slurm versions, out of {','.join(SUITES)}")
     parser.addoption("--sites", type=int, default=4, help="generated sites to try on each Slurm")
+    parser.addoption("--dynamic-jobs", type=int, default=200, help="random jobs to run on dynamic slices")
     parser.addoption("--require-node", action="store_true", help="fail every test that would be skipped")
     parser.addoption(
         "--all-combinations",

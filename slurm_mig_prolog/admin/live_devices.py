@@ -22,5 +22,5 @@ def left_out(survey: Survey) -> list[str]:
     return [
         f"GPU {gpu['minor']} is left out: it is in MIG mode, but has no slice"
         for gpu in survey.inventory["gpus"]
-        if gpu["mig"] and not gpu["slices"]
+        if gpu["mig"] and not gpu["slices"] and gpu["minor"] not in survey.dynamic_minors
     ]

@@ -94,7 +94,7 @@ def probe_files(machine: Machine, node_map: NodeMap) -> Access:
 
 def _under_slurm(survey: Survey, task: Task) -> Decision:
     machine, job_id = survey.machine, None if survey.overridden else task.job_id
-    if job_id and task.gpu_count and (uuids := store.job_devices(machine, job_id)):
+    if job_id and task.gpu_count and (uuids := store.job_devices(machine, job_id)) is not None:
         return _with_own_devices(survey, task, uuids)
     if job_id and machine.exists(store.job_path(job_id)):
         stored = store.load(machine, task.node)
@@ -120,12 +120,12 @@ def _misfits_cgroup(decision: Decision) -> bool:
 
 
 def _with_own_devices(survey: Survey, task: Task, uuids: list[str]) -> Decision:
-    rows = tuple(row for row in survey.hardware.device_rows() if row.uuid in uuids)
+    rows = tuple(row for row in survey.job_slices if row.uuid in uuids) if uuids else ()
     if len(rows) != len(uuids):
         raise Refusal(Rule.MADE_FOR_JOB, f"the job's slice {','.join(uuids)} is gone", "submit the job again")
-    return Decision(
-        task, survey.settings, bound(Rule.MADE_FOR_JOB, "the Prolog made this slice for the job", rows)
-    )
+    binding = bound(Rule.MADE_FOR_JOB, "the Prolog made this slice for the job", rows)
+    access = {path: survey.machine.probe(path) for row in rows for path in row.needs}
+    return Decision(task, survey.settings, binding, access=access)
 
 
 def _is_current(machine: Machine, row: Row) -> bool:

@@ -8,8 +8,10 @@ from __future__ import annotations
 import contextlib
 import glob
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable
 
+from ..nodemap.survey import DYNAMIC_PATH
 from ..nvidia import caps, procfs
 
 HARDWARE = (
@@ -18,15 +20,29 @@ HARDWARE = (
     f"{procfs.CAPABILITIES}/gpu*/mig/gi*/ci*/access",
     f"{caps.DIRECTORY}/nvidia-cap*",
     "/dev/nvidia[0-9]*",
+    DYNAMIC_PATH,
 )
 
 
-def take(patterns: Iterable[str]) -> str:
-    """What `stat -L -c '%i %.9Z %n'` prints for these shell patterns."""
+def take(patterns: Iterable[str], dynamic_minors: Collection[int] = ()) -> str:
+    """What `stat -L -c '%i %.9Z %n'` prints for these shell patterns.
+
+    The slices of dynamic GPUs are left out. On a node that has any, bin/mig-prolog compares nothing.
+    """
     lines = []
     for path in (path for pattern in patterns for path in sorted(glob.glob(pattern))):
+        if _gpu_of_slice_file(path) in dynamic_minors:
+            continue
         with contextlib.suppress(OSError):
             status = os.stat(path)
             seconds, nanoseconds = divmod(status.st_ctime_ns, 10**9)
             lines.append(f"{status.st_ino} {seconds}.{nanoseconds:09} {path}\n")
     return "".join(lines)
+
+
+def _gpu_of_slice_file(path: str) -> int | None:
+    if entry := re.match(f"{procfs.CAPABILITIES}/gpu([0-9]+)/", path):
+        return int(entry[1])
+    cap = re.fullmatch(f"{caps.DIRECTORY}/nvidia-cap([0-9]+)", path)
+    address = caps.cap_address(int(cap[1])) if cap else None
+    return address[0] if address else None

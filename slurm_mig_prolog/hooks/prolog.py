@@ -10,7 +10,7 @@ import time
 from ..errors import Problem
 from ..nodemap import store
 from ..nodemap.model import NodeMap
-from ..nodemap.survey import Survey
+from ..nodemap.survey import DYNAMIC_PATH, Survey
 from ..settings import read_settings
 from ..slurm import shared_grant
 from ..slurm.daemons import running_steps
@@ -64,6 +64,10 @@ def _prolog(survey: Survey, job_id: int) -> int:
         return 0 if isinstance(error, DriverFailed) else NO_MAP
     if settings.on_broken_device == "drain" and settings.mode == "enforce":
         _drain_if_broken(survey, job_id, node_map)
+    if survey.machine.exists(DYNAMIC_PATH):
+        from . import dynamic_slices
+
+        dynamic_slices.prolog(survey, job_id, node_map, _warn)
     if settings.job_files:
         _add_job_files(survey, job_id, node_map)
     try:
@@ -75,9 +79,14 @@ def _prolog(survey: Survey, job_id: int) -> int:
 
 def _epilog(survey: Survey, job_id: int) -> int:
     try:
-        exporters.remove_job(job_id, survey.settings.timeout)
+        if survey.machine.exists(f"{store.job_path(job_id)}.files"):
+            exporters.remove_job(job_id, survey.settings.timeout)
     except (Problem, OSError) as error:
         _warn(f"job={job_id} keeps its job files until the next Prolog: {error}")
+    if survey.machine.exists(DYNAMIC_PATH):
+        from . import dynamic_slices
+
+        dynamic_slices.epilog(survey, job_id, _warn)
     return 0
 
 
@@ -140,7 +149,7 @@ def _remove_leftovers(survey: Survey) -> None:
     if jobs:  # They may be idle between two steps.
         for job in jobs - {job["id"] for job in listed_jobs(survey.slurm, survey.node)}:
             remove(store.job_path(job))
-            remove(f"{store.job_path(job)}.devices")
+            remove(store.devices_path(job))
             remove(shared_grant.path_for(job))
 
 

@@ -41,11 +41,11 @@ def refresh(survey: Survey, job_id: int) -> NodeMap:
     # Longer than Timeout, which the Prolog before us may spend on the driver.
     with only_one("node map", survey.settings.timeout + 5):
         stored = store.load(survey.machine, survey.node)
-        if stored and _is_unchanged(survey.machine):
+        if stored and _is_unchanged(survey):
             return stored.node_map  # Another job's Prolog has just done the work.
         remove(FINGERPRINT)
         # Everything is read after this moment, so that no change can slip in unseen.
-        hardware, started = fingerprint.take(fingerprint.HARDWARE), time.time_ns()
+        hardware, started = fingerprint.take(fingerprint.HARDWARE, survey.dynamic_minors), time.time_ns()
         settings_time = _modified(SETTINGS_PATH)
         survey = Survey(survey.machine, read_settings(survey.machine))
         slurmd = running_slurmd(survey.machine)
@@ -141,10 +141,10 @@ def _write_fingerprint(survey: Survey, slurmd_pid: int | None, hardware: str, st
     write_atomically(FINGERPRINT, fingerprint.take([_prolog_script(), *patterns]) + hardware, durable=False)
 
 
-def _is_unchanged(machine: Machine) -> bool:
+def _is_unchanged(survey: Survey) -> bool:
     try:
-        patterns = [_prolog_script(), *machine.read_trusted(WATCHED).splitlines()]
-        return fingerprint.take(patterns) == machine.read_trusted(FINGERPRINT)
+        patterns = [_prolog_script(), *survey.machine.read_trusted(WATCHED).splitlines()]
+        return fingerprint.take(patterns, survey.dynamic_minors) == survey.machine.read_trusted(FINGERPRINT)
     except OSError:
         return False
 

@@ -6,7 +6,6 @@ import re
 import shlex
 from collections import Counter
 
-from ..binding.decision import VARIABLE
 from ..nodemap.model import NodeMap, Row
 from ..nvidia import procfs
 from ..settings import Settings
@@ -23,7 +22,7 @@ def shell_table(node_map: NodeMap, settings: Settings) -> str | None:
     words = [node_map.node, *(word for row in rows for word in row)]
     if node_map.detection or not all(map(_SAFE_WORD.fullmatch, words)):
         return None
-    exports = list(dict.fromkeys([VARIABLE, *settings.also_export]))
+    exports = list(dict.fromkeys(["CUDA_VISIBLE_DEVICES", *settings.also_export]))
     variables = {
         "mode": settings.mode,
         "exports": " ".join(exports),
@@ -46,7 +45,7 @@ def _words(row: Row, own_files: list[str]) -> list[str]:
     own_file = own_files[-1] if own_files else ""
     entry = "/" if row.minor is None or row.gi is None else procfs.access_file(row.minor, row.gi, row.ci)
     others = [path for path in dict.fromkeys(row.files + row.needs) if path != own_file]
-    return [str(row.index), _UNUSABLE if row.fault else row.uuid, own_file, entry, *others]
+    return [str(row.index), _UNUSABLE if row.fault or row.is_dynamic else row.uuid, own_file, entry, *others]
 
 
 def _yes_no(value: bool) -> str:

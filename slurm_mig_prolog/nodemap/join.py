@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
 from ..nvidia import caps, procfs
@@ -36,7 +36,9 @@ class Hardware:
         machine: Machine,
         instances: dict[tuple[int, int], list[int]],
         read_inventory: Callable[[], Inventory],
+        dynamic_minors: Collection[int] = (),
     ) -> None:
+        self._dynamic_minors = dynamic_minors
         self._machine = machine
         self._major = caps.caps_major(machine)
         self._instances = instances
@@ -78,6 +80,7 @@ class Hardware:
         addresses: set[Address] = {*self._ctimes, *self._slices}
         sliced = {minor for minor, _ in self._instances}
         addresses.update((minor, None, None) for minor, gpu in self._gpus.items() if not gpu["mig"])
+        addresses.update((minor, None, None) for minor in self._dynamic_minors if minor in self._gpus)
         addresses.update(
             (minor, None, None)
             for minor in caps.gpu_minors(self._machine)
@@ -110,9 +113,12 @@ class Hardware:
         row = replace(row, minor=minor, gi=gi, ci=ci, needs=caps.needed_files(minor, gi, ci))
         name, gpu = caps.describe(minor, gi, ci), self._gpus.get(minor)
         if gi is None or ci is None:
+            row = replace(row, is_dynamic=minor in self._dynamic_minors)
             if not gpu:
                 return self._unseen(row, name)
-            if gpu["mig"]:
+            if row.is_dynamic and not gpu["mig"]:
+                return replace(row, fault=f"is {name}, which is to have dynamic slices but has MIG off")
+            if gpu["mig"] and not row.is_dynamic:
                 return replace(row, fault=f"is {name}, which is in MIG mode and cannot be used whole")
             return replace(row, uuid=gpu["uuid"], model=gpu["name"], memory_mib=gpu["memory_mib"])
         row = replace(row, procfs_ctime_ns=self._ctimes.get((minor, gi, ci)))

@@ -35,6 +35,8 @@ class Row:
     needs: tuple[str, ...] = ()  # the files that CUDA opens; gres.conf may list fewer
     procfs_ctime_ns: Optional[int] = None  # changes when the slice is destroyed and created again
 
+    is_dynamic: bool = False  # a GPU whose slices are made for each job, and are in no row
+
     fault: str = ""  # continues the row's name: "is GPU 3 instance 0, which no longer exists"
     may_work: bool = False  # despite the fault: a cgroup hid the device from us, or the driver was slow
 
@@ -92,4 +94,7 @@ def uuids_of(rows: Sequence[Row]) -> list[str]:
     for row in rows:
         if row.fault:
             raise Problem(f"{row.name} {row.fault}")
+        if row.is_dynamic:
+            cause = f"{row.name} is a dynamic GPU, and the Prolog has made no slice on it for this job"
+            raise Problem(cause, "submit the job again, and ask your admin to look for mig-prolog in syslog")
     return [row.uuid for row in rows]

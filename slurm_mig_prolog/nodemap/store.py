@@ -88,19 +88,23 @@ def prepared_jobs(machine: Machine) -> set[int]:
     return {int(match[1]) for match in matches if match}
 
 
+def devices_path(job_id: int) -> str:
+    return f"{job_path(job_id)}.devices"
+
+
 def write_job_devices(job_id: int, uuids: Sequence[str], refusal: Problem | None = None) -> None:
     """Bind a job's tasks to devices that are in no row of the map. With a refusal, refuse them."""
     line = f"{_REFUSED}{json.dumps([refusal.cause, refusal.cure])}" if refusal else ",".join(uuids)
     ensure_root_owned_dir(RUN_DIR)
-    write_atomically(f"{job_path(job_id)}.devices", one_line(line) + "\n", durable=False)
+    write_atomically(devices_path(job_id), one_line(line) + "\n", durable=False)
 
 
-def job_devices(machine: Machine, job_id: int) -> list[str]:
-    """The UUIDs that write_job_devices was given, if any. Raises the refusal that it was given."""
+def job_devices(machine: Machine, job_id: int) -> list[str] | None:
+    """The UUIDs that write_job_devices was given, or None if it was not called. Raises its refusal."""
     try:
-        line = machine.read_trusted(f"{job_path(job_id)}.devices").strip()
+        line = machine.read_trusted(devices_path(job_id)).strip()
     except FileNotFoundError:
-        return []
+        return None
     if line.startswith(_REFUSED):
         raise Problem(*json.loads(line.removeprefix(_REFUSED)))
-    return line.split(",")
+    return line.split(",") if line else []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -18,10 +19,13 @@ from ..slurm.installation import Installation
 from ..slurm.order import Unit, first_shortfall, in_index_order, wanted_counts
 from ..slurm.slurm_conf import SlurmConf
 from ..system.machine import NOT_A_DEVICE, Machine
+from ..system.schema import parse
 from .join import Hardware, rows_of
-from .model import BY_NVML, BY_UNKNOWN, NO_SLURM, NodeMap
+from .model import BY_NVML, BY_UNKNOWN, NO_SLURM, NodeMap, Row
 
 Value = TypeVar("Value")
+
+DYNAMIC_PATH = "/etc/mig-resolve/dynamic.json"
 
 
 class read_once(Generic[Value]):
@@ -155,23 +159,50 @@ class Survey:
     # The driver's side
 
     @read_once
-    def instances(self) -> dict[tuple[int, int], list[int]]:
-        return procfs.instances(self.machine)
+    def dynamic_minors(self) -> frozenset[int]:
+        """Each of these GPUs counts as one device. If the file is damaged, they count as broken devices."""
+        try:
+            return frozenset(parse(list[int], json.loads(self.machine.read_trusted(DYNAMIC_PATH))["minors"]))
+        except (OSError, ValueError, LookupError, TypeError, RecursionError):
+            return frozenset()
 
     @read_once
-    def inventory(self) -> Inventory:
+    def instances(self) -> dict[tuple[int, int], list[int]]:
+        """Without those that are made for jobs, as are `inventory` and `hardware`."""
+        found = procfs.instances(self.machine)
+        return {(minor, gi): cis for (minor, gi), cis in found.items() if minor not in self.dynamic_minors}
+
+    @read_once
+    def _whole_inventory(self) -> Inventory:
         return read_inventory(self.machine, self.settings.timeout)
 
     @read_once
+    def inventory(self) -> Inventory:
+        inventory = self._whole_inventory.copy()
+        inventory["gpus"] = [gpu.copy() for gpu in inventory["gpus"]]
+        for gpu in inventory["gpus"]:
+            if gpu["minor"] in self.dynamic_minors:
+                gpu["slices"] = []
+        return inventory
+
+    @read_once
     def hardware(self) -> Hardware:
-        return Hardware(self.machine, self.instances, lambda: self.inventory)
+        return Hardware(self.machine, self.instances, lambda: self.inventory, self.dynamic_minors)
+
+    @read_once
+    def job_slices(self) -> tuple[Row, ...]:
+        """The slices that the dynamic GPUs have now."""
+        rows = Hardware(
+            self.machine, procfs.instances(self.machine), lambda: self._whole_inventory
+        ).device_rows()
+        return tuple(row for row in rows if row.is_slice and row.minor in self.dynamic_minors)
 
     # Both
 
     @read_once
     def has_mig(self) -> bool:
         """Whether procfs or gres.conf has a slice. Cap files prove nothing: old ones linger."""
-        return bool(self.instances) or self._lists_slices()
+        return bool(self.instances or self.dynamic_minors) or self._lists_slices()
 
     def _lists_slices(self) -> bool:
         try:

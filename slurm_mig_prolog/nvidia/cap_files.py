@@ -6,7 +6,7 @@ import contextlib
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from ..errors import Problem
@@ -33,20 +33,18 @@ class CapChanges:
     withheld: list[str]  # missing, and the driver forbids making them
 
 
-def cap_changes(machine: Machine) -> CapChanges:
+def cap_changes(machine: Machine, dynamic_minors: Collection[int]) -> CapChanges:
     """What make_cap_files would do."""
-    return _changes(list(_wanted_files(machine)))
+    return _changes(list(_wanted_files(machine, dynamic_minors)))
 
 
-def make_cap_files(machine: Machine) -> CapChanges:
+def make_cap_files(machine: Machine, dynamic_minors: Collection[int]) -> CapChanges:
     """Files of instances that are gone stay: a running slurmd may still name them."""
-    wanted = list(_wanted_files(machine))
+    wanted = list(_wanted_files(machine, dynamic_minors))
     try:
         changes = _changes(wanted)
         if changes.created or changes.mended:
-            os.makedirs(caps.DIRECTORY, exist_ok=True)
-            os.chown(caps.DIRECTORY, 0, 0)
-            os.chmod(caps.DIRECTORY, 0o755)
+            _make_directory()
         for file in wanted:
             if file.path in changes.created or file.path in changes.mended:
                 _make(file)
@@ -58,13 +56,28 @@ def make_cap_files(machine: Machine) -> CapChanges:
     return changes
 
 
-def _wanted_files(machine: Machine) -> Iterator[CapFile]:
+def make_cap_file(file: CapFile) -> None:
+    """One file, whatever the driver wants for it. Raises OSError."""
+    _make_directory()
+    _make(file)
+    _link_by_number(file)
+
+
+def _make_directory() -> None:
+    os.makedirs(caps.DIRECTORY, exist_ok=True)
+    os.chown(caps.DIRECTORY, 0, 0)
+    os.chmod(caps.DIRECTORY, 0o755)
+
+
+def _wanted_files(machine: Machine, dynamic_minors: Collection[int]) -> Iterator[CapFile]:
+    """The files of a dynamic GPU's slices belong to jobs, and only the Prolog makes them."""
     major = caps.caps_major(machine)
     if major is None:
         raise Problem("/proc/devices has no nvidia-caps", "load the NVIDIA driver first")
     sources = [f"{procfs.CAPABILITIES}/mig/{name}" for name in ("config", "monitor")]
     for (minor, gi), cis in procfs.instances(machine).items():
-        sources += [procfs.access_file(minor, gi, ci) for ci in (None, *cis)]
+        if minor not in dynamic_minors:
+            sources += [procfs.access_file(minor, gi, ci) for ci in (None, *cis)]
     for source in sources:
         try:
             text = machine.read(source)

@@ -131,7 +131,6 @@ def mig_is_on(nvml: Nvml, handle: object) -> bool:
 
 def _read_slice(nvml: Nvml, device: object, gpu_uuid: str, version: str) -> Slice:
     gi, ci = nvml.nvmlDeviceGetGpuInstanceId(device), nvml.nvmlDeviceGetComputeInstanceId(device)
-    has_uuid = version_numbers(version) >= _FIRST_WITH_MIG_UUIDS
     attributes = or_none(nvml, nvml.nvmlDeviceGetAttributes, device)
     profile = (or_none(nvml, nvml.nvmlDeviceGetName, device) or "").partition(" MIG ")[2]
     if attributes and not profile:
@@ -139,7 +138,15 @@ def _read_slice(nvml: Nvml, device: object, gpu_uuid: str, version: str) -> Slic
     return {
         "gi": gi,
         "ci": ci,
-        "uuid": nvml.nvmlDeviceGetUUID(device) if has_uuid else f"MIG-{gpu_uuid}/{gi}/{ci}",
+        "uuid": slice_uuid(nvml, device, gpu_uuid, version),
         "profile": profile,
         "memory_mib": attributes.memorySizeMB if attributes else None,
     }
+
+
+def slice_uuid(nvml: Nvml, device: object, gpu_uuid: str, version: str) -> str:
+    """A MIG device's name for CUDA_VISIBLE_DEVICES, under this version of the driver."""
+    if version_numbers(version) >= _FIRST_WITH_MIG_UUIDS:
+        return str(nvml.nvmlDeviceGetUUID(device))
+    gi, ci = nvml.nvmlDeviceGetGpuInstanceId(device), nvml.nvmlDeviceGetComputeInstanceId(device)
+    return f"MIG-{gpu_uuid}/{gi}/{ci}"

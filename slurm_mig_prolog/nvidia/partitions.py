@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple, Optional
 
 from ..errors import Problem
@@ -53,6 +53,7 @@ class GpuLayout(NamedTuple):
     pending: Optional[bool]  # the mode after the next reset
     profiles: dict[str, Profile]  # many drivers list none while MIG is off
     instances: tuple[GpuInstance, ...]
+    is_dynamic: bool = False  # its instances belong to jobs, and are left out
 
     @property
     def name(self) -> str:
@@ -69,19 +70,25 @@ _MEDIA_KINDS = (7, 8)
 _MAX_ITEMS = 64  # far more than any of the driver's lists holds
 
 
-def read_gpus(machine: Machine, timeout: float) -> list[GpuLayout]:
+def read_gpus(machine: Machine, timeout: float, dynamic_minors: Collection[int]) -> list[GpuLayout]:
     """All GPUs or a Problem: a part would shift their numbers, or be saved as if it were the whole."""
-    gpus, problems = read_working_gpus(machine, timeout)
+    gpus, problems = read_working_gpus(machine, timeout, dynamic_minors)
     if problems:
         raise problems[0]
     return gpus
 
 
-def read_working_gpus(machine: Machine, timeout: float) -> tuple[list[GpuLayout], list[Problem]]:
+def read_working_gpus(
+    machine: Machine, timeout: float, dynamic_minors: Collection[int]
+) -> tuple[list[GpuLayout], list[Problem]]:
     """The GPUs that the driver describes in full, and a Problem for each of the others."""
     if caps.some_gpu_is_denied(machine):
         raise Problem("a device cgroup hides GPUs from this process", "run the command outside any job")
-    report = machine.ask("partitions", "", lambda: with_driver(_walk, timeout), list[dict[str, Any]])
+
+    def read() -> list[dict[str, Any]]:
+        return with_driver(lambda nvml: _walk(nvml, dynamic_minors), timeout)
+
+    report = machine.ask("partitions", "", read, list[dict[str, Any]])
     problems = [Problem(str(data["cause"]), str(data.get("cure"))) for data in report if "cause" in data]
     gpus = [_gpu(data) for data in report if "cause" not in data]
     known = {
@@ -93,7 +100,7 @@ def read_working_gpus(machine: Machine, timeout: float) -> tuple[list[GpuLayout]
     unlisted: dict[int, Problem] = {}
     for (minor, gi), cis in procfs.instances(machine).items():
         for ci in (None, *cis):
-            if (minor, gi, ci) not in known:
+            if (minor, gi, ci) not in known and minor not in dynamic_minors:
                 what = ("" if ci is None else f"compute instance {ci} of ") + caps.describe(minor, gi)
                 unlisted.setdefault(
                     minor, Problem(f"NVML does not list {what}, which procfs has", "try again")
@@ -127,30 +134,34 @@ def doing(nvml: Nvml, what: str) -> Iterator[None]:
         raise Problem(cause, SEE_DMESG) from None
 
 
-def _walk(nvml: Nvml) -> list[dict[str, Any]]:
+def _walk(nvml: Nvml, dynamic_minors: Collection[int]) -> list[dict[str, Any]]:
     gpus = []
     for position in range(nvml.nvmlDeviceGetCount()):
         try:
             with doing(nvml, f"read the layout of nvidia-smi's GPU {position}"):
-                gpus.append(_read_gpu(nvml, position))
+                gpus.append(_read_gpu(nvml, position, dynamic_minors))
         except Problem as problem:
             gpus.append({"cause": problem.cause, "cure": problem.cure})
     return gpus
 
 
-def _read_gpu(nvml: Nvml, position: int) -> dict[str, Any]:
+def _read_gpu(nvml: Nvml, position: int, dynamic_minors: Collection[int]) -> dict[str, Any]:
     handle = nvml.nvmlDeviceGetHandleByIndex(position)
+    minor = nvml.nvmlDeviceGetMinorNumber(handle)
     pci = nvml.nvmlDeviceGetPciInfo(handle)
     modes = _if_offered(nvml, nvml.nvmlDeviceGetMigMode, handle)
     mig, pending = map(bool, modes) if modes else (None, None)
     profiles = profiles_of(nvml, handle) if modes else []
     instances = [
         instance._replace(compute=tuple(part for _, part in compute_instances(nvml, gi)))
-        for gi, instance in (gpu_instances(nvml, handle, profiles) if mig else [])
+        for gi, instance in (
+            gpu_instances(nvml, handle, profiles) if mig and minor not in dynamic_minors else []
+        )
     ]
     return {
         "position": position,
-        "minor": nvml.nvmlDeviceGetMinorNumber(handle),
+        "minor": minor,
+        "is_dynamic": minor in dynamic_minors,
         "uuid": nvml.nvmlDeviceGetUUID(handle),
         "bus_id": f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0",
         "model": nvml.nvmlDeviceGetName(handle),

@@ -14,6 +14,7 @@ from ..system.machine import Machine
 from . import hostlist
 from .installation import Installation
 from .shared_grant import ask_once
+from .syntax import whole_number
 from .task import parse_indices
 
 _HEADER = re.compile(r"^JobId=", re.MULTILINE)
@@ -32,12 +33,12 @@ def job_grant(
     """With the time of the job's Prolog, its tasks on this node share one answer."""
 
     def read() -> list[int]:
-        report = _report(slurm, str(job_id))
+        report = job_report(slurm, str(job_id))
         # An array's id, or the first of a heterogeneous job, also brings up the other members.
         if len(_HEADER.findall(report)) > 1:
             listed = slurm.run("squeue", "--noheader", "--all", f"--jobs={job_id}", "--format=%A %i")
             found = re.search(rf"^{job_id} ([0-9_+]+)$", listed, re.MULTILINE)
-            report = _report(slurm, found[1]) if found else ""
+            report = job_report(slurm, found[1]) if found else ""
         return parse_grant(report, job_id, node)
 
     def read_shared() -> list[int]:
@@ -48,11 +49,16 @@ def job_grant(
 
 def grant_by_name(slurm: Installation, name: str, job_id: int, node: str) -> list[int]:
     """Live only. `name` is squeue's, such as 7, 7_2 or 7+0, which stands for one job alone."""
-    return parse_grant(_report(slurm, name), job_id, node)
+    return parse_grant(job_report(slurm, name), job_id, node)
 
 
 def parse_grant(report: str, job_id: int, node: str) -> list[int]:
     """The indices in a report of one job."""
+    return sorted(parse_shares(report, job_id, node))
+
+
+def parse_shares(report: str, job_id: int, node: str) -> dict[int, int | None]:
+    """For each of the job's indices, its number of shards. None where Slurm gives only the index."""
     lines = _NODE_LINE.findall(report) if report.startswith(f"JobId={job_id} ") else []
     try:
         grants = [gres for nodes, gres in lines if hostlist.position(nodes, node) is not None]
@@ -62,14 +68,20 @@ def parse_grant(report: str, job_id: int, node: str) -> list[int]:
         raise _imitated(job_id)
     if not grants:
         raise UnclearGrant(f"slurmctld does not list this node for job {job_id}", "submit the job again")
-    indices: set[int] = set()
+    held: dict[int, int | None] = {}
     for ranges, shares in _DEVICES.findall(grants[0]):
-        indices.update(parse_indices(ranges) if ranges else ())
-        indices.update(i for i, share in enumerate(shares.split(",")) if share and not share.startswith("0/"))
-    return sorted(indices)
+        held.update(dict.fromkeys(parse_indices(ranges) if ranges else ()))
+        counts = (whole_number(share.partition("/")[0]) for share in shares.split(","))
+        held.update((index, count) for index, count in enumerate(counts) if count)
+    return held
 
 
-def _report(slurm: Installation, name: str) -> str:
+def asks_for_gpus(report: str) -> bool:
+    """A job with --exclusive holds GPUs without asking for any."""
+    return bool(re.search(r"^ +TresPer\w+=\S*gres[/:](gpu|shard)", report, re.MULTILINE))
+
+
+def job_report(slurm: Installation, name: str) -> str:
     return slurm.run("scontrol", "-d", "show", "job", name)
 
 

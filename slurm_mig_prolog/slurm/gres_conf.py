@@ -16,6 +16,8 @@ from .syntax import BLANKS, whole_number
 
 MAX_DEVICE_FILES = 8192
 SHARED = ("mps", "shard")  # the resources that divide a GPU further
+SIZE_GRES = "migsize"  # the resource whose Types are a node's sizes of dynamic slices
+PAD_PARTITION = "migpad"  # only for root's jobs that hold the shards of a fragmented dynamic GPU
 
 RECORD_KEYS = frozenset((
     "autodetect", "count", "cpus", "cores", "file", "files",
@@ -238,3 +240,12 @@ def _record_of(statement: Statement) -> Record:
         detail = f"has Count={quoted(count)} but names {len(record.units)} GPUs"
         raise Fault(FaultKind.RECORD, statement, detail, "remove Count=")
     return record
+
+
+def dynamic_type(minor: int) -> str:
+    """The Type of a GPU with dynamic slices, and of its shards."""
+    return f"dynamic{minor}"
+
+
+def is_dynamic_type(kind: str) -> bool:
+    return kind.startswith("dynamic") and kind.removeprefix("dynamic").isdecimal()

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..errors import Problem, quoted
+from .gres_conf import PAD_PARTITION, SIZE_GRES, is_dynamic_type
 from .installation import Installation
 from .order import UNTYPED, wanted_counts
 from .task import parse_indices
@@ -37,7 +38,7 @@ class NodeRecord:
     name: str
     state: str  # such as "IDLE+DRAIN"
     gpus: dict[str, int]  # by Type, in slurmctld's order
-    partitions: str
+    partitions: str  # those for users' jobs
     memory_mib: int
     reason: str  # why it is drained or down, without who said so and when
     slurmd_started: str  # empty until it registers
@@ -46,6 +47,8 @@ class NodeRecord:
     used_gpus: Mapping[str, int] = field(default_factory=dict)  # how many those really are, by Type
     free_cpus: int = 0
     free_memory_mib: int = 0
+    sizes: Mapping[str, int] = field(default_factory=dict)  # the shards of each size of dynamic slice
+    free_shards: tuple[int, ...] = ()  # of each dynamic GPU
 
     @property
     def flags(self) -> set[str]:
@@ -76,8 +79,22 @@ class NodeRecord:
         return self.free_cpus <= 0 or self.free_memory_mib <= 0
 
     @property
+    def offered_gpus(self) -> dict[str, int]:
+        """By the Types that users ask for. Dynamic GPUs count once for each size, as if cut into that."""
+        fixed = {
+            kind: count for kind, count in self.gpus.items() if not (self.sizes and is_dynamic_type(kind))
+        }
+        return fixed | self._as_slices([max(self.sizes.values(), default=0)] * len(self.free_shards))
+
+    @property
     def unused_gpus(self) -> dict[str, int]:
-        return {kind: max(count - self.used_gpus.get(kind, 0), 0) for kind, count in self.gpus.items()}
+        unused = {kind: max(n - self.used_gpus.get(kind, 0), 0) for kind, n in self.offered_gpus.items()}
+        return unused | self._as_slices(self.free_shards)
+
+    def _as_slices(self, shards_by_gpu: Sequence[int]) -> dict[str, int]:
+        return {
+            kind: sum(shards // each for shards in shards_by_gpu) for kind, each in self.sizes.items() if each
+        }
 
 
 def read_node(slurm: Installation, name: str) -> NodeRecord:
@@ -110,12 +127,15 @@ def _parse(report: str) -> NodeRecord:
     for kind, count, indices in _gpus_in_use(gres_used):
         used_gpus[UNTYPED if UNTYPED in gpus else kind] += count
         used_indices.update(indices or range(sum(gpus.values())))
+    sizes = wanted_counts(fields.get("Gres", ""), SIZE_GRES)
     reason = _REASON.search(report)
     return NodeRecord(
         name=fields.get("NodeName", ""),
         state=fields.get("State", ""),
         gpus=gpus,
-        partitions=fields.get("Partitions", ""),
+        partitions=",".join(
+            name for name in fields.get("Partitions", "").split(",") if name != PAD_PARTITION
+        ),
         memory_mib=number("RealMemory"),
         reason=reason[1] if reason else "",
         slurmd_started=fields.get("SlurmdStartTime", "").removeprefix("None"),
@@ -123,6 +143,8 @@ def _parse(report: str) -> NodeRecord:
         used_gpus=used_gpus,
         free_cpus=(number("CPUEfctv") or number("CPUTot")) - number("CPUAlloc"),
         free_memory_mib=number("RealMemory") - number("MemSpecLimit") - number("AllocMem"),
+        sizes=sizes,
+        free_shards=tuple(_free_shards(gres_used, gpus, max(sizes.values()))) if sizes else (),
     )
 
 
@@ -141,3 +163,9 @@ def _gpus_in_use(gres_used: str) -> Iterator[tuple[str, int, list[int]]]:
         if int(entry["count"]):
             count = int(entry["count"]) if entry["name"] == "gpu" else len(indices) or 1
             yield entry["type"] or UNTYPED, count, indices
+
+
+def _free_shards(gres_used: str, gpus: Mapping[str, int], shards_of_a_gpu: int) -> Iterator[int]:
+    used = {(entry["name"], entry["type"]): int(entry["count"]) for entry in _IN_USE.finditer(gres_used)}
+    for kind in filter(is_dynamic_type, gpus):
+        yield 0 if used.get(("gpu", kind)) else shards_of_a_gpu - used.get(("shard", kind), 0)

@@ -20,7 +20,7 @@ _WITHOUT_GRANT = ("COMPLETING", "PENDING")
 # --gres and --gpus-per-node, --gpus, --gpus-per-task, --gpus-per-socket
 _REQUEST_FIELDS = ("tres-per-node", "tres-per-job", "tres-per-task", "tres-per-socket")
 # Such as "gres:gpu:2" in 22.05, and later "gres/gpu:a100:2" or "gres/gpu:a100=2".
-_GPU_REQUEST = re.compile(r"(?:gres[:/])?gpu(?::([^:=]+?))??(?:[:=][0-9]+)?")
+_GPU_REQUEST = re.compile(r"(?:gres[:/])?(?:gpu|migsize)(?::([^:=]+?))??(?:[:=][0-9]+)?")
 _ANY_REQUEST = re.compile(r"\b(?:gpu|shard|mps)\b")
 
 
@@ -29,6 +29,14 @@ class RunningJob:
     name: str  # as squeue shows it: 7, 7_2 or 7+0
     user: str
     end_time: str  # such as "2026-03-01T19:33:39", in the system's time zone; empty without a time limit
+
+
+@dataclass(frozen=True)
+class NodeJob:
+    name: str  # as squeue shows it: 7, 7_2 or 7+0
+    uid: int
+    state: str
+    minutes_left: int | None  # rounded up; None without a time limit
 
 
 @dataclass(frozen=True)
@@ -95,6 +103,20 @@ def running_jobs(slurm: Installation, node: str) -> list[RunningJob]:
     """Live only. The same jobs as listed_jobs, by their ids."""
     rows = _squeue(slurm, ("JobArrayID", "UserName", "EndTime"), f"--nodelist={node}", "--sort=i")
     return [RunningJob(name, user, end if end[:1].isdigit() else "") for name, user, end in rows]
+
+
+def node_jobs(slurm: Installation, node: str) -> dict[int, NodeJob]:
+    """Live only. The same jobs again, by their ids."""
+    rows = _squeue(slurm, ("JobID", "JobArrayID", "UserID", "State", "TimeLeft"), f"--nodelist={node}")
+    return {int(job): NodeJob(name, int(uid), state, _minutes(left)) for job, name, uid, state, left in rows}
+
+
+def _minutes(time_left: str) -> int | None:
+    """From "2-03:04:05", "3:04:05" or "4:05". A job that is over its limit has "INVALID"."""
+    if found := re.fullmatch(r"(?:([0-9]+)-)?(?:([0-9]+):)?([0-9]+):[0-9]+", time_left):
+        days, hours, minutes = map(int, found.groups("0"))
+        return (days * 24 + hours) * 60 + minutes + 1
+    return 1 if time_left == "INVALID" else None
 
 
 def waiting_jobs(slurm: Installation) -> list[WaitingJob]:

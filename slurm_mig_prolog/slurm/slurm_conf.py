@@ -15,7 +15,25 @@ from .files import Statement
 
 # All that we read of these files, and so all that a snapshot keeps.
 _HOOK_KEYS = ("epilog", "epilogtimeout", "prolog", "prologepilogtimeout", "prologtimeout", "taskprolog")
-CLUSTER_KEYS = frozenset(("clustername", "grestypes", "plugindir", "taskplugin", *_HOOK_KEYS))
+_PARTITION_KEYS = ("nodes", "nodeset", "oversubscribe", "partitionname", "priority", "prioritytier", "state")
+_DYNAMIC_SLICE_KEYS = (
+    "clifilterplugins",
+    "preemptmode",
+    "preempttype",
+    "prologflags",
+    "selecttypeparameters",
+)
+CLUSTER_KEYS = frozenset(
+    (
+        "clustername",
+        "grestypes",
+        "plugindir",
+        "taskplugin",
+        *_HOOK_KEYS,
+        *_PARTITION_KEYS,
+        *_DYNAMIC_SLICE_KEYS,
+    )
+)
 _GEOMETRY_KEYS = ("boards", "corespersocket", "cpus", "procs", "sockets", "socketsperboard", "threadspercore")
 NODE_KEYS = frozenset(("nodename", "nodehostname", "gres", *_GEOMETRY_KEYS))
 CGROUP_KEYS = frozenset(("constraindevices",))

@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable
 
 from ..slurm.files import Statement, included_name
+from ..slurm.gres_conf import PAD_PARTITION
 from ..slurm.slurm_conf import CGROUP_KEYS, CLUSTER_KEYS, NODE_KEYS
 from ..slurm.syntax import escape, is_utf16, join_pairs, logical_lines
 
@@ -38,6 +39,8 @@ def _only(keys: frozenset[str], name_others: bool = False) -> Callable[[str], st
             for key, value in statement.pairs
             if name_others or key.lower() in read
         ]
+        if statement.first_key == "partitionname" and pairs and pairs[0][1] not in ("DEFAULT", PAD_PARTITION):
+            pairs[0] = (pairs[0][0], "-")  # It may name a group or a project.
         return join_pairs(pairs) + (" ..." if statement.rest else "")
 
     return lambda text: "\ufeff" * text.startswith("\ufeff") + _rewrite(text.removeprefix("\ufeff"), keep)

@@ -7,6 +7,7 @@ import re
 import signal
 
 import pytest
+from dynamic_site import FILTER, OLD_SLURM, put_in_slurm_conf, slices_on
 from slicing import LAYOUT, assert_every_device_binds, counts, layout, shape
 from testnode import A100_40, REFERENCE, Gpu, Hardware, Slice, host, wait_until
 from testnode.cluster import TOPOLOGY
@@ -336,3 +337,26 @@ def test_under_autodetect_it_waits_until_slurmctld_knows_the_new_devices(running
     device = cluster.hardware.devices[0 if new == SWAPPED else -1]
     kind = re.search(rf"gpu:({device.profile[:2]}[^:]*):", done.stdout.splitlines()[-1])[1]
     assert cluster.srun(f"--gres=gpu:{kind}:1")[0].devices == (device.uuid,)
+
+
+@pytest.mark.not_on("22.05", **OLD_SLURM)
+def test_a_node_in_service_gets_dynamic_slices_and_goes_back(running, slurm):
+    cluster = running(slurm, layout({1: "dynamic"}), "v2", hooks="all")
+
+    def finish(paused):
+        (node_line,) = re.findall(r"(?m)^NodeName=node01 \.\.\. (Gres=.*)", paused.stdout)
+        cluster.write(SLURM_CONF, re.sub(r"\bGres=\S+", node_line, cluster.read(SLURM_CONF)))
+        put_in_slurm_conf(cluster, re.findall(r"(?m)^(?!NodeName)\w+=.*", paused.stdout))
+        cluster.run("scontrol reconfigure", check=True)
+        done = go_on(cluster)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    finish(reslice(cluster))
+    (uuid,) = cluster.hold("--gres=gpu:2g.20gb:1").held()[0].devices
+    assert slices_on(cluster)[uuid] == "2g.20gb"
+    cluster.cancel_all()
+
+    cluster.write(NEW, layout({1: "{7g.80gb: 1}"}))
+    finish(reslice(cluster))
+    assert ("shard" in cluster.read(GRES_CONF), '["2g.20gb"]' in cluster.read(FILTER)) == (False, False)
+    assert_every_device_binds(cluster)

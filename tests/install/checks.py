@@ -92,7 +92,7 @@ def assert_every_command_works(cluster, folder):
         assert sorted(device.profile for device in cluster.hardware.devices) == profiles
 
     assert set(reports) == {"", *(command.name for command in LEAVES)} - {"exec", "snapshot"}
-    assert undocumented(reports) == {}, undocumented(reports)
+    assert undocumented(reports) == {}
 
 
 def assert_hook_binds(node, folder):

@@ -66,7 +66,7 @@ class Driver:
     @property
     def hardware(self):
         """As it is now, with changes made through NVML."""
-        return replace(self._at_boot, gpus=_parse(self._node.read(f"{FOLDER}/state")))
+        return replace(self._at_boot, gpus=parse_state(self._node.read(f"{FOLDER}/state")))
 
     def destroy(self, minor, gi):
         """Destroy a GPU instance. Its cap files linger, as real ones do."""
@@ -187,7 +187,7 @@ class Driver:
 
     def _remove_old_entries(self, hardware):
         """An instance that takes another's ids gets procfs entries of its own."""
-        for old in _parse(self._node.read(f"{FOLDER}/state", missing="")):
+        for old in parse_state(self._node.read(f"{FOLDER}/state", missing="")):
             new = next((gpu for gpu in hardware.gpus if (gpu.minor, gpu.uuid) == (old.minor, old.uuid)), None)
             kept = (
                 [(instance.gi, instance.profile, list(instance.cis)) for instance in new.slices]
@@ -250,7 +250,7 @@ def _lines(gpu, ids):
             yield "ci", ci.id, ci.compute, ci.uuid
 
 
-def _parse(text):
+def parse_state(text):
     gpus = []
     for kind, *fields in map(str.split, text.splitlines()):
         if kind == "gpu":

@@ -275,7 +275,7 @@ def test_a_fault_is_named_among_its_effects(rule, words, machine):
 
 def test_every_rule_has_a_case():
     assert {case[0] for case in SLIPS + CASES + AMONG_OTHERS} == {
-        name for name, rule in RULES.items() if "dynamic" not in rule.look.__module__
+        name for name in RULES if not name.startswith("dynamic-")
     }
 
 

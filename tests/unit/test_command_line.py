@@ -90,7 +90,7 @@ def test_a_snapshot_keeps_only_the_keys_that_we_read():
         "AccountingStoragePass=s3cret\nGresTypes=gpu # s3cret\nPartitionName=s3cret \\\n AllowGroups=s3cret\n"
         'NodeName=a NodeAddr=s3cret Reason="s3cret Gres=s3cret" Gres=gpu:1\nthe s3cret of the day\n'
     )
-    kept = "\nGresTypes=gpu\n\n\nNodeName=a Gres=gpu:1\n ...\n"
+    kept = "\nGresTypes=gpu\nPartitionName=-\n\nNodeName=a Gres=gpu:1\n ...\n"
     assert REDACTORS["slurm.conf"](slurm_conf) == kept
 
 

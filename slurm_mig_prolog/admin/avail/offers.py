@@ -50,7 +50,7 @@ def read_availability(slurm: Installation, partition: str | None, nodelist: str 
 
     nodes_by_type, jobs_by_type = defaultdict(list), defaultdict(list)
     for node in nodes:
-        for gpu_type in filter(node.gpus.get, node.gpus):
+        for gpu_type in filter(node.offered_gpus.get, node.offered_gpus):
             nodes_by_type[gpu_type].append(node)
     for job in waiting_jobs(slurm):
         for gpu_type in job.gpu_types:
@@ -88,7 +88,7 @@ def _offer(
         type=gpu_type or None,
         memory_mib=memory_in_name(gpu_type),
         free=free,
-        total=sum(node.gpus[gpu_type] for node in nodes),
+        total=sum(node.offered_gpus[gpu_type] for node in nodes),
         waiting=_count_waiting(jobs, nodes, partitions),
         gres=f"gpu:{gpu_type}:1" if gpu_type else "gpu:1",
         partition=None if best.is_default else best.name,

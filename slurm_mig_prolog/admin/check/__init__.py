@@ -19,6 +19,7 @@ from . import (  # noqa: F401
     rules_cores,
     rules_counts,
     rules_devices,
+    rules_dynamic,
     rules_files,
     rules_hooks,
     rules_shares,

@@ -107,7 +107,7 @@ def compare_with_hardware(
         minor, gi, _ = entry.address
         if minor not in gpus:
             return replace(entry, flaw=Flaw.NO_GPU)
-        if gi is None and gpus[minor]["mig"]:
+        if gi is None and gpus[minor]["mig"] and entry.address not in live:  # A dynamic GPU is there.
             return replace(entry, flaw=Flaw.NOT_WHOLE)
         if gi is not None and minor not in sliced:
             return replace(entry, flaw=Flaw.BARE_GPU)

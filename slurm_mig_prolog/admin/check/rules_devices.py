@@ -27,7 +27,7 @@ def driver_fault(node: CheckContext) -> Remarks:
 def no_instances(node: CheckContext) -> Remarks:
     sliced = {minor for minor, _ in node.survey.instances}
     for minor, gpu in node.gpus.items():
-        if gpu["mig"] and minor not in sliced:
+        if gpu["mig"] and minor not in sliced and minor not in node.survey.dynamic_minors:
             cause = f"GPU {minor} is in MIG mode but has no instances, as after a reboot"
             yield Remark(None, cause, APPLY_LAYOUT)
 
@@ -39,6 +39,11 @@ def mig_off(node: CheckContext) -> Remarks:
         if not node.gpus[minor]["mig"]:
             cause = f"slices of GPU {minor} are listed, but its MIG mode is off, as after a reboot"
             yield Remark(entry.record.statement, cause, f"{APPLY_LAYOUT}, or list the whole GPU")
+    for minor in sorted(node.survey.dynamic_minors & node.gpus.keys()):
+        if not node.gpus[minor]["mig"]:
+            yield Remark(
+                None, f"GPU {minor} is dynamic, but its MIG mode is off, as after a reboot", APPLY_LAYOUT
+            )
 
 
 @rule("swapped-gpus", ERROR, "GPUs have swapped their /dev/nvidiaN numbers since gres.conf was written.")

@@ -66,6 +66,15 @@ def task_prolog_alone(node: CheckContext) -> Remarks:
         yield Remark(node.files.place_of("prolog"), cause, cure)
 
 
+@rule("dynamic-no-hook", ERROR, "The node has dynamic GPUs, but one of our three hooks does not run.")
+def dynamic_no_hook(node: CheckContext) -> Remarks:
+    hooks = {"Prolog": facts.PROLOG, "Epilog": facts.PROLOG, "TaskProlog": facts.TASK_PROLOG}
+    for key, program in hooks.items() if node.survey.dynamic_minors else ():
+        if not _calls(node, _paths(node, key), program):
+            cause = f"dynamic slices need all three hooks, but the {key} does not run {program}"
+            yield Remark(node.files.place_of(key.lower()), cause, f"make it the {key}, or call it from yours")
+
+
 @rule("not-enforcing", NOTE, "Mode is log or off, so no task is bound.")
 def not_enforcing(node: CheckContext) -> Remarks:
     if node.has_mig and (mode := node.survey.settings.mode) != "enforce":
@@ -77,7 +86,7 @@ def not_enforcing(node: CheckContext) -> Remarks:
 @rule("no-saved-layout", NOTE, "No layout is saved, so a reboot loses the slices.")
 def no_saved_layout(node: CheckContext) -> Remarks:
     folder, name = os.path.split(layout.DEFAULT_PATH)
-    if node.survey.instances and name not in node.machine.listdir(folder):
+    if (node.survey.instances or node.survey.dynamic_minors) and name not in node.machine.listdir(folder):
         cause = "no layout is saved, and slices do not survive a reboot"
         yield Remark(None, cause, 'unless something else makes them, run "mig-resolve layout save"')
 

@@ -40,14 +40,14 @@ def changes(survey: Survey, text: GresText, named: bool | None = None) -> list[C
         for fault in conf.faults
     ]
     for record in conf.records:
-        if is_gpu_line(record) and record not in text.kept:
+        if (is_gpu_line(record) and record not in text.kept) or record in text.stale_shards:
             others = _other_nodes(survey, record.statement, neighbours)
             for_others = [_for_nodes(record.statement, others)] if others else []
             found.append(Change(record.statement.where, [escape(record.statement.text)], for_others))
     if named is None:
         named = names_node(conf) or bool(neighbours)
     prefix = node_prefix(survey.node if named else None)
-    added = [f"{prefix}{line}" for line in text.added.values()]
+    added = [f"{prefix}{line}" for line in [*text.added.values(), *text.added_shards]]
     lists_slices = any(one.named.instances for one in text.present.gpus)
     if conf.autodetect and (found or added or (survey.detection and lists_slices)):
         added.insert(0, f"NodeName={survey.node} AutoDetect=off")

@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from ...dynamic.cli_filter import filter_text
+from ...dynamic.gres import gres_by_node
 from ...errors import Problem, WrongCall, quoted
 from ...nodemap.survey import Survey
+from ...slurm import hostlist
 from ...snapshot.replay import read_snapshot
 from ..host_ranges import fold
 from .text import GresText, node_prefix
@@ -23,6 +26,14 @@ class NodeGroup:
 
 def group_of(text: GresText, nodename: str | None) -> NodeGroup:
     return NodeGroup(nodename, text.node_gres(), text.gres_conf(nodename).splitlines())
+
+
+def cluster_filter(survey: Survey, groups: Iterable[NodeGroup]) -> str:
+    """cli_filter.lua for the dynamic slices of these nodes, and of the other nodes in slurm.conf."""
+    by_node = gres_by_node(survey.slurm_conf) if survey.conf_path else {}
+    for group in groups:
+        by_node.update(dict.fromkeys(hostlist.expand(group.nodename or survey.node), group.gres))
+    return filter_text(by_node.values())
 
 
 def fold_snapshots(

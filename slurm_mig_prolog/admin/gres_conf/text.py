@@ -14,6 +14,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from ...dynamic.config import read_config
+from ...dynamic.gres import missing_shard_lines, stale_shard_records, with_dynamic_gres
 from ...errors import Problem, quoted
 from ...nodemap.join import device_files
 from ...nodemap.model import Row
@@ -74,6 +76,11 @@ class GresText:
         self._shares = [record for record in self.present.conf.records if record.name in SHARED]
         devices = self._choose_devices(every_device)
         naming = naming or infer_naming(survey)
+        self.dynamic = read_config(survey.machine)
+        if self.dynamic and naming.slices == UNTYPED:
+            naming = Naming()  # Dynamic GPUs need Types, and Slurm takes no GPU without one beside them.
+        self.stale_shards = stale_shard_records(self.present.conf, self.dynamic)
+        self.added_shards = missing_shard_lines(self.present.conf, self.dynamic)
         models = {gpu["minor"]: gpu["name"] for gpu in survey.inventory["gpus"]}
         self._line_of = {
             row: Line(
@@ -93,7 +100,7 @@ class GresText:
         self.remarks += [
             f"{record.statement.where} shares a file that no GPU line has now; correct it and Gres= by hand"
             for record in self._shares
-            if not sharable.issuperset(record.paths)
+            if not sharable.issuperset(record.paths) and record not in self.stale_shards
         ]
 
     def gres_conf(self, node_name: str | None = None) -> str:
@@ -108,16 +115,19 @@ class GresText:
         )
         lines = ["AutoDetect=off"] if self.present.conf.autodetect_statement else []
         lines += [by_first_device[row] for row in order]
-        lines += [_text_of(record) for record in self.present.conf.records if not is_gpu_line(record)]
+        others = [record for record in self.present.conf.records if not is_gpu_line(record)]
+        lines += [_text_of(record) for record in others if record not in self.stale_shards]
+        lines += self.added_shards
         return "".join(f"{node_prefix(node_name)}{line}\n" for line in lines)
 
     def node_gres(self) -> str:
         counts = Counter(line.type for line in self.lines)
         # Slurm takes a Gres= without Types beside lines that have them.
-        if self.kept and list(self.present.counts) == [UNTYPED]:
+        if self.kept and list(self.present.counts) == [UNTYPED] and not self.dynamic:
             counts = Counter({UNTYPED: len(self.lines)})
         is_right = counts == {kind: count for kind, count in self.present.counts.items() if count}
-        return self.present.gres if is_right else with_gpu_counts(self.present.gres, counts)
+        gres = self.present.gres if is_right else with_gpu_counts(self.present.gres, counts)
+        return with_dynamic_gres(gres, self.dynamic)
 
     def _choose_devices(self, every_device: bool) -> list[Row]:
         devices = list(all_devices(self._survey))
@@ -130,6 +140,7 @@ class GresText:
             )
         devices = [device for device in devices if device not in taken]
         omitted = [] if every_device else omitted_on_purpose(self._survey, self.present, devices)
+        omitted = [device for device in omitted if not device.is_dynamic]
         self.remarks += [
             f"{caps.describe(row.minor or 0, row.gi, row.ci)} ({row.model or row.profile}) is left out, "
             "as in the present files; --all lists it too"

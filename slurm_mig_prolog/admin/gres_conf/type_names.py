@@ -11,6 +11,7 @@ from ...errors import Problem, WrongCall, quoted
 from ...nodemap.model import BY_NVML, Row
 from ...nodemap.survey import Survey
 from ...slurm import versions
+from ...slurm.gres_conf import dynamic_type, is_dynamic_type
 from ...slurm.order import UNTYPED
 from .present import PresentFiles, read_present
 
@@ -50,6 +51,8 @@ class Naming:
         return Naming(self.slices, pattern, kept, in_use)
 
     def type_for(self, gpu_name: str, device: Row) -> str:
+        if device.is_dynamic:
+            return dynamic_type(device.minor or 0)
         return self.in_use.get((device.uuid, device.profile)) or self.type_of(gpu_name, device.profile)
 
     def type_of(self, gpu_name: str, profile: str = "") -> str:
@@ -179,7 +182,11 @@ def _present_types(present: PresentFiles, detected: dict[Row, str]) -> list[tupl
     spelling = {kind.lower(): kind for kind in reversed([*present.counts, *(kind for kind, _ in types)])}
     if not any(kind for kind, _ in types):
         types += [(kind, None) for kind in present.counts if kind or not types]
-    return [(spelling[kind.lower()], row) for kind, row in types if not _UNFIT.search(kind)]
+    return [
+        (spelling[kind.lower()], row)
+        for kind, row in types
+        if not (_UNFIT.search(kind) or is_dynamic_type(kind))
+    ]
 
 
 def _without_memory(kind: str) -> str:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum
 
+from ...dynamic.view import held_slices
 from ...errors import Problem
 from ...nodemap.model import Row
 from ...nodemap.store import map_in_force
@@ -59,6 +60,9 @@ class Occupancy:
 def read_occupancy(survey: Survey, ask_slurmctld: bool = True) -> Occupancy:
     """Raises a Problem only where the driver fails; whatever else is missing becomes a notice."""
     rows, notices = _rows(survey)
+    # A job on a dynamic GPU holds its slice, and not all that has the GPU's index.
+    job_of = {held.row: held.job_id for held in held_slices(survey, rows)}
+    rows = tuple(one for row in rows for one in _slices_on(row, job_of) or [row])
     # In this order, a process that is seen first and last was alive when slurmctld listed its job.
     usages = read_usage(survey.machine, survey.settings.timeout)
     jobs: dict[int, Job] | None = None
@@ -82,6 +86,8 @@ def read_occupancy(survey: Survey, ask_slurmctld: bool = True) -> Occupancy:
         if owner["job"] not in jobs:
             # PrivateData=jobs hides a job that runs. One that has ended can leave a process in its cgroup.
             return GrantStatus.UNKNOWN if str(owner["job"]) in jobs_with_steps else GrantStatus.NO_JOB
+        if row in job_of:
+            return GrantStatus.GRANTED if job_of[row] == owner["job"] else GrantStatus.NOT_GRANTED
         indices = jobs[owner["job"]]["indices"]
         if indices is None or not has_indices:
             return GrantStatus.UNKNOWN
@@ -91,6 +97,8 @@ def read_occupancy(survey: Survey, ask_slurmctld: bool = True) -> Occupancy:
     devices = []
     for row in rows:
         holders = [job for job in (jobs or {}).values() if row.index in (job["indices"] or ())]
+        if row.is_dynamic or row in job_of:
+            holders = [job for job in holders if job["id"] == job_of.get(row)]
         usage = by_address.get((row.minor, row.gi, row.ci)) if row.minor is not None else None
         if usage and not usage["fault"]:
             processes = [
@@ -103,6 +111,10 @@ def read_occupancy(survey: Survey, ask_slurmctld: bool = True) -> Occupancy:
             devices.append(DeviceUse(row, holders, usage["used_mib"], processes))
         elif is_hidden(survey.machine, row):
             devices.append(DeviceUse(row, holders, is_hidden=True))
+        elif row.is_dynamic and not row.fault:  # It has no slice now.
+            devices.append(DeviceUse(row, holders, 0, []))
+        elif row in job_of and not usage:  # The driver shows a job's slice only to its user and to root.
+            devices.append(DeviceUse(row, holders))
         else:
             devices.append(DeviceUse(row, holders))
             unknown = f"has unknown processes: {usage['fault'] if usage else 'the driver does not show it'}"
@@ -132,6 +144,10 @@ def _rows(survey: Survey) -> tuple[tuple[Row, ...], list[str]]:
     return node_map.rows + node_map.unlisted, notices
 
 
+def _slices_on(gpu: Row, job_slices: Iterable[Row]) -> list[Row]:
+    return [row for row in job_slices if gpu.is_dynamic and row.minor == gpu.minor]
+
+
 def _unchecked(problem: Problem) -> str:
     return f"{problem.cause}, so grants are not checked; {problem.cure}"
 
@@ -143,6 +159,11 @@ def _findings(device: DeviceUse, jobs: dict[int, Job]) -> Iterator[str]:
         if process.status is GrantStatus.NO_JOB:
             why = "belongs to no job" if process.job is None else f"its job {process.job} has ended"
             yield f"process {process.pid} is on {place}, but {why}; end it if it should not be there"
+        elif process.status is GrantStatus.NOT_GRANTED and row.index in (
+            jobs[process.job or 0]["indices"] or ()
+        ):
+            slice_name = caps.describe(row.minor or 0, row.gi)
+            yield f"process {process.pid} is on {slice_name}, which was not made for its job {process.job}"
         elif process.status is GrantStatus.NOT_GRANTED:
             job = jobs[process.job or 0]
             granted = f"index {as_ranges(job['indices'])}" if job["indices"] else "no GPU"

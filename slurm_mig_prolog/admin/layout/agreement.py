@@ -9,7 +9,7 @@ from ...errors import Problem
 from ...nodemap.join import device_files, rows_of
 from ...nodemap.survey import Survey
 from ...nvidia.caps import caps_major
-from ...slurm.gres_conf import Record
+from ...slurm.gres_conf import Record, dynamic_type, is_dynamic_type
 from ..gres_conf.type_names import fits
 
 
@@ -54,6 +54,11 @@ def mismatches(survey: Survey, records: Sequence[Record]) -> Iterator[Mismatch]:
     for row in rows:
         if row.fault:
             yield Mismatch(minors_of(survey, row.files), f"{row.source} {row.fault}", is_broken=True)
+        elif row.type != dynamic_type(row.minor or 0) if row.is_dynamic else is_dynamic_type(row.type):
+            text = (
+                f"{row.source} has Type={row.type}, but its GPU is {'' if row.is_dynamic else 'not '}dynamic"
+            )
+            yield Mismatch(minors_of(survey, row.files), text)
         elif not fits(row.type, row):
             # A new slice often takes over the ids of an old one of another size.
             text = f"{row.source} has Type={row.type}, but its device is a {row.profile or 'whole GPU'}"
@@ -63,6 +68,8 @@ def mismatches(survey: Survey, records: Sequence[Record]) -> Iterator[Mismatch]:
         if row.is_slice and row.uuid not in listed:
             text = f"no line has the {row.profile} that is GPU {row.minor} instance {row.gi}"
             yield Mismatch(minors_of(survey, row.files), text)
+        elif row.is_dynamic and row.uuid not in listed:
+            yield Mismatch(minors_of(survey, row.files), f"no line has the dynamic GPU {row.minor}")
 
 
 def minors_of(survey: Survey, paths: Sequence[str]) -> set[int]:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 
+from ...dynamic.config import write_config
 from ...errors import Problem
 from ...nodemap.survey import Survey
 from ...nvidia.cap_files import make_cap_files
@@ -17,6 +18,7 @@ from ...nvidia.partitions import SEE_DMESG, GpuLayout, read_working_gpus
 from ...nvidia.repartition import Obstacle, set_instances, set_mode
 from ...system.files import RUN_DIR, write_atomically
 from ...system.locks import only_one
+from .dynamic_gpus import config_for, no_longer_dynamic
 from .in_use import require_free
 from .plan import GpuPlan, changing, plan_gpu, plan_working_gpus, summary
 from .reading import LayoutEntry
@@ -40,22 +42,30 @@ def apply_layout(
     """
     machine, timeout = survey.machine, survey.settings.timeout
     with only_one("layout apply", timeout, say):
-        gpus, unreadable = read_working_gpus(machine, timeout)
+        gpus, unreadable = read_working_gpus(machine, timeout, survey.reread().dynamic_minors)
         before, unfit = plan_working_gpus(entries, gpus, rebuild)
         problems = unreadable + unfit
         todo = [plan for plan in before if plan.differs and not (problems and plan.gpu.instances)]
         if problems and not (keep_going and todo):
             raise problems[0]
+        if any(plan.is_dynamic and not plan.gpu.is_dynamic for plan in todo):
+            config_for(before, survey)  # It refuses cards that do not go together.
         if todo:
             require_free(changing(todo), survey.reread())
             before_changing()
         try:
-            changed = _Change(survey, say, problems).run(todo)
+            with no_longer_dynamic(todo, survey):
+                changed = _Change(survey.reread(), say, problems).run(todo)
         except KeyboardInterrupt:
             say("interrupted, and a GPU may be half done; run the command again to finish")
             raise
         after = [changed.get(plan.gpu.uuid, plan) for plan in before]
-        if any(plan.gpu.mig for plan in after) and (withheld := make_cap_files(machine).withheld):
+        dynamic_minors = {plan.gpu.minor for plan in after if plan.is_dynamic}
+        if dynamic_minors != survey.reread().dynamic_minors:
+            write_config(config_for(after, survey.reread()))
+        if any(plan.gpu.mig for plan in after) and (
+            withheld := make_cap_files(machine, dynamic_minors).withheld
+        ):
             say(f'{withheld[0]} is missing, and the driver forbids making it; see "mig-resolve make-caps"')
     return before, after
 
@@ -65,6 +75,7 @@ class _Change:
 
     def __init__(self, survey: Survey, say: Callable[[str], None], problems: Sequence[Problem]) -> None:
         self._machine, self._timeout, self._say = survey.machine, survey.settings.timeout, say
+        self._dynamic_minors = survey.dynamic_minors
         self._problems = list(problems)
         self._touched: dict[str, GpuLayout] = {}  # each as it was
         self._pending: dict[str, Obstacle] = {}
@@ -116,7 +127,7 @@ class _Change:
 
     def _set_slices(self, plan: GpuPlan) -> None:
         self._touched.setdefault(plan.gpu.uuid, plan.gpu)
-        doing = f"making {summary(True, plan.slices)}" if plan.mig else "turning MIG off"
+        doing = f"making {summary(True, plan.slices, plan.is_dynamic)}" if plan.mig else "turning MIG off"
         self._say(f"{plan.gpu.name}: {doing}")
         set_instances(plan.gpu, plan.slices, self._timeout)
         if not plan.mig:
@@ -133,12 +144,14 @@ class _Change:
                 if gpu is None:
                     gone = Problem(f"the driver no longer shows {plan.gpu.name}", SEE_DMESG)
                     raise unreadable[0] if unreadable else gone
+                # dynamic.json is written last. Until then, a GPU without slices is as good as dynamic.
+                gpu = gpu._replace(is_dynamic=plan.is_dynamic)
                 fresh.append(plan_gpu(gpu, plan.entry, gpu.profiles or plan.profiles))
         return fresh
 
     def _read(self) -> tuple[dict[str, GpuLayout], list[Problem]]:
         try:
-            gpus, unreadable = read_working_gpus(self._machine, self._timeout)
+            gpus, unreadable = read_working_gpus(self._machine, self._timeout, self._dynamic_minors)
         except Problem as problem:
             return {}, [problem]
         return {gpu.uuid: gpu for gpu in gpus}, unreadable
@@ -165,7 +178,7 @@ class _Change:
                 if gpu.uuid not in self._pending:
                     set_mode(gpu, bool(gpu.pending), self._timeout)
         with contextlib.suppress(Problem):
-            make_cap_files(self._machine)
+            make_cap_files(self._machine, self._dynamic_minors)
         now = {uuid: (gpu.mig, gpu.instances) for uuid, gpu in self._read()[0].items()}
         lost = [gpu for gpu in undone if now.get(gpu.uuid) != (gpu.mig, gpu.instances)]
         kept = [gpu for gpu in self._touched.values() if gpu not in undone]

@@ -26,6 +26,10 @@ class GpuPlan(NamedTuple):
         return self.entry.mig if self.entry else bool(self.gpu.mig)
 
     @property
+    def is_dynamic(self) -> bool:
+        return self.entry.is_dynamic if self.entry else self.gpu.is_dynamic
+
+    @property
     def has_other_ids(self) -> bool:
         """Ids never make a GPU differ: where the driver will not give them, each run would start over."""
         return bool(self.entry and not self.differs and not _matches(self.gpu, self.entry, ids=True))
@@ -106,8 +110,10 @@ def names_of(gpu: GpuLayout) -> set[str]:
     return {str(gpu.position), gpu.bus_id, gpu.uuid}
 
 
-def summary(mig: bool | None, slices: Sequence[GpuInstance]) -> str:
+def summary(mig: bool | None, slices: Sequence[GpuInstance], is_dynamic: bool = False) -> str:
     """Such as "2 x 3g.40gb"."""
+    if mig and is_dynamic:
+        return "dynamic slices"
     counts = Counter(map(label, slices))
     listed = ", ".join(f"{count} x {name}" for name, count in counts.items())
     return listed or ("no slices" if mig else "MIG off")
@@ -168,7 +174,7 @@ def _matches(gpu: GpuLayout, entry: LayoutEntry, ids: bool = False) -> bool:
             )
         )
 
-    return _match_one_to_one(entry.slices, gpu.instances, same_slice)
+    return entry.is_dynamic == gpu.is_dynamic and _match_one_to_one(entry.slices, gpu.instances, same_slice)
 
 
 def _match_one_to_one(

@@ -13,6 +13,7 @@ from . import DEFAULT_PATH, VERSION
 from .document import MAX_BYTES, YamlValue, read_document
 
 ALL = "all"
+DYNAMIC = "dynamic"
 MAX_GPUS = 64
 MAX_SLICES = 32
 _LAST_GI, _LAST_CI = 14, 7
@@ -27,6 +28,7 @@ class LayoutEntry(NamedTuple):
     gpus: tuple[str, ...]  # ALL, or each a number, a bus id or a UUID in the driver's spelling
     mig: bool
     slices: tuple[GpuInstance, ...]
+    is_dynamic: bool = False  # its slices are made for each job
 
 
 def read_layout(machine: Machine, path: str | None) -> list[LayoutEntry]:
@@ -72,14 +74,19 @@ def _entry(item: YamlValue) -> LayoutEntry:
     fields = item.fields("an entry of gpus", ["gpu"], ["mig", "slices"])
     if "slices" not in fields and "mig" not in fields:
         raise item.problem("says nothing of its GPU", 'add "slices:", or "mig: false"')
-    slices = _slices(fields["slices"]) if "slices" in fields else ()
+    is_dynamic = "slices" in fields and _is_word(fields["slices"], DYNAMIC)
+    slices = _slices(fields["slices"]) if "slices" in fields and not is_dynamic else ()
     word = fields["mig"].text("mig") if "mig" in fields else "true"
     if word.lower() not in YES_OR_NO:
         raise fields["mig"].problem(f"mig is {quoted(word)}", "write true or false")
     mig = YES_OR_NO[word.lower()] == "yes"
-    if slices and not mig:
+    if (slices or is_dynamic) and not mig:
         raise item.problem("has slices, but turns MIG off", "remove one or the other")
-    return LayoutEntry(item.where, _names(fields["gpu"]), mig, slices)
+    return LayoutEntry(item.where, _names(fields["gpu"]), mig, slices, is_dynamic)
+
+
+def _is_word(value: YamlValue, word: str) -> bool:
+    return not (value.is_list or value.is_mapping or value.is_empty) and value.text(word).lower() == word
 
 
 def _names(value: YamlValue) -> tuple[str, ...]:
@@ -120,7 +127,9 @@ def _slices(value: YamlValue) -> tuple[GpuInstance, ...]:
         slices = [_slice(item) for item in value.items("slices")]
     else:
         # An empty value is what a cut-off file looks like, and would destroy every slice.
-        raise value.problem("slices has neither counts nor a list", "write {1g.10gb: 7}, or [] for none")
+        raise value.problem(
+            "slices has neither counts nor a list", "write {1g.10gb: 7}, dynamic, or [] for none"
+        )
     if len(slices) > MAX_SLICES:
         raise value.problem(f"has more than {MAX_SLICES} slices for one GPU", "list fewer")
     _check_ids([instance.id for instance in slices], value)

@@ -74,7 +74,8 @@ def _gives_live_state(plan: GpuPlan) -> bool:
         [(one.profile, one.start, sorted(part.size for part in one.compute or ())) for one in instances]
         for instances in (plan.slices, plan.gpu.instances)
     )
-    return plan.entry is not None and plan.mig == plan.gpu.mig and new == live
+    same_mode = (plan.mig, plan.is_dynamic) == (plan.gpu.mig, plan.gpu.is_dynamic)
+    return plan.entry is not None and same_mode and new == live
 
 
 def _meaning(text: str) -> dict[str, LayoutEntry]:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from ...errors import Problem, one_line
 from ...nvidia.partitions import ComputeInstance, GpuInstance, GpuLayout
 from . import VERSION
+from .reading import DYNAMIC
 
 _HEADER = f"""\
 # The MIG layout that "mig-resolve layout apply" makes.
@@ -33,7 +34,10 @@ def entries_text(gpus: Sequence[GpuLayout]) -> str:
     for gpu in gpus:
         if gpu.mig is not None:
             lines.append(f'- gpu: "{gpu.bus_id}"  # {gpu.position} in nvidia-smi: {one_line(gpu.model)}')
-            lines.append(f"  slices:{'' if gpu.instances else ' []'}" if gpu.mig else "  mig: false")
+            if gpu.is_dynamic:
+                lines.append(f"  slices: {DYNAMIC}")
+            else:
+                lines.append(f"  slices:{'' if gpu.instances else ' []'}" if gpu.mig else "  mig: false")
             lines += [f"    {line}" for instance in gpu.instances for line in _instance_lines(instance, gpu)]
     return "".join(f"{line}\n" for line in lines)
 

@@ -9,16 +9,18 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
+from ...dynamic.gres import missing_shard_lines, shard_lines, stale_shard_records
 from ...errors import Problem
 from ...nodemap.survey import Survey
 from ...slurm import versions
-from ...slurm.gres_conf import GresConf, Record
+from ...slurm.gres_conf import GresConf, Record, dynamic_type
 from ...slurm.order import UNTYPED, wanted_counts
 from ..gres_conf.devices import is_display_card
 from ..gres_conf.text import GresText, Line, names_node, node_prefix, written
 from ..gres_conf.topology import listed_cores
 from ..gres_conf.type_names import PROFILE, Naming, fields_of, infer_naming
 from ..layout.agreement import minors_of, mismatches
+from ..layout.dynamic_gpus import config_for
 from ..layout.plan import GpuPlan
 from . import files
 
@@ -55,7 +57,13 @@ class GresChange:
             # Without Types nobody could ask for a size, whatever Gres= said while the GPUs were whole.
             self._untyped = False
             self._naming = Naming() if self._naming.slices == UNTYPED else self._naming
-        self.needs_new_lines = bool(outdated)
+        if any(plan.is_dynamic for plan in plans):
+            self._require_types(survey, conf, outdated)
+        self.foreseen_dynamic = config_for(plans, survey)
+        shards_differ = missing_shard_lines(conf, self.foreseen_dynamic) or stale_shard_records(
+            conf, self.foreseen_dynamic
+        )
+        self.needs_new_lines = bool(outdated or shards_differ)
         self.foreseen_counts = self._detected_counts() if detected else self._foresee(survey, conf, outdated)
 
     def counts(self, survey: Survey) -> dict[str, int]:
@@ -70,7 +78,12 @@ class GresChange:
             return None
         conf = self._read(survey)
         new: dict[int, list[Line]] = {}
-        for line in GresText(survey, self._naming, any(map(listed_cores, conf.gpus))).lines:
+        text = GresText(survey, self._naming, any(map(listed_cores, conf.gpus)))
+        stale_shards, new_shards = (
+            stale_shard_records(conf, text.dynamic),
+            missing_shard_lines(conf, text.dynamic),
+        )
+        for line in text.lines:
             new.setdefault(min(minors_of(survey, line.files)), []).append(line)
         minors = self._stale(survey, conf)
         for minor in self._changing(survey):
@@ -78,7 +91,7 @@ class GresChange:
             old = [r.type for r in conf.gpus for unit in r.units if minor in minors_of(survey, unit)]
             if sorted(old) != sorted(line.type for line in new.get(minor, [])):
                 minors.add(minor)
-        if not minors:
+        if not (minors or stale_shards or new_shards):
             return None
         may_be_shared = names_node(conf) or not (conf.gpus or self._own_file)
         prefix = node_prefix(survey.node if may_be_shared else None)
@@ -98,7 +111,19 @@ class GresChange:
                 replaced[record.statement.line] = lines
             node_lines += lines
         added = [f"{prefix}{line}" for minor in sorted(minors) for line in new.get(minor, [])]
+        added += [prefix + line for line in new_shards]
+        replaced.update({record.statement.line: [] for record in stale_shards})
+        node_lines += [prefix + line for line in shard_lines(text.dynamic) if line not in new_shards]
         return GresEdit(minors, replaced, added, node_lines + added, self._counted(types))
+
+    def _require_types(self, survey: Survey, conf: GresConf, outdated: set[int]) -> None:
+        """Pads ask for a dynamic GPU by its Type, and Slurm takes no GPU without one beside it."""
+        if UNTYPED in _kept_types(survey, conf, outdated):
+            raise Problem(
+                "dynamic slices need a Type on every GPU of the node", "add Type= to its lines in gres.conf"
+            )
+        self._untyped = False
+        self._naming = Naming() if self._naming.slices == UNTYPED else self._naming
 
     def _read(self, survey: Survey) -> GresConf:
         conf = survey.gres_conf if survey.conf_path else files.read_gres_conf(self._own_file, survey.node)
@@ -127,7 +152,7 @@ class GresChange:
 
     def _foresee(self, survey: Survey, conf: GresConf, outdated: set[int]) -> dict[str, int]:
         new = [
-            self._naming.type_of(plan.gpu.model, profile)
+            dynamic_type(plan.gpu.minor) if plan.is_dynamic else self._naming.type_of(plan.gpu.model, profile)
             for plan in self._plans
             if plan.gpu.minor in outdated
             for profile in _device_profiles(plan)
@@ -187,7 +212,7 @@ def _line_with(record: Record, units: list[tuple[str, ...]]) -> str:
 
 def _device_profiles(plan: GpuPlan) -> list[str]:
     """As the driver will name each device; "" is a whole GPU."""
-    if not plan.mig:
+    if not plan.mig or plan.is_dynamic:
         return [""]
     return [
         instance.profile

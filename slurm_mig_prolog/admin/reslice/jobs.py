@@ -30,7 +30,7 @@ def owner_and_end(job: RunningJob) -> str:
 def stranded_jobs(slurm: Installation, node: NodeRecord, new_counts: Mapping[str, int]) -> list[str]:
     """A warning for each Type that waiting jobs ask for, and will find on no node that they can use."""
     new_types = {kind.lower() for kind in new_counts}
-    ending = [kind for kind in node.gpus if kind != UNTYPED and kind.lower() not in new_types]
+    ending = [kind for kind in node.offered_gpus if kind != UNTYPED and kind.lower() not in new_types]
     if not ending:
         return []
     waiting = waiting_jobs(slurm)
@@ -38,7 +38,7 @@ def stranded_jobs(slurm: Installation, node: NodeRecord, new_counts: Mapping[str
     warnings = []
     for kind in ending:
         partitions = {
-            name for other in others if other.gpus.get(kind) for name in other.partitions.split(",")
+            name for other in others if other.offered_gpus.get(kind) for name in other.partitions.split(",")
         }
         jobs = [job for job in waiting if kind in job.gpu_types and _needs(job, node, partitions)]
         if jobs:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 
+from ...dynamic.gres import offered_sizes, same_sizes
 from ...errors import Problem, quoted
 from ...nodemap.survey import Survey
 from ...slurm import versions
@@ -66,7 +67,8 @@ def plan_reslice(request: Request, survey: Survey) -> ReslicePlan:
     if record is None and (differs or slices.gres.needs_new_lines):
         raise UnknownNode(node)
     options_file = files.find_options_file(request.slurmd_options) if dynamic else None
-    counts_change = not same_counts(wanted_counts(old_gres), counts)
+    sizes_change = not same_sizes(old_gres, slices.new_gres or old_gres)
+    counts_change = sizes_change or not same_counts(wanted_counts(old_gres), counts)
     accepted = record is not None and same_counts(record.gpus, counts) and not is_invalid(record)
     in_service = record is not None and not record.is_out_of_service
     if in_service and accepted and not (differs or counts_change or slices.gres.needs_new_lines):
@@ -83,7 +85,11 @@ def plan_reslice(request: Request, survey: Survey) -> ReslicePlan:
         steps.insert(
             0, Step(Action.DRAIN, f"drain {node} and wait for {jobs_to_wait_for(survey.slurm, node)}")
         )
-        warnings += stranded_jobs(survey.slurm, record, counts) if slices.new_gres else []
+        warnings += (
+            stranded_jobs(survey.slurm, record, counts | offered_sizes(slices.new_gres))
+            if slices.new_gres
+            else []
+        )
     if slices.gres.needs_new_lines and slices.why_not_written:
         text = f"stop for you to edit gres.conf, as {slices.why_not_written}"
         steps.append(Step(Action.ASK_FOR_GRES_CONF, text))

@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Sequence
 
+from ...dynamic.gres import offered_sizes, same_sizes
+from ...dynamic.slurm_conf import missing_settings
 from ...errors import Problem
 from ...nodemap.survey import Survey
 from ...slurm.node_record import UnknownNode
@@ -12,7 +14,8 @@ from ...slurm.order import wanted_counts
 from ...system.waiting import wait_for
 from ..check import ERROR, WARNING, findings
 from ..gres_conf.text import with_gpu_counts
-from . import files
+from ..layout.dynamic_gpus import present_config
+from . import dynamic_slices, files
 from .drain import Drain, is_invalid
 from .gres import same_counts
 from .markers import REORDERED
@@ -39,7 +42,7 @@ class Reslice:
 
     @property
     def new_gres(self) -> str:
-        return with_gpu_counts(self._plan.slices.old_gres, self._counts)
+        return self._plan.slices.gres_with(self._counts, present_config(self._survey))
 
     def run(self) -> None:
         """Raises a Problem, or a Pause, unless the node ends up in service."""
@@ -83,7 +86,7 @@ class Reslice:
         if edit := self._slices.gres_edit():
             lines, self._counts = list(edit.node_lines), edit.counts
             if any(step.action is Action.ASK_FOR_SLURM_CONF for step in self._plan.steps):
-                lines.append(self._node_line)
+                lines += self._slurm_conf_lines()
             raise Pause(
                 "gres.conf needs new lines",
                 f"gres.conf was not written, as {self._plan.slices.why_not_written}",
@@ -98,13 +101,24 @@ class Reslice:
 
     def _ask_for_slurm_conf(self) -> None:
         gres, where = self._count_again().node_gres
-        if not same_counts(wanted_counts(gres), self._counts):
+        if not (same_counts(wanted_counts(gres), self._counts) and same_sizes(gres, self.new_gres)):
             raise Pause(
                 "slurm.conf needs the new Gres=",
                 f"{where} still has the old Gres=",
                 f"give the node this one in every copy of slurm.conf, {self._reload}",
-                [self._node_line],
+                self._slurm_conf_lines(),
             )
+
+    def _slurm_conf_lines(self) -> list[str]:
+        """The first dynamic GPUs need more than the node's own line. A note starts with "#"."""
+        survey, gres, lines = self._survey, self.new_gres, [self._node_line]
+        if offered_sizes(gres):
+            lines += [f"{needed.key}={needed.value}" for needed in missing_settings(survey.slurm_conf)]
+            if partition := dynamic_slices.missing_partition(survey, survey.slurm_conf, gres):
+                lines.append(partition[0])
+            path = dynamic_slices.filter_path(survey, self._plan.slices.gres_conf)
+            lines += [f"# {note}" for note in dynamic_slices.filter_notes(survey, gres, path)]
+        return lines
 
     def _restart_and_check(self) -> None:
         with contextlib.suppress(UnknownNode):

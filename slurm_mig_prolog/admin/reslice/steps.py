@@ -6,22 +6,25 @@ A dry run prints a plan's steps. The real run does those steps, and no others.
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
+from ...dynamic.config import DynamicGpus, write_config
+from ...dynamic.gres import with_dynamic_gres
 from ...errors import Problem
-from ...nodemap.survey import Survey
+from ...nodemap.survey import DYNAMIC_PATH, Survey
 from ...nvidia.cap_files import cap_changes, make_cap_files
 from ...nvidia.partitions import GpuLayout, read_gpus
 from ..gres_conf.text import with_gpu_counts
 from ..layout import DEFAULT_PATH
 from ..layout.applying import apply_layout
+from ..layout.dynamic_gpus import present_config
 from ..layout.plan import GpuPlan, changing, plan_gpus, unverified
 from ..layout.reading import LayoutEntry, read_layout
 from ..layout.saving import make_directory, updated_saved_layout
 from ..replacing import replace_file
-from . import files
+from . import dynamic_slices, files
 from .gres import GresChange, GresEdit
 
 
@@ -30,7 +33,9 @@ class Action(Enum):
     APPLY_LAYOUT = auto()
     MAKE_CAPS = auto()
     SAVE_LAYOUT = auto()
+    RENAME_SIZES = auto()
     WRITE_GRES_CONF = auto()
+    WRITE_CLI_FILTER = auto()
     ASK_FOR_GRES_CONF = auto()
     WRITE_SLURMD_OPTIONS = auto()
     ASK_FOR_SLURM_CONF = auto()
@@ -61,10 +66,15 @@ class SlicePlan:
 
     @property
     def new_gres(self) -> str | None:
-        """None if the layout has profile ids, and the driver names them only once MIG is on."""
+        """None if it depends on profiles that the driver names only once MIG is on."""
         if any(instance.profile.isdigit() for plan in self.gpus for instance in plan.slices):
             return None
-        return with_gpu_counts(self.old_gres, self.gres.foreseen_counts)
+        if any(plan.is_dynamic for plan in self.gpus) and not self.gres.foreseen_dynamic:
+            return None
+        return self.gres_with(self.gres.foreseen_counts, self.gres.foreseen_dynamic)
+
+    def gres_with(self, counts: Mapping[str, int], dynamic: DynamicGpus | None) -> str:
+        return with_dynamic_gres(with_gpu_counts(self.old_gres, counts), dynamic)
 
 
 def plan_slices(
@@ -72,17 +82,22 @@ def plan_slices(
 ) -> SlicePlan:
     """With `detected`, Slurm finds the devices itself. A new node also gets its first saved layout."""
     entries = read_layout(survey.machine, layout)
-    gpus = plan_gpus(entries, read_gpus(survey.machine, survey.settings.timeout))
-    if not any(plan.slices or not plan.mig for plan in gpus):
+    gpus = plan_gpus(entries, read_gpus(survey.machine, survey.settings.timeout, survey.dynamic_minors))
+    if not any(plan.slices or plan.is_dynamic or not plan.mig for plan in gpus):
         raise Problem(f"{layout} leaves this node no device", "give some GPU slices")
+    dynamic_slices.refuse_unfit_node(survey, gpus, old_gres, detected)
     why_not_written = files.why_not_own_gres_conf(gres_conf, survey) or ""
     own_file = gres_conf if gres_conf and not why_not_written else ""
     gres = GresChange(survey, gpus, old_gres, own_file, detected, is_new_node)
     steps, warnings = [], unverified(gpus)
     if changing(gpus):
         steps.append(Step(Action.APPLY_LAYOUT, "apply the layout, and make the cap files"))
-    elif any(plan.mig for plan in gpus) and ((caps := cap_changes(survey.machine)).created or caps.mended):
+    elif any(plan.mig for plan in gpus) and _lacks_cap_files(survey):
         steps.append(Step(Action.MAKE_CAPS, "make the cap files"))
+    if gres.foreseen_dynamic != present_config(survey) and survey.dynamic_minors and gres.foreseen_dynamic:
+        steps.append(Step(Action.RENAME_SIZES, f"write the dynamic sizes in {DYNAMIC_PATH}"))
+    if any(plan.is_dynamic and plan.differs for plan in gpus):
+        warnings.append(dynamic_slices.EXPERIMENTAL)
     if not (is_new_node or os.path.exists(DEFAULT_PATH)):
         warnings.append('the next boot will lose these slices, unless you run "mig-resolve layout save"')
     elif os.path.realpath(DEFAULT_PATH) != os.path.realpath(layout) and (
@@ -94,7 +109,18 @@ def plan_slices(
             steps.append(Step(Action.SAVE_LAYOUT, f"save the layout in {DEFAULT_PATH}, for the next boot"))
     if gres.needs_new_lines and own_file:
         steps.append(Step(Action.WRITE_GRES_CONF, f"write {own_file}"))
-    return SlicePlan(entries, gpus, old_gres, gres, own_file, why_not_written, steps, warnings)
+    plan = SlicePlan(entries, gpus, old_gres, gres, own_file, why_not_written, steps, warnings)
+    if own_file and (survey.dynamic_minors or any(gpu.is_dynamic for gpu in gpus)):
+        path = dynamic_slices.filter_path(survey, own_file)
+        is_outdated = plan.new_gres is None or dynamic_slices.outdated_filter(survey, plan.new_gres, path)
+        if is_outdated and not files.why_unwritable(path, survey.node):
+            return replace(plan, steps=[*steps, Step(Action.WRITE_CLI_FILTER, f"write {path}")])
+    return plan
+
+
+def _lacks_cap_files(survey: Survey) -> bool:
+    changes = cap_changes(survey.machine, survey.dynamic_minors)
+    return bool(changes.created or changes.mended)
 
 
 def _text_to_save(plans: list[GpuPlan], live: list[GpuLayout]) -> str | None:
@@ -108,9 +134,11 @@ class SliceSteps:
         self._plan, self._survey, self._say = plan, survey, say
         self.actions: dict[Action, Callable[[], object]] = {
             Action.APPLY_LAYOUT: self.apply_layout,
-            Action.MAKE_CAPS: lambda: make_cap_files(survey.machine),
+            Action.MAKE_CAPS: lambda: make_cap_files(survey.machine, survey.dynamic_minors),
+            Action.RENAME_SIZES: lambda: write_config(plan.gres.foreseen_dynamic),
             Action.SAVE_LAYOUT: self._save_layout,
             Action.WRITE_GRES_CONF: self._write_gres_conf,
+            Action.WRITE_CLI_FILTER: self._write_cli_filter,
         }
 
     def apply_layout(self, before_changing: Callable[[], object] = lambda: None) -> None:
@@ -125,7 +153,8 @@ class SliceSteps:
             self._say(f"wrote {path}" + (f"; the old file is {kept}" if kept else ""))
 
     def _save_layout(self) -> None:
-        live = read_gpus(self._survey.machine, self._survey.settings.timeout)
+        survey = self._survey.reread()
+        live = read_gpus(survey.machine, survey.settings.timeout, survey.dynamic_minors)
         if text := _text_to_save(self._plan.gpus, live):
             make_directory()
             self.write(DEFAULT_PATH, text)
@@ -134,3 +163,10 @@ class SliceSteps:
         if edit := self.gres_edit():
             path = self._plan.gres_conf
             self.write(path, files.edited_gres_conf(path, edit.replaced, edit.added, edit.minors))
+
+    def _write_cli_filter(self) -> None:
+        survey = self._survey.reread()
+        path = dynamic_slices.filter_path(survey, self._plan.gres_conf)
+        gres = self._plan.gres_with(self._plan.gres.counts(survey), present_config(survey))
+        if text := dynamic_slices.outdated_filter(survey, gres, path):
+            self.write(path, text)

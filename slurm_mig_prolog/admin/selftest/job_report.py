@@ -10,6 +10,7 @@ from typing import Optional
 
 from ...binding.autodetect import counted_rows
 from ...binding.decision import VARIABLE
+from ...dynamic.view import held_slices
 from ...errors import Problem
 from ...nodemap.model import Row
 from ...nodemap.store import map_in_force
@@ -50,9 +51,11 @@ def read_report(machine: Machine) -> JobReport:
         if not survey.has_mig:
             return replace(report, has_mig=False)
         node_map, task_prolog = map_in_force(survey), survey.slurm_conf.value("taskprolog")
+        slices = held_slices(survey, node_map.rows)
     except Problem as problem:
         return replace(report, fault=str(problem))
-    devices = counted_rows(node_map, tuple(row for row in node_map.rows if row.files))
+    own = {held.row.index: held.row for held in slices if held.job_id == report.job}
+    devices = counted_rows(node_map, tuple(own.get(row.index, row) for row in node_map.rows if row.files))
     allowed = tuple(row for row in devices if not is_denied(machine, row))
     return replace(report, task_prolog=task_prolog, devices=devices, allowed=allowed)
 

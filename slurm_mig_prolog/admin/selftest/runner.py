@@ -82,13 +82,16 @@ class Selftest:
 
     def _test(self, node: NodeRecord, needs_mig: bool) -> NodeResult:
         if obstacle := _obstacle(node):
-            return NodeResult(node.name, [], _skipped(Counter(node.gpus), obstacle))
-        types = list(Counter(node.unused_gpus).elements())[: 0 if node.is_full else node.free_cpus]
-        verdicts, has_mig = self._run_jobs(node, types) if types else ([], True)
+            return NodeResult(node.name, [], _skipped(_to_test(node, node.offered_gpus), obstacle))
+        verdicts, has_mig = [], True
+        for types in _rounds(node):
+            if types := types[: 0 if node.is_full else node.free_cpus]:
+                more, has_mig = self._run_jobs(node, types)
+                verdicts += more
         if not (has_mig or needs_mig):
             return NodeResult(node.name, [], _skipped(Counter(node.gpus), "the node has no MIG slice"))
-        busy = Counter(node.gpus) - Counter(node.unused_gpus)
-        untested = Counter(node.unused_gpus) - Counter(verdict.type or "" for verdict in verdicts)
+        busy = _to_test(node, node.offered_gpus) - _to_test(node, node.unused_gpus)
+        untested = _to_test(node, node.unused_gpus) - Counter(verdict.type or "" for verdict in verdicts)
         skipped = _skipped(busy, "in use by other jobs") + _skipped(untested, "the node is busy or reserved")
         return NodeResult(node.name, verdicts, skipped)
 
@@ -147,6 +150,26 @@ class Selftest:
         fault += f" (Slurm's reason: {reasons})" if reasons else ""
         fault += "; reserve the node, or raise --timeout"
         return [Verdict(gpu_type or None, faults=(fault,)) for gpu_type in late.elements()]
+
+
+def _to_test(node: NodeRecord, counts: Mapping[str, int]) -> Counter[str]:
+    """Every fixed device, and one dynamic slice of each size. The largest size tests each GPU."""
+    smaller = sorted(node.sizes, key=node.sizes.__getitem__)[:-1]
+    return Counter({kind: min(count, 1) if kind in smaller else count for kind, count in counts.items()})
+
+
+def _rounds(node: NodeRecord) -> list[list[str]]:
+    """The Types of the jobs that run at once. The smaller dynamic sizes follow, as they fit on one GPU."""
+    wanted = _to_test(node, node.unused_gpus)
+    smaller = [kind for kind in sorted(node.sizes, key=node.sizes.__getitem__)[:-1] if wanted.pop(kind)]
+    rounds, room = [list(wanted.elements())], 0
+    for kind in reversed(smaller):
+        if node.sizes[kind] > room:
+            rounds.append([])
+            room = max(node.free_shards)
+        rounds[-1].append(kind)
+        room -= node.sizes[kind]
+    return rounds
 
 
 def _obstacle(node: NodeRecord) -> str | None:

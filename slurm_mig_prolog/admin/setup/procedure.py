@@ -10,8 +10,8 @@ from ...nodemap.model import BY_NVML
 from ...nodemap.survey import Survey
 from ...slurm.daemons import running_slurmd, running_steps
 from ...slurm.node_record import UnknownNode, read_node
-from ..gres_conf.text import with_gpu_counts
 from ..layout.agreement import lists_devices
+from ..layout.dynamic_gpus import present_config
 from ..layout.in_use import require_free
 from ..layout.plan import changing
 from ..reslice.steps import SlicePlan, SliceSteps, plan_slices
@@ -31,7 +31,7 @@ def plan_setup(layout: str, gres_conf: str | None, survey: Survey) -> SlicePlan:
 
 def foresee_remaining(plan: SlicePlan, survey: Survey) -> Remaining:
     """For a dry run. The lines of gres.conf are not known until the slices exist."""
-    remaining = remaining_work(survey, plan.new_gres, [], _is_detected(survey))
+    remaining = remaining_work(survey, plan.new_gres, [], _is_detected(survey), plan)
     if plan.gres.needs_new_lines and plan.why_not_written:
         note = (
             f"The real run prints the lines for gres.conf. It does not write them, as {plan.why_not_written}."
@@ -47,8 +47,8 @@ def run_setup(plan: SlicePlan, survey: Survey, say: Callable[[str], None]) -> Re
     for step in plan.steps:
         steps.actions[step.action]()
     survey, edit = survey.reread(), steps.gres_edit()
-    gres = with_gpu_counts(plan.old_gres, edit.counts if edit else plan.gres.counts(survey))
-    return remaining_work(survey, gres, edit.node_lines if edit else [], _is_detected(survey))
+    gres = plan.gres_with(edit.counts if edit else plan.gres.counts(survey), present_config(survey))
+    return remaining_work(survey, gres, edit.node_lines if edit else [], _is_detected(survey), plan)
 
 
 def _configured_gres(survey: Survey) -> str:

@@ -10,13 +10,18 @@ import sysconfig
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ...dynamic.cli_filter import filter_text
+from ...dynamic.gres import offered_sizes, same_sizes
+from ...dynamic.slurm_conf import missing_settings
 from ...nodemap.survey import Survey
 from ...slurm.daemons import running_slurmd
 from ...slurm.order import wanted_counts
 from ...slurm.slurm_conf import SlurmConf, expand
 from ..check import facts
 from ..gres_conf.text import node_prefix, written
+from ..reslice import dynamic_slices
 from ..reslice.gres import same_counts
+from ..reslice.steps import SlicePlan
 
 UNITS = ("mig-resolve-layout", "mig-resolve-caps", "mig-resolve-check")
 _UNIT_DIRECTORIES = ("/etc/systemd/system", "/usr/local/lib/systemd/system", "/usr/lib/systemd/system")
@@ -39,9 +44,12 @@ class Remaining:
     units: list[str]
     commands: list[str]  # that enable those units
     notes: list[str]  # what no line can do
+    cli_filter: str | None  # for dynamic slices
 
 
-def remaining_work(survey: Survey, gres: str | None, gres_lines: list[str], detected: bool) -> Remaining:
+def remaining_work(
+    survey: Survey, gres: str | None, gres_lines: list[str], detected: bool, plan: SlicePlan
+) -> Remaining:
     conf = survey.slurm_conf if survey.conf_path else SlurmConf([])
     cgroup_conf = survey.cgroup_conf if survey.conf_path else SlurmConf([])
     slurm_lines: list[MissingLine] = []
@@ -54,7 +62,15 @@ def remaining_work(survey: Survey, gres: str | None, gres_lines: list[str], dete
     elif gres:
         slurm_lines += _node_line(conf, survey.node, gres)
     gres_types = [name for name in conf.value("grestypes").split(",") if name]
-    if "gpu" not in gres_types:
+    filter_lua = None
+    if gres and offered_sizes(gres):
+        missing = [_setting(conf, needed.key, needed.value) for needed in missing_settings(conf)]
+        if partition := dynamic_slices.missing_partition(survey, conf, gres):
+            missing.append(MissingLine(partition[0], partition[1] and f"in place of {partition[1]}"))
+        slurm_lines += missing
+        filter_lua = filter_text(dynamic_slices.cluster_gres(survey, gres).values())
+        notes += dynamic_slices.filter_notes(survey, gres, dynamic_slices.filter_path(survey, plan.gres_conf))
+    elif "gpu" not in gres_types:
         others = [name for name in gres_types if name.lower() != "gpu"]
         slurm_lines.append(_setting(conf, "GresTypes", ",".join(["gpu", *others])))
 
@@ -77,7 +93,7 @@ def remaining_work(survey: Survey, gres: str | None, gres_lines: list[str], dete
 
     units = [unit for unit in UNITS if not os.path.lexists(f"{_ENABLED_DIRECTORY}/{unit}.service")]
     commands = list(_commands_to_enable(units, directory)) if units else []
-    return Remaining(gres, gres_lines, slurm_lines, cgroup_lines, units, commands, notes)
+    return Remaining(gres, gres_lines, slurm_lines, cgroup_lines, units, commands, notes, filter_lua)
 
 
 def _node_line(conf: SlurmConf, node: str, gres: str) -> Iterator[MissingLine]:
@@ -88,7 +104,8 @@ def _node_line(conf: SlurmConf, node: str, gres: str) -> Iterator[MissingLine]:
             f"{node_prefix(node)}Gres={gres}", 'add the CPUs and memory that "slurmd -C" prints'
         )
         return
-    if "gres" in settings and same_counts(wanted_counts(settings["gres"].value), wanted_counts(gres)):
+    old = settings["gres"].value if "gres" in settings else None
+    if old is not None and same_counts(wanted_counts(old), wanted_counts(gres)) and same_sizes(old, gres):
         return
     line = settings["nodename"].statement
     names = expand(line, "nodename")

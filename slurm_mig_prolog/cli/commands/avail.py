@@ -7,6 +7,9 @@ It asks only Slurm, so it works on a login node. Each row is one Type:
   TOTAL     all of them, also those on drained and down nodes
   WAITING   pending jobs that ask for this Type
   ASK WITH  the options to give to sbatch, srun or salloc
+
+Dynamic slices are made for each job. Their sizes share the same GPUs, so a job
+that takes one size leaves fewer of the others.
 """
 
 from __future__ import annotations

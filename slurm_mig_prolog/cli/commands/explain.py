@@ -16,7 +16,7 @@ from typing import Any
 from ...admin.explain.task import Explanation, Origin, explain_task, gres_conf_line
 from ...admin.words import as_ranges
 from ...binding.decision import VARIABLE, bind_even_without_mig, probe_files
-from ...binding.model import Access
+from ...binding.model import Access, Rule
 from ...nodemap.model import Row
 from ...nodemap.store import map_in_force
 from ...nodemap.survey import Survey
@@ -126,7 +126,8 @@ def _show_task(report: Report, explanation: Explanation) -> None:
             "What the device cgroup allows",
             [(key, _labels(labels)) for key, labels in report["cgroup"].items()],
         )
-    _show_devices(explanation.decision.binding.rows, report["devices"])
+    binding = explanation.decision.binding
+    _show_devices(binding.rows, report["devices"], made_for_job=binding.rule is Rule.MADE_FOR_JOB)
 
     result = "leave the task as it is" if report["value"] is None else f"{VARIABLE}={report['value']}"
     wrong = explanation.in_force is False
@@ -156,7 +157,9 @@ def _labels(labels: list[Any]) -> str:
     return " ".join(labels) or "nothing"
 
 
-def _show_devices(rows: tuple[Row, ...], devices: list[Report], last: bool = False) -> None:
+def _show_devices(
+    rows: tuple[Row, ...], devices: list[Report], last: bool = False, made_for_job: bool = False
+) -> None:
     for row, device in zip(rows, devices):
         ids = (("GPU", row.minor), ("GI", row.gi), ("CI", row.ci))
         lines = [
@@ -165,10 +168,13 @@ def _show_devices(rows: tuple[Row, ...], devices: list[Report], last: bool = Fal
             *(("file", f"{path} ({state})") for path, state in device["access"].items()),
             ("device", ", ".join(f"{name} {number}" for name, number in ids if number is not None)),
             ("profile", ", ".join(filter(None, (profile_text(row), memory_text(row))))),
+            ("slices", 'made for each job; "mig-resolve list" shows the sizes' if row.is_dynamic else ""),
             ("UUID", row.uuid),
             ("fault", row.fault),
         ]
         title = "A device without an index" if row.index is None else f"GRES index {row.index}"
+        if row.index is None and made_for_job:
+            title = "The slice that was made for this job"
         _section(title, [(label, text) for label, text in lines if text], last and row is rows[-1])
 
 

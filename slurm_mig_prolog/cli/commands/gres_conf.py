@@ -22,7 +22,7 @@ import dataclasses
 import functools
 
 from ...admin.gres_conf.diff import Change, changes
-from ...admin.gres_conf.nodes import NodeGroup, fold_snapshots, group_of
+from ...admin.gres_conf.nodes import NodeGroup, cluster_filter, fold_snapshots, group_of
 from ...admin.gres_conf.text import GresText, names_node, node_prefix
 from ...admin.gres_conf.topology import cores_near_gpus
 from ...admin.gres_conf.type_names import Naming, infer_naming
@@ -59,6 +59,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--all", action="store_true", help="also list the GPUs that the present files leave out")
     instead = parser.add_mutually_exclusive_group().add_argument
     instead("--node-gres", action="store_true", help="print the Gres= value for slurm.conf instead")
+    instead("--cli-filter", action="store_true", help="print the cli_filter.lua for dynamic slices instead")
     instead("--diff", action="store_true", help="compare with gres.conf and Gres= as they are")
 
 
@@ -69,7 +70,9 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
             raise WrongCall(
                 "--diff, --snapshot, --node and --no-nodename are for one node", "leave out SNAPSHOT"
             )
-        _show_groups(arguments, fold_snapshots(arguments.snapshots, arguments.slurm_conf, text_of, say))
+        _show_groups(
+            arguments, survey, fold_snapshots(arguments.snapshots, arguments.slurm_conf, text_of, say)
+        )
         return 0
     if arguments.snapshot is None and (cause := node_name_mismatch(survey)):
         say(f"{cause}, so the devices here stand in for that node's")
@@ -79,7 +82,7 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
     if arguments.diff:
         return _show_changes(changes(survey, text, arguments.nodename), arguments.json)
     named = names_node(text.present.conf) if arguments.nodename is None else arguments.nodename
-    _show_groups(arguments, [group_of(text, survey.node if named else None)])
+    _show_groups(arguments, survey, [group_of(text, survey.node if named else None)])
     return 0
 
 
@@ -96,9 +99,13 @@ def _text(arguments: argparse.Namespace, survey: Survey) -> GresText:
     return GresText(survey, naming, arguments.cores, every_device=arguments.all)
 
 
-def _show_groups(arguments: argparse.Namespace, groups: list[NodeGroup]) -> None:
+def _show_groups(arguments: argparse.Namespace, survey: Survey, groups: list[NodeGroup]) -> None:
+    cli_filter = {"cli_filter": cluster_filter(survey, groups)} if arguments.cli_filter else {}
     if arguments.json:
-        show_json({"nodes": [dataclasses.asdict(group) for group in groups]})
+        show_json({"nodes": [dataclasses.asdict(group) for group in groups], **cli_filter})
+        return
+    if cli_filter:
+        print(cli_filter["cli_filter"], end="")
         return
     for group in groups:
         if not arguments.node_gres:

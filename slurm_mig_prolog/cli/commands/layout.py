@@ -7,6 +7,8 @@ and "layout apply" makes them again from the file. These commands need root.
       slices: {3g.40gb: 1, 1g.10gb: 4}
     - gpu: 3
       mig: false
+    - gpu: 4
+      slices: dynamic   # made for each job (experimental)
 
 "layout profiles" lists the sizes that your cards offer. For a new node, use
 "mig-resolve setup". For a node that is in service, use "mig-resolve reslice".
@@ -94,13 +96,13 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
 def record(survey: Survey) -> None:
     with contextlib.suppress(Problem):
         read_layout(survey.machine, None)
-    for gpu in read_gpus(survey.machine, survey.settings.timeout):
+    for gpu in read_gpus(survey.machine, survey.settings.timeout, survey.dynamic_minors):
         with contextlib.suppress(Problem):
             require_free([gpu], survey)
 
 
 def _profiles(arguments: argparse.Namespace, survey: Survey) -> int:
-    gpus = read_gpus(survey.machine, survey.settings.timeout)
+    gpus = read_gpus(survey.machine, survey.settings.timeout, survey.dynamic_minors)
     offers = [(gpu, by_size(offered_profiles(gpu, gpus))) for gpu in gpus]
     if arguments.json:
         show_json({"gpus": profiles_json(offers)})
@@ -113,7 +115,7 @@ def _save(arguments: argparse.Namespace, survey: Survey) -> int:
     path = DEFAULT_PATH if arguments.file is None else arguments.file
     if arguments.snapshot is not None and path != "-":
         raise WrongCall("layout save writes no file from a snapshot", 'give "-" as FILE, to print it')
-    gpus = read_gpus(survey.machine, survey.settings.timeout)
+    gpus = read_gpus(survey.machine, survey.settings.timeout, survey.dynamic_minors)
     text = layout_text(gpus)
     for gpu in gpus:
         if gpu.pending != gpu.mig:
@@ -184,4 +186,6 @@ def _try_out(arguments: argparse.Namespace, survey: Survey) -> int:
 
 def _plan(arguments: argparse.Namespace, survey: Survey, rebuild: bool = False) -> list[GpuPlan]:
     entries = read_layout(survey.machine, arguments.file)
-    return plan_gpus(entries, read_gpus(survey.machine, survey.settings.timeout), rebuild)
+    return plan_gpus(
+        entries, read_gpus(survey.machine, survey.settings.timeout, survey.dynamic_minors), rebuild
+    )

@@ -3,6 +3,7 @@
 Above the table, each GPU is drawn as a bar of its slices. Dots are space that
 no slice has. A device that gres.conf does not list has no index. GPU is the N
 of /dev/nvidiaN. Inside a confined job, it shows only the job's own devices.
+Below a dynamic GPU are the slices that jobs have on it now.
 """
 
 from __future__ import annotations
@@ -11,11 +12,14 @@ import argparse
 import re
 
 from ...admin.own_devices import files_have_changed, hidden_notice, is_hidden
-from ...nodemap.model import NO_SLURM, NodeMap
+from ...dynamic.config import read_config
+from ...dynamic.gres import own_sizes
+from ...dynamic.view import held_slices
+from ...nodemap.model import NO_SLURM, NodeMap, Row
 from ...nodemap.store import map_in_force
 from ...nodemap.survey import Survey
 from ...nvidia.inventory import Gpu
-from ..output import say, show, show_json, show_table
+from ..output import say, show, show_json, show_table, show_wrapped
 from ..render.bars import Bar, Piece, show_bars
 from ..render.rows import memory_text, profile_text, row_json
 
@@ -30,6 +34,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace, survey: Survey) -> int:
     node_map = map_in_force(survey)
     unlisted = node_map.unlisted
+    job_slices = [held.row for held in held_slices(survey, node_map.rows)]
+    config = read_config(survey.machine) if survey.dynamic_minors else None
+    sizes = list(own_sizes(config)) if config else []
     if arguments.json:
         show_json(
             {
@@ -38,14 +45,19 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
                 "detection": node_map.detection or None,
                 "devices": [row_json(row) for row in node_map.rows],
                 "unlisted": [row_json(row) for row in unlisted],
+                "job_slices": [row_json(row) for row in job_slices],
+                "dynamic_sizes": sizes,
             }
         )
         return _report_shortfall(node_map)
-    everything = node_map.rows + unlisted
+    everything: list[Row] = []
+    for row in node_map.rows + unlisted:
+        everything += [row, *(piece for piece in job_slices if row.is_dynamic and piece.minor == row.minor)]
     rows = [row for row in everything if not is_hidden(survey.machine, row)]
     # To a job, the other slices of its GPU would look like free space.
     if len(rows) == len(everything) and survey.inventory["gpus"]:
-        show_bars([_bar(gpu) for gpu in sorted(survey.inventory["gpus"], key=lambda gpu: gpu["minor"])])
+        gpus = sorted(survey.inventory["gpus"], key=lambda gpu: gpu["minor"])
+        show_bars([_bar(gpu, job_slices) for gpu in gpus])
         show()
     show_table(
         ["INDEX", "TYPE", "GPU", "GI", "CI", "PROFILE", "MEMORY", "UUID"],
@@ -55,6 +67,9 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
         ],
         spare=["CI", "PROFILE" if any(row.type for row in rows) else "TYPE", "GI", "GPU"],
     )
+    if sizes:
+        show()
+        show_wrapped(", ".join(sizes), "Dynamic sizes: ")
     for row in rows:
         if row.fault and row in node_map.rows:
             say(f"{row.name} {row.fault}")
@@ -77,11 +92,14 @@ def _report_shortfall(node_map: NodeMap) -> int:
     return 1
 
 
-def _bar(gpu: Gpu) -> Bar:
+def _bar(gpu: Gpu, job_slices: list[Row]) -> Bar:
     """From the profiles' sizes, since only root may ask where an instance lies."""
     title = f"GPU {gpu['minor']}"
     if not gpu["mig"]:
         return Bar(title, 7, [Piece("whole GPU", 7)])
     profiles = {piece["gi"]: _GI_PROFILE.search(piece["profile"]) for piece in gpu["slices"]}
+    profiles |= {
+        row.gi or 0: _GI_PROFILE.search(row.profile) for row in job_slices if row.minor == gpu["minor"]
+    }
     pieces = [Piece(found[0], int(found[1])) if found else Piece("?", 1) for found in profiles.values()]
     return Bar(title, min(gpu["max_slices"], _MAX_UNITS), pieces)

@@ -20,7 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, survey: Survey) -> int:
-    made = make_cap_files(survey.machine)
+    made = make_cap_files(survey.machine, survey.dynamic_minors)
     if arguments.json:
         show_json(dataclasses.asdict(made))
     elif made.created or made.mended:

@@ -55,6 +55,7 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
                 "slurm_conf": [line.text for line in remaining.slurm_conf],
                 "cgroup_conf": [line.text for line in remaining.cgroup_conf],
                 "gres_conf": remaining.gres_conf,
+                "cli_filter": remaining.cli_filter,
                 "units": remaining.units,
                 "notes": remaining.notes,
                 "steps": [step.text for step in plan.steps],

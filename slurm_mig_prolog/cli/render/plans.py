@@ -90,9 +90,9 @@ def draw_plan(plans: Sequence[GpuPlan]) -> None:
     for plan in plans:
         gpu, name = plan.gpu, f"GPU {plan.gpu.minor}"
         state = "now" if plan.differs else "same" if plan.entry else "kept"
-        bars.append(_bar(f"{name}  {state}", plan, gpu.mig, gpu.instances))
+        bars.append(_bar(f"{name}  {state}", plan, gpu.mig, gpu.instances, gpu.is_dynamic))
         if plan.differs:
-            bars.append(_bar(f"{' ' * len(name)}  new", plan, plan.mig, plan.slices))
+            bars.append(_bar(f"{' ' * len(name)}  new", plan, plan.mig, plan.slices, plan.is_dynamic))
     show_bars(bars)
     show()
     for plan in plans:
@@ -106,8 +106,8 @@ def plan_json(plans: Sequence[GpuPlan]) -> list[dict[str, object]]:
             **gpu_json(plan.gpu),
             "differs": plan.differs,
             "pending_mig": plan.gpu.pending,
-            "live": _state_json(plan.gpu.mig, plan.gpu.instances),
-            "layout": _state_json(plan.mig, plan.slices) if plan.entry else None,
+            "live": _state_json(plan.gpu.mig, plan.gpu.instances, plan.gpu.is_dynamic),
+            "layout": _state_json(plan.mig, plan.slices, plan.is_dynamic) if plan.entry else None,
         }
         for plan in plans
     ]
@@ -117,9 +117,10 @@ def gpu_json(gpu: GpuLayout) -> dict[str, object]:
     return {"gpu_minor": gpu.minor, "bus_id": gpu.bus_id, "uuid": gpu.uuid, "model": gpu.model}
 
 
-def _state_json(mig: bool | None, slices: Sequence[GpuInstance]) -> dict[str, object]:
+def _state_json(mig: bool | None, slices: Sequence[GpuInstance], is_dynamic: bool) -> dict[str, object]:
     return {
         "mig": mig,
+        "dynamic": is_dynamic,
         "slices": [
             {
                 **instance._asdict(),
@@ -130,10 +131,12 @@ def _state_json(mig: bool | None, slices: Sequence[GpuInstance]) -> dict[str, ob
     }
 
 
-def _bar(title: str, plan: GpuPlan, mig: bool | None, slices: Sequence[GpuInstance]) -> Bar:
+def _bar(title: str, plan: GpuPlan, mig: bool | None, slices: Sequence[GpuInstance], is_dynamic: bool) -> Bar:
     total = memory_units(plan.profiles) or 8
     if not mig:
         return Bar(title, total, [Piece("whole GPU", total)])
+    if is_dynamic:
+        return Bar(title, total, [Piece("made for each job", total)])
     if not plan.profiles:
         return Bar(title, total, [Piece("placed once MIG is on", total)])
     pieces = [
@@ -143,7 +146,8 @@ def _bar(title: str, plan: GpuPlan, mig: bool | None, slices: Sequence[GpuInstan
 
 
 def _change(plan: GpuPlan) -> str:
-    old, new = summary(plan.gpu.mig, plan.gpu.instances), summary(plan.mig, plan.slices)
+    old = summary(plan.gpu.mig, plan.gpu.instances, plan.gpu.is_dynamic)
+    new = summary(plan.mig, plan.slices, plan.is_dynamic)
     if bool(plan.gpu.pending) != bool(plan.gpu.mig):
         old += f" (MIG {'on' if plan.gpu.pending else 'off'} after a reset)"
     return f"{old}, made again" if old == new else f"{old} -> {new}"

@@ -14,7 +14,7 @@ def row_json(row: Row) -> dict[str, object]:
         "gpu_minor": row.minor,
         "gi": row.gi,
         "ci": row.ci,
-        "profile": row.profile or None,
+        "profile": "dynamic" if row.is_dynamic else row.profile or None,
         "memory_mib": row.memory_mib,
         "uuid": row.uuid or None,
         "fault": f"{row.name} {row.fault}" if row.fault else None,
@@ -22,6 +22,8 @@ def row_json(row: Row) -> dict[str, object]:
 
 
 def profile_text(row: Row) -> str:
+    if row.is_dynamic:
+        return "dynamic"
     return row.profile or ("whole GPU" if row.uuid and not row.is_slice else "")
 
 

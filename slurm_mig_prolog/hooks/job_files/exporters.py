@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 
 from ...errors import Problem
+from ...nodemap import store
 from ...nodemap.model import NodeMap, Row
 from ...nodemap.survey import Survey
 from ...nvidia import procfs
@@ -29,6 +30,9 @@ def add_job(survey: Survey, job_id: int, node_map: NodeMap) -> list[Problem]:
 
     job = own_job(jobs, job_id)
     rows = node_map.at(grant_by_name(survey.slurm, job["name"], job_id, survey.node))
+    if any(row.is_dynamic for row in rows):
+        own = store.job_devices(survey.machine, job_id) or []
+        rows = tuple(row for row in survey.job_slices if row.uuid in own)
     faults += [Problem(f"{row.name} {row.fault}") for row in rows if row.fault]
     indices = {minor: index for index, minor in enumerate(procfs.minors_in_pci_order(survey.machine))}
     files = {

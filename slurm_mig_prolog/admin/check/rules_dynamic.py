@@ -1,0 +1,146 @@
+"""Dynamic slices: what they need of Slurm, and whether all their parts agree."""
+
+from __future__ import annotations
+
+import os
+
+from ...dynamic import cli_filter
+from ...dynamic.config import read_config
+from ...dynamic.gres import (
+    cluster_meanings,
+    meanings_in,
+    missing_shard_lines,
+    offered_sizes,
+    own_sizes,
+    with_dynamic_gres,
+)
+from ...dynamic.slurm_conf import missing_settings, partitions_with, why_pads_cannot_start, words_of
+from ...errors import Problem
+from ...nodemap.survey import DYNAMIC_PATH
+from ...settings import PATH as SETTINGS_PATH
+from ...slurm import versions
+from ...slurm.gres_conf import PAD_PARTITION, SHARED, SIZE_GRES, dynamic_type, is_dynamic_type
+from .context import CheckContext, NodeFiles
+from .finding import ERROR, SEE_DIFF, Place, Remark, Remarks
+from .registry import file_rule, rule
+
+RUN_SETUP = '"mig-resolve setup" with the node\'s layout prints what is missing'
+
+
+def _is_dynamic(node: NodeFiles) -> bool:
+    return any(map(is_dynamic_type, node.wanted)) or bool(node.counts(SIZE_GRES))
+
+
+@file_rule("dynamic-old-slurm", ERROR, "Dynamic slices need Slurm 24.11 or later.")
+def dynamic_old_slurm(node: NodeFiles) -> Remarks:
+    if _is_dynamic(node) and () < node.files.version < versions.SHARDS_SURVIVE_A_RESTART:
+        cause = (
+            "dynamic slices need Slurm 24.11 or later; an older one can hand out more shards than there are"
+        )
+        yield Remark(node.gres_place, cause, "upgrade Slurm, or give the node fixed slices")
+
+
+@file_rule("dynamic-preemption", ERROR, "Preemption is on for a node with dynamic slices.")
+def dynamic_preemption(node: NodeFiles) -> Remarks:
+    conf = node.survey.slurm_conf
+    if not _is_dynamic(node) or not conf.value("preempttype").endswith(("qos", "partition_prio")):
+        return
+    cure = "keep dynamic slices to nodes without preemption"
+    if conf.value("preempttype").endswith("qos"):
+        cause = "under preempt/qos a job may preempt a pad, or wait for ever behind one"
+        yield Remark(node.files.place_of("preempttype"), cause, f"{cure}, which any QOS can turn on")
+        return
+    default = ",".join(words_of(conf, "PreemptMode")).lower() or "off"
+    for partition in partitions_with(conf, node.name):
+        if partition.name != PAD_PARTITION and partition.values.get("preemptmode", default) != "off":
+            cause = f"a pad would preempt the jobs of {partition.name} on {node.name}"
+            yield Remark(partition.statement, cause, f"give that partition PreemptMode=OFF, or {cure}")
+
+
+@file_rule("dynamic-slurm-conf", ERROR, "slurm.conf lacks something that dynamic slices need, or undoes it.")
+def dynamic_slurm_conf(node: NodeFiles) -> Remarks:
+    if not _is_dynamic(node):
+        return
+    conf, place_of = node.survey.slurm_conf, node.files.place_of
+    for needed in missing_settings(conf):
+        cause = f"dynamic slices need more in {needed.key}: as it is, {needed.without_it}"
+        yield Remark(place_of(needed.key.lower()), cause, "add it", f"{needed.key}={needed.value}")
+    if why := why_pads_cannot_start(conf, node.name):
+        yield Remark(node.gres_place, f"{why}, so jobs will start that find no room", RUN_SETUP)
+    for key, word, effect in (
+        ("PrologFlags", "RunInJob", "hides the other GPUs from the Prolog and the Epilog"),
+        ("SelectTypeParameters", "MULTIPLE_SHARING_GRES_PJ", "lets a job's shards come from several GPUs"),
+    ):
+        if word.lower() in map(str.lower, words_of(conf, key)):
+            yield Remark(place_of(key.lower()), f"{word} {effect}, which breaks dynamic slices", "remove it")
+    for partition in partitions_with(conf, node.name):
+        if partition.values.get("oversubscribe") == "exclusive":
+            cause = f"each job of {partition.name} takes all the GPUs, and so cannot get a dynamic slice"
+            yield Remark(partition.statement, cause, "take the node out of that partition")
+
+
+@file_rule("dynamic-type-clash", ERROR, "The name of a dynamic size means something else on another node.")
+def dynamic_type_clash(node: NodeFiles) -> Remarks:
+    if SIZE_GRES not in node.files.gres_types:
+        return
+    meanings = cluster_meanings(node.survey.slurm_conf)
+    for kind, shards in meanings_in(node.gres) if node.wanted else ():
+        for other, where in meanings.get(kind, {}).items():
+            if other != shards:
+                cause = f"{kind} is {_meaning(shards)} here, but {_meaning(other)} on {where}"
+                cure = 'run "mig-resolve reslice" on the dynamic node, which renames the size'
+                yield Remark(node.gres_place, f"{cause}, and jobs can ask for only one of them", cure)
+
+
+def _meaning(shards: int | None) -> str:
+    return "a fixed device" if shards is None else f"a dynamic size of {shards} shards"
+
+
+@file_rule("dynamic-filter", ERROR, "cli_filter.lua is missing, or does not fit the node's Gres=.")
+def dynamic_filter(node: NodeFiles) -> Remarks:
+    if SIZE_GRES not in node.files.gres_types:
+        return
+    directory = os.path.dirname(node.files.path("slurm.conf"))
+    known = cli_filter.installed_sizes(node.survey.machine, directory)
+    place = Place(f"{directory}/{cli_filter.NAME}")
+    cure = 'see "mig-resolve gres-conf --cli-filter", whose first lines say how to call it from your own'
+    sizes = node.counts(SIZE_GRES)
+    if sizes and known is None:
+        yield Remark(place, "the filter for dynamic slices is missing, or is not called from here", cure)
+    elif wrong := [kind for kind, shards in sizes.items() if (known or {}).get(kind) != shards]:
+        yield Remark(place, f"the filter does not turn {wrong[0]} into {sizes[wrong[0]]} shards", cure)
+    elif stale := set(known or ()).intersection(node.wanted):
+        cause = f"the filter takes {min(stale)} for a dynamic size, so no job gets this node's"
+        yield Remark(place, cause, cure)
+
+
+@rule("dynamic-mismatch", ERROR, "Gres=, gres.conf or the settings do not fit the node's dynamic GPUs.")
+def dynamic_mismatch(node: CheckContext) -> Remarks:
+    try:
+        config = read_config(node.machine)
+    except Problem as problem:
+        yield Remark(None, problem.cause, problem.cure)
+        return
+    if not config:
+        if _is_dynamic(node):
+            yield Remark(node.gres_place, f"Gres= has dynamic GPUs, but {DYNAMIC_PATH} is missing", RUN_SETUP)
+        return
+    for entry in node.entries:
+        minor = entry.address[0] if entry.address else -1
+        if minor in config.minors and entry.record.type != dynamic_type(minor):
+            cause = f"GPU {minor} is dynamic, and its pads ask for it as Type={dynamic_type(minor)}"
+            yield Remark(entry.record.statement, cause, SEE_DIFF)
+    if missing := missing_shard_lines(node.conf, config):
+        yield Remark(Place(node.files.path("gres.conf")), f'there is no line "{missing[0]}"', SEE_DIFF)
+    for record in node.conf.records:
+        if record.name in SHARED and not is_dynamic_type(record.type):
+            cause = f"a job that asks for a dynamic size could land on this {record.name} line"
+            yield Remark(record.statement, cause, "keep other shards and MPS to other nodes")
+    gres = with_dynamic_gres(node.gres, config)
+    shards = sum(node.counts("shard").values())
+    if offered_sizes(node.gres) != own_sizes(config) or shards != config.geometry.shards * len(config.minors):
+        yield node.gres_correction(f"Gres= has other shards or sizes than {DYNAMIC_PATH}", "correct it", gres)
+    if (mode := node.survey.settings.mode) != "enforce":
+        yield Remark(
+            Place(SETTINGS_PATH), f"under Mode={mode} no job gets its dynamic slice", "remove that line"
+        )

@@ -1,0 +1,39 @@
+"""Which job holds how many shards of which dynamic GPU, and which slice. Kept in /run, under the lock."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Optional
+
+from ..system.files import RUN_DIR, remove, write_atomically
+from ..system.machine import Machine
+from ..system.schema import parse
+from .instances import JobSlice
+
+PATH = f"{RUN_DIR}/dynamic-jobs.json"
+
+
+@dataclass(frozen=True)
+class Claim:
+    job_id: int
+    minor: int
+    shards: int  # all of them for a job that holds the GPU itself
+    slice: Optional[JobSlice] = None  # None if the job was refused, or its slice is gone
+
+
+def read_claims(machine: Machine) -> list[Claim]:
+    """A damaged file counts as lost. The owners of the cap files then show which slices are in use."""
+    try:
+        claims: list[Claim] = parse(list[Claim], json.loads(machine.read_trusted(PATH)))
+    except (OSError, ValueError):
+        return []
+    return claims
+
+
+def write_claims(claims: Sequence[Claim]) -> None:
+    if claims:
+        write_atomically(PATH, json.dumps([asdict(claim) for claim in claims]) + "\n", durable=False)
+    else:
+        remove(PATH)

@@ -1,0 +1,74 @@
+"""/etc/mig-resolve/dynamic.json: which GPUs of this node are dynamic, and their sizes. setup writes it."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import asdict, dataclass
+
+from ..errors import Problem
+from ..nodemap.survey import DYNAMIC_PATH as PATH
+from ..system.files import ensure_root_owned_dir, remove, write_atomically
+from ..system.locks import only_one
+from ..system.machine import Machine
+from ..system.schema import parse
+from .geometry import Geometry
+
+VERSION = 1
+LOCK = "change of dynamic slices"
+
+_LOCK_SECONDS = 300
+_MOST_MEMORY_SLICES = 16
+
+
+@dataclass(frozen=True)
+class DynamicGpus:
+    minors: tuple[int, ...]
+    geometry: Geometry
+    types: dict[str, str]  # for each profile, what users write after "gpu:"
+    memory_mib: dict[str, int]  # by profile, where the driver told it
+
+
+def read_config(machine: Machine) -> DynamicGpus | None:
+    """None on a node without dynamic GPUs."""
+    if not machine.exists(PATH):
+        return None
+    cure = 'remove it, and run "mig-resolve layout apply"'
+    try:
+        data = json.loads(machine.read_trusted(PATH))
+        if parse(_Header, data).version != VERSION:
+            raise Problem(f"{PATH} is not of version {VERSION}", f"upgrade mig-resolve, or {cure}")
+        config: DynamicGpus = parse(DynamicGpus, data)
+    except OSError as error:
+        raise Problem(f"cannot use {PATH}: {error.strerror}", cure) from None
+    except (ValueError, RecursionError):
+        raise Problem(f"{PATH} is damaged", cure) from None
+    if not _is_plausible(config):
+        raise Problem(f"{PATH} has impossible sizes", cure)
+    return config
+
+
+def write_config(config: DynamicGpus | None) -> None:
+    """Under the hooks' lock, so that none of them goes on with the old list of GPUs."""
+    with only_one(LOCK, _LOCK_SECONDS):
+        if config and config.minors:
+            ensure_root_owned_dir(os.path.dirname(PATH))
+            write_atomically(PATH, json.dumps({"version": VERSION, **asdict(config)}, indent=2) + "\n")
+        else:
+            remove(PATH)
+
+
+@dataclass(frozen=True)
+class _Header:
+    version: int
+
+
+def _is_plausible(config: DynamicGpus) -> bool:
+    sizes = config.geometry.sizes
+    return bool(sizes) and all(
+        size.profile in config.types
+        and size.shards > 0
+        and size.length > 0
+        and all(0 <= start <= _MOST_MEMORY_SLICES - size.length for start in size.starts)
+        for size in sizes
+    )

@@ -1,0 +1,121 @@
+"""Dynamic GPUs in Gres= and gres.conf.
+
+    Gres=gpu:dynamic0:1,shard:dynamic0:49,migsize:1g.10gb:no_consume:7,migsize:2g.20gb:no_consume:13,...
+
+Each dynamic GPU is listed whole, under a Type of its own, so that a pad can ask for its shards.
+A job asks for shards and for one "migsize", which keeps it to the nodes that have its size.
+The count of a migsize is its shards, so slurm.conf holds all that the cluster's cli_filter.lua needs.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Collection, Iterable
+
+from ..errors import Problem
+from ..nvidia import caps
+from ..slurm.gres_conf import SIZE_GRES, GresConf, Record, dynamic_type, is_dynamic_type
+from ..slurm.order import wanted_counts
+from ..slurm.slurm_conf import SlurmConf
+from .config import DynamicGpus
+from .geometry import Geometry, Size
+
+
+def offered_sizes(gres: str) -> dict[str, int]:
+    """The shards of each size in a node's Gres=, by the Type that users ask for."""
+    return wanted_counts(gres, SIZE_GRES)
+
+
+def own_sizes(config: DynamicGpus) -> dict[str, int]:
+    return {config.types[size.profile]: size.shards for size in config.geometry.sizes}
+
+
+def same_sizes(gres: str, other: str) -> bool:
+    """Whether two Gres= values have the same dynamic sizes. The shards follow from those and the GPUs."""
+    return offered_sizes(gres) == offered_sizes(other)
+
+
+def gres_by_node(conf: SlurmConf) -> dict[str, str]:
+    """The Gres= of each node that has GPUs."""
+    return {name: line["gres"].value for name in conf.gpu_nodes() if (line := conf.node(name))}
+
+
+@functools.lru_cache(maxsize=1)  # check asks once for each node.
+def cluster_meanings(conf: SlurmConf) -> dict[str, dict[int | None, str]]:
+    """For each Type, the first node that has each of its meanings."""
+    meanings: dict[str, dict[int | None, str]] = {}
+    for node, gres in gres_by_node(conf).items():
+        with contextlib.suppress(Problem):  # check reports a bad Gres= for its own node.
+            for kind, shards in meanings_in(gres):
+                meanings.setdefault(kind, {}).setdefault(shards, node)
+    return meanings
+
+
+def meanings_in(gres: str) -> list[tuple[str, int | None]]:
+    """Each Type with its shards, or with None if it is no dynamic size."""
+    return [*((kind, None) for kind in wanted_counts(gres)), *offered_sizes(gres).items()]
+
+
+def name_sizes(
+    geometry: Geometry, other_gres: Collection[str], own_gres: str, fixed_types: Iterable[str]
+) -> dict[str, str]:
+    """The Type for each profile. A Type means one thing in the whole cluster, and its first meaning stays.
+
+    So a size gets a prefix if its name is the Type of a fixed slice, or has other shards on another card.
+    """
+    fixed = {kind.lower() for kind in fixed_types}
+    offered = {kind: n for gres in other_gres for kind, n in offered_sizes(gres).items()}
+    in_use = {*offered, *offered_sizes(own_gres)}
+
+    def name(size: Size) -> str:
+        names = [size.profile, f"dyn_{size.profile}", f"dyn{size.shards}_{size.profile}"]
+        free = [kind for kind in names if kind not in fixed and offered.get(kind, size.shards) == size.shards]
+        if not free:
+            raise Problem(f"every name for {size.profile} is taken", f"rename the Type {names[-1]}")
+        return next((kind for kind in free if kind in in_use), free[0])
+
+    return {size.profile: name(size) for size in geometry.sizes}
+
+
+def with_dynamic_gres(gres: str, config: DynamicGpus | None) -> str:
+    """A Gres= value whose GPUs are right, with the shards and sizes that go with them."""
+    if not config and not offered_sizes(gres):
+        return gres
+    items = [item for item in gres.split(",") if item.partition(":")[0] not in ("shard", SIZE_GRES)]
+    if config:
+        shards = config.geometry.shards
+        if sum(wanted_counts(gres).values()) == len(config.minors):
+            items += [f"shard:{dynamic_type(minor)}:{shards}" for minor in config.minors]
+        else:
+            # Slurm (24.11, 26.05) refuses the node if shards have Types here and some GPU has no shards.
+            items.append(f"shard:{shards * len(config.minors)}")
+        items += [f"{SIZE_GRES}:{kind}:no_consume:{count}" for kind, count in own_sizes(config).items()]
+    return ",".join(items)
+
+
+def missing_shard_lines(conf: GresConf, config: DynamicGpus | None) -> list[str]:
+    present = {_shard_line_of(record) for record in conf.records}
+    return [line for line in shard_lines(config) if line not in present]
+
+
+def stale_shard_records(conf: GresConf, config: DynamicGpus | None) -> list[Record]:
+    """Ours that no longer fit. A site's own shards are none of them."""
+    ours = [record for record in conf.records if record.name == "shard" and is_dynamic_type(record.type)]
+    return [record for record in ours if _shard_line_of(record) not in shard_lines(config)]
+
+
+def shard_lines(config: DynamicGpus | None) -> list[str]:
+    if not config:
+        return []
+    return [
+        _line("shard", dynamic_type(m), str(config.geometry.shards), caps.gpu_path(m)) for m in config.minors
+    ]
+
+
+def _shard_line_of(record: Record) -> str:
+    return _line(record.name, record.type, record.statement.values.get("count", ""), ",".join(record.paths))
+
+
+def _line(name: str, kind: str, count: str, file: str) -> str:
+    return f"Name={name} Type={kind} Count={count} File={file}"

@@ -1,0 +1,171 @@
+"""What each Prolog and Epilog does on a node with dynamic GPUs.
+
+The hardware is the record. Each hook compares it with the jobs that slurmctld has on the node, destroys
+the slices that belong to none of them, and sets the pads. So it also repairs what an earlier hook left.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import TypeVar
+
+from ..errors import Problem
+from ..nodemap import store
+from ..nodemap.survey import Survey
+from ..nvidia import caps, procfs
+from ..slurm.queue import NodeJob, node_jobs
+from ..system.files import RUN_DIR, remove, write_atomically
+from ..system.locks import only_one
+from . import instances
+from .claims import Claim, read_claims, write_claims
+from .config import LOCK, DynamicGpus, read_config
+from .geometry import Size
+from .instances import JobSlice, Leftover
+from .pads import Pad, set_pads
+
+Result = TypeVar("Result")
+
+# Exists while a hook runs, and afterwards if it left a pad or any work. Jobs without GPUs look only at this.
+UNFINISHED = f"{RUN_DIR}/dynamic-unfinished"
+
+_PATIENCE = 10  # times Timeout, for slurmctld to come back and for the hooks before us
+_RETRY_MINUTES = 5  # a pad's time limit while a slice cannot be destroyed; its Epilog tries again
+_ALL_MEMORY_SLICES = (1 << 16) - 1
+
+
+@contextlib.contextmanager
+def repaired_node(survey: Survey, job_id: int, warn: Callable[[str], None]) -> Iterator[DynamicNode]:
+    """Hold the lock, with no slice left of this job or of any that has ended. Sets the pads at the end."""
+    with only_one(LOCK, survey.settings.timeout * _PATIENCE):
+        config = read_config(survey.machine)
+        if not config:
+            raise Problem("the node has just lost its dynamic GPUs", "submit the job again")
+        node = DynamicNode(survey, config, job_id, warn)
+        node.repair()
+        try:
+            yield node
+        except (Problem, OSError):
+            node.finish()
+            raise
+        node.finish()
+
+
+class DynamicNode:
+    def __init__(self, survey: Survey, config: DynamicGpus, job_id: int, warn: Callable[[str], None]) -> None:
+        self._survey, self._machine, self._timeout = survey, survey.machine, survey.settings.timeout
+        self.config, self._job_id, self._warn = config, job_id, warn
+        self._claims = read_claims(survey.machine)
+        self._leftovers: dict[int, list[Leftover]] = {}  # by minor
+        self._was_unfinished = survey.machine.exists(UNFINISHED)
+        self.jobs: dict[int, NodeJob] = {}
+
+    def repair(self) -> None:
+        write_atomically(UNFINISHED, "", durable=False)
+        self._release({self._job_id})  # In a Prolog too: a requeued job keeps its id.
+        self.jobs = self.patiently(lambda: node_jobs(self._survey.slurm, self._survey.node))
+        self._release({claim.job_id for claim in self._claims} - self.jobs.keys())
+        self._refuse_jobs_whose_slice_is_gone()
+        self._destroy_unclaimed()
+
+    def patiently(self, ask_slurmctld: Callable[[], Result]) -> Result:
+        return _retried(ask_slurmctld, self._timeout * _PATIENCE)
+
+    def count_shards(self, shards_by_minor: dict[int, int]) -> None:
+        """Note what this job holds, whether or not it gets a slice."""
+        held = [Claim(self._job_id, minor, shards) for minor, shards in shards_by_minor.items()]
+        self._store([*self._claims, *held])
+
+    def create_slice(self, minor: int, size: Size) -> JobSlice:
+        try:
+            made = instances.create_slice(minor, size, self.config.geometry, self._timeout)
+        except Problem:
+            self._destroy_unclaimed()  # It may be half made.
+            raise
+        self._store([replace(c, slice=made) if c.job_id == self._job_id else c for c in self._claims])
+        instances.give_cap_files(self._machine, minor, made.gi, self.jobs[self._job_id].uid)
+        return made
+
+    def finish(self) -> None:
+        pads = {minor: pad for minor in self.config.minors if (pad := self._pad(minor)).shards}
+        may_have_pads = self._was_unfinished or any(job.uid == 0 for job in self.jobs.values())
+        try:
+            if pads or may_have_pads:
+                # For a moment after slurmctld starts, it may reject a pad.
+                _retried(lambda: set_pads(self._survey.slurm, self._survey.node, pads), self._timeout / 3)
+        except Problem as problem:
+            self._warn(f"cannot set the pads, so a job may find no room: {problem.cause}")
+            return
+        if not pads and not any(self._leftovers.values()):
+            remove(UNFINISHED)
+
+    def _release(self, job_ids: set[int]) -> None:
+        for claim in self._claims:
+            if claim.job_id in job_ids and claim.slice:
+                remove(store.devices_path(claim.job_id))
+                instances.remove_cap_files(claim.minor, claim.slice.gi)
+        self._store([claim for claim in self._claims if claim.job_id not in job_ids])
+
+    def _refuse_jobs_whose_slice_is_gone(self) -> None:
+        """The next slice with that id would have the same UUID."""
+        live = procfs.instances(self._machine)
+        for claim in self._claims:
+            if claim.slice and not live.get((claim.minor, claim.slice.gi)):
+                gone = Problem(f"the job's slice on GPU {claim.minor} is gone", "submit the job again")
+                store.write_job_devices(claim.job_id, [], gone)
+                instances.remove_cap_files(claim.minor, claim.slice.gi)
+                self._store([replace(c, slice=None) if c == claim else c for c in self._claims])
+
+    def _destroy_unclaimed(self) -> None:
+        claimed = {(claim.minor, claim.slice.gi) for claim in self._claims if claim.slice}
+        live = procfs.instances(self._machine).keys() - claimed
+        for minor in self.config.minors:
+            unclaimed = {gi for on_gpu, gi in live if on_gpu == minor}
+            self._leftovers[minor] = self._destroy(minor, unclaimed) if unclaimed else []
+
+    def _destroy(self, minor: int, unclaimed: set[int]) -> list[Leftover]:
+        # If our records were lost, a slice may still belong to a job of the user who owns its files.
+        known = {self._job_id, *(claim.job_id for claim in self._claims)}
+        users = {job.uid for job_id, job in self.jobs.items() if job_id not in known}
+        spared = {gi for gi in unclaimed if instances.cap_file_owner(minor, gi) in users}
+        for gi in unclaimed - spared:
+            instances.remove_cap_files(minor, gi)
+        try:
+            leftovers = instances.destroy_slices(minor, unclaimed, spared, self._timeout)
+        except Problem as problem:  # We do not know where they lie, so the whole GPU counts as taken.
+            leftovers = [Leftover("", gi, _ALL_MEMORY_SLICES, problem.cause) for gi in unclaimed]
+        for leftover in leftovers:
+            if leftover.fault:
+                self._warn(f"cannot destroy {caps.describe(minor, leftover.gi)} yet: {leftover.fault}")
+        return leftovers
+
+    def _pad(self, minor: int) -> Pad:
+        geometry, leftovers = self.config.geometry, self._leftovers[minor]
+        claims = [claim for claim in self._claims if claim.minor == minor]
+        used = 0
+        for mask in [c.slice.mask for c in claims if c.slice] + [leftover.mask for leftover in leftovers]:
+            used |= mask
+        weights = {size.profile: size.shards for size in geometry.sizes}
+        held = sum(claim.shards for claim in claims)
+        held += sum(weights.get(leftover.profile, 0) for leftover in leftovers if not leftover.fault)
+        ends = [self.jobs[claim.job_id].minutes_left for claim in claims]
+        last_end = None if None in ends else max(filter(None, ends), default=1)
+        return Pad(geometry.pad(used, held), _RETRY_MINUTES if leftovers else last_end)
+
+    def _store(self, claims: list[Claim]) -> None:
+        if claims != self._claims:
+            write_claims(claims)
+            self._claims = claims
+
+
+def _retried(work: Callable[[], Result], seconds: float) -> Result:
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            return work()
+        except Problem:
+            if time.monotonic() >= deadline:
+                raise
+            time.sleep(1)

@@ -1,0 +1,34 @@
+"""The jobs' slices as rows, for the commands that show a node."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from ..nodemap.model import Row
+from ..nodemap.survey import Survey
+from .claims import read_claims
+from .config import read_config
+
+
+@dataclass(frozen=True)
+class HeldSlice:
+    row: Row  # with its GPU's index, and the Type of its size
+    job_id: int | None  # None for one that waits to be destroyed
+
+
+def held_slices(survey: Survey, gpu_rows: tuple[Row, ...]) -> list[HeldSlice]:
+    """The driver shows a user only their own slices, so the Prolog's records describe the others."""
+    config = read_config(survey.machine) if survey.dynamic_minors else None
+    if not config:
+        return []
+    claims = {(claim.minor, claim.slice.gi): claim for claim in read_claims(survey.machine) if claim.slice}
+    gpus = {row.minor: row for row in gpu_rows if row.is_dynamic}
+    held = []
+    for row in survey.job_slices:
+        claim, gpu = claims.get((row.minor or 0, row.gi or 0)), gpus.get(row.minor, row)
+        if claim and claim.slice and not row.uuid:
+            profile, memory_mib = claim.slice.profile, config.memory_mib.get(claim.slice.profile)
+            row = replace(row, profile=profile, memory_mib=memory_mib, uuid=claim.slice.uuid, fault="")
+        row = replace(row, index=gpu.index, source=gpu.source, type=config.types.get(row.profile, ""))
+        held.append(HeldSlice(row, claim.job_id if claim else None))
+    return held

@@ -1,0 +1,98 @@
+"""The Prolog and the Epilog on a node with dynamic GPUs: which slice a job gets, and what if it cannot."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ..dynamic.instances import NoRoom
+from ..dynamic.node import UNFINISHED, DynamicNode, repaired_node
+from ..errors import Problem
+from ..nodemap import store
+from ..nodemap.model import NodeMap
+from ..nodemap.survey import Survey
+from ..slurm.grants import asks_for_gpus, job_report, parse_shares
+from ..slurm.gres_conf import PAD_PARTITION
+from ..system.machine import Machine
+from . import drain
+
+Warn = Callable[[str], None]
+
+_ASK_FOR_A_SIZE = 'ask for one of the sizes that "mig-resolve avail" lists'
+
+
+def prolog(survey: Survey, job_id: int, node_map: NodeMap, warn: Warn) -> None:
+    """A task on a dynamic GPU is refused unless we write its job's devices."""
+    try:
+        if _is_pad(survey.machine):
+            store.write_job_devices(job_id, [])
+        elif _has_work(survey.machine):
+            with repaired_node(survey, job_id, warn) as node:
+                _serve(survey, node, job_id, node_map, warn)
+    except (Problem, OSError) as error:
+        warn(f"job={job_id} has no slice: {error}")
+        if isinstance(error, Problem) and all(row.is_dynamic for row in node_map.rows):
+            store.write_job_devices(job_id, [], error)
+
+
+def epilog(survey: Survey, job_id: int, warn: Warn) -> None:
+    try:
+        if _has_work(survey.machine):
+            with repaired_node(survey, job_id, warn):
+                pass
+    except (Problem, OSError) as error:
+        warn(f"job={job_id} keeps its slice until the next Prolog or Epilog: {error}")
+
+
+def _is_pad(machine: Machine) -> bool:
+    return (machine.getenv("SLURM_JOB_UID"), machine.getenv("SLURM_JOB_PARTITION")) == ("0", PAD_PARTITION)
+
+
+def _has_work(machine: Machine) -> bool:
+    return bool(machine.getenv("SLURM_JOB_GPUS")) or machine.exists(UNFINISHED)
+
+
+def _serve(survey: Survey, node: DynamicNode, job_id: int, node_map: NodeMap, warn: Warn) -> None:
+    job = node.jobs.get(job_id)
+    if not job or job.state == "COMPLETING":
+        return  # It was cancelled, and its Epilog may have run already.
+    report = node.patiently(lambda: job_report(survey.slurm, job.name))
+    shares = parse_shares(report, job_id, survey.node)
+    geometry = node.config.geometry
+    held = {
+        row.minor: geometry.shards if shards is None else shards
+        for row, shards in zip(node_map.at(list(shares)), shares.values())
+        if row.is_dynamic and row.minor is not None
+    }
+    if not held:
+        return
+    node.count_shards(held)
+    minor, shards = next(iter(held.items()))
+    size = geometry.size_for(shards)
+    if not asks_for_gpus(report):  # --exclusive gives a job every GPU of the node.
+        store.write_job_devices(job_id, [])
+    elif len(shares) > 1:
+        cause = f"this job holds {len(shares)} GPUs here, but a dynamic GPU must be a job's only one"
+        store.write_job_devices(job_id, [], Problem(cause, f"{_ASK_FOR_A_SIZE}, without --exclusive"))
+    elif not size:
+        cause = f"no slice is as small as shard:{shards}"
+        store.write_job_devices(job_id, [], Problem(cause, _ASK_FOR_A_SIZE))
+    else:
+        try:
+            store.write_job_devices(job_id, [node.create_slice(minor, size).uuid])
+        except Problem as problem:
+            warn(f"job={job_id} has no slice: {problem.cause}")
+            store.write_job_devices(job_id, [], problem)
+            _step_aside(survey, job.name, problem, warn)
+
+
+def _step_aside(survey: Survey, job_name: str, problem: Problem, warn: Warn) -> None:
+    """Requeue the job if another attempt can go better. Slurm does that only for batch jobs."""
+    drains = survey.settings.on_broken_device == "drain" and not isinstance(problem, NoRoom)
+    try:
+        if drains and drain.drain(survey, problem.cause):
+            warn(f"drained {survey.node}: {problem.cause}")
+        if drains or isinstance(problem, NoRoom):
+            survey.slurm.run("scontrol", "requeue", job_name)
+            warn(f"job={job_name} is requeued")
+    except Problem as failure:
+        warn(f"job={job_name} is not requeued: {failure.cause}")

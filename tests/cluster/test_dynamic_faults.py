@@ -1,0 +1,303 @@
+"""Faults around dynamic slices, on one A30: four places, for sizes of one, two and four."""
+
+import contextlib
+import signal
+
+import pytest
+from dynamic_site import OLD_SLURM, RUN, dynamic_cluster, gres, leftovers, pads, settle, slices_on
+from testnode import A30, Gpu, Hardware, Nvml, wait_until
+
+pytestmark = pytest.mark.not_on("22.05", **OLD_SLURM)
+
+ONE, TWO, FOUR = map(gres, ("1g.6gb", "2g.12gb", "4g.24gb"))
+# The Prolog and the Epilog, but for a pause while a file exists.
+HOOK = """\
+#!/bin/sh
+while [ -e /run/pause-$SLURM_SCRIPT_CONTEXT ]; do : > /run/paused; sleep 0.1; done
+exec /opt/mig/bin/mig-prolog
+"""
+
+
+@pytest.fixture(scope="module")
+def one_gpu(boot_for_module, slurm):
+    options = {
+        "slurm_conf": "Prolog=/usr/local/bin/hook\nEpilog=/usr/local/bin/hook\nMessageTimeout=2",
+        "files": {"/usr/local/bin/hook": HOOK},
+    }
+    return dynamic_cluster(
+        boot_for_module, slurm, Hardware([Gpu(card=A30, mig=True)]), {0: "dynamic"}, **options
+    )
+
+
+@pytest.fixture
+def cluster(one_gpu):
+    one_gpu.syslog.clear()
+    yield one_gpu
+    assert "DRAIN" not in one_gpu.node_field("State")
+    one_gpu.driver.heal()
+    one_gpu.settings()
+    one_gpu.run("scancel -u user; scancel -u other")
+    assert leftovers(one_gpu) == []
+
+
+def uuid_of(job):
+    (uuid,) = job.held()[0].devices
+    return uuid
+
+
+def fill(cluster):
+    """Four small jobs, from the card's first place to its last."""
+    jobs = [cluster.sbatch(ONE, "--time=30", script="probe; hold") for _ in range(4)]
+    uuids = {uuid_of(job): job for job in jobs}
+    return [
+        uuids[piece.uuid] for piece in sorted(cluster.hardware.gpus[0].slices, key=lambda piece: piece.start)
+    ]
+
+
+def fragment(cluster):
+    """Leave two places free that are not a pair. Returns the jobs that stay."""
+    jobs = fill(cluster)
+    cluster.run(["scancel", jobs[0].id, jobs[2].id], check=True)
+    wait_until(lambda: len(slices_on(cluster)) == 2, "two Epilogs")
+    settle(cluster)
+    return jobs[1], jobs[3]
+
+
+def running_pad(cluster, other_than=None):
+    wait_until(lambda: set(pads(cluster, "RUNNING")) - {other_than}, "a pad")
+    ((job, request),) = pads(cluster).items()
+    assert request == "shard:dynamic0:1"
+    return cluster.job(job)
+
+
+@contextlib.contextmanager
+def paused(cluster, hook):
+    cluster.remove("/run/paused")
+    cluster.write(f"/run/pause-{hook}_slurmd", "")
+    try:
+        yield lambda: wait_until(cluster.path("/run/paused").exists, f"the {hook}")
+    finally:
+        cluster.remove(f"/run/pause-{hook}_slurmd")
+
+
+def kill_hook_at(cluster, function):
+    """Kill the hook's Python, and its child in the driver, once that has reached a call."""
+    wait_until(lambda: any(call.function == function for call in cluster.driver.calls), function)
+    child = next(call.pid for call in cluster.driver.calls if call.function == function)
+    cluster.run(f"kill -{signal.SIGKILL:d} $(ps -o ppid= -p {child}) {child}", check=True)
+    cluster.driver.heal()
+
+
+def assert_ends_with_one_line(tasks, words):
+    (line,) = (line for line in tasks.stdout.splitlines() if "TaskProlog failed" not in line)  # Slurm's own
+    assert (list(tasks), words in line) == ([], True), line
+
+
+def test_a_pad_keeps_a_job_waiting_until_it_has_room(cluster):
+    first, _ = fragment(cluster)
+    assert running_pad(cluster).field("TimeLimit") in ("00:29:00", "00:30:00", "00:31:00")
+    large = cluster.sbatch(TWO, script="probe; hold")
+    wait_until(lambda: large.field("Reason") == "Resources", "Slurm to look at the job")
+    first.cancel()
+    uuid = uuid_of(large)
+    assert slices_on(cluster)[uuid] == "2g.12gb"
+    assert pads(cluster) == {}
+
+
+def test_a_cancelled_pad_comes_back_before_a_waiting_job_starts(cluster):
+    fragment(cluster)
+    pad, large = running_pad(cluster), cluster.sbatch(TWO)
+    pad.cancel()
+    running_pad(cluster, other_than=pad.id)
+    assert (large.state, large.field("Restarts")) == ("PENDING", "0")
+
+
+def test_without_its_pad_a_job_is_requeued_or_ends_with_one_line(cluster):
+    cluster.settings(Timeout=3)
+    cluster.run("scontrol update PartitionName=migpad State=INACTIVE", check=True)
+    try:
+        staying = fragment(cluster)
+        assert_ends_with_one_line(cluster.srun(TWO, check=False), "has no room for a 2g.12gb slice")
+        batch = cluster.sbatch(TWO)
+        wait_until(lambda: (batch.state, batch.field("Restarts")) == ("PENDING", "1"), "the requeue")
+    finally:
+        cluster.run("scontrol update PartitionName=migpad State=UP", check=True)
+    assert batch.field("Priority") != "0"
+    assert set(slices_on(cluster)) == set(map(uuid_of, staying))
+    assert any("cannot set the pads" in line for line in cluster.syslog.lines("mig-prolog"))
+    cluster.srun("-n1")  # Even a job without GPUs repairs this.
+    running_pad(cluster)
+
+
+def test_a_pad_that_stays_pending_takes_no_slice_from_a_running_job(cluster):
+    cluster.run("scontrol update PartitionName=migpad State=DOWN", check=True)
+    try:
+        staying = fragment(cluster)
+        assert_ends_with_one_line(cluster.srun(TWO, check=False), "has no room")
+    finally:
+        cluster.run("scontrol update PartitionName=migpad State=UP", check=True)
+    assert set(slices_on(cluster)) == set(map(uuid_of, staying))
+    running_pad(cluster)
+
+
+def test_a_fault_at_any_driver_call_costs_at_most_that_job(cluster, pytestconfig):
+    """The hooks run again and again for one job, which is much faster than a job for each fault."""
+    neighbour, job = uuid_of(cluster.hold(ONE)), cluster.hold(TWO)
+
+    def run(hook):
+        variables = {"SLURM_JOB_ID": job.id, "SLURM_JOB_GPUS": 0, "SLURM_SCRIPT_CONTEXT": f"{hook}_slurmd"}
+        cluster.run("mig-prolog", env={name: str(value) for name, value in variables.items()}, check=True)
+
+    run("epilog")
+    cluster.driver.log_calls()
+    run("prolog")
+    run("epilog")
+    calls = [call.function for call in cluster.driver.calls]
+    # Each function's first and last call, which fall in the Prolog and in the Epilog; or every call.
+    ends = {at for name in calls for at in (calls.index(name), len(calls) - 1 - calls[::-1].index(name))}
+    refused = repaired = 0
+    for at in range(len(calls)) if pytestconfig.getoption("all_combinations") else sorted(ends):
+        cluster.driver.fail_once("*", Nvml.UNKNOWN, at + 1)
+        run("prolog")
+        told = cluster.read(f"{RUN}/job-{job.id}.devices").strip()
+        if "Unknown Error" in told:
+            refused += 1
+        else:
+            assert slices_on(cluster) == {neighbour: "1g.6gb", told: "2g.12gb"}, calls[at]
+        run("epilog")
+        cluster.driver.heal()
+        if cluster.hardware.gpus[0].slices[1:]:
+            repaired += 1
+            run("epilog")
+        assert [piece.uuid for piece in cluster.hardware.gpus[0].slices] == [neighbour], calls[at]
+    assert min(refused, repaired) > 5
+
+
+def test_a_broken_driver_drains_and_requeues_only_on_request(cluster):
+    cluster.settings(OnBrokenDevice="drain")
+    cluster.driver.fail("nvmlDeviceCreateGpuInstanceWithPlacement")
+    job = cluster.sbatch(TWO)
+    wait_until(lambda: (job.state, job.field("Restarts")) == ("PENDING", "1"), "the requeue")
+    assert "cannot create a 2g.12gb slice on GPU 0" in cluster.node_field("Reason")
+    cluster.run("scontrol update NodeName=node01 State=RESUME", check=True)
+
+
+def test_a_hung_driver_ends_the_job_with_one_line(cluster):
+    cluster.settings(Timeout=4)
+    cluster.driver.hang("nvmlGpuInstanceCreateComputeInstance")
+    assert_ends_with_one_line(cluster.srun(TWO, check=False), "did not answer within 4 s")
+
+
+def test_a_job_whose_prolog_is_killed_gets_no_slice_of_its_users(cluster):
+    neighbour = uuid_of(cluster.hold(ONE))
+    cluster.driver.log_calls()
+    cluster.driver.hang("nvmlGpuInstanceCreateComputeInstance")
+    job = cluster.sbatch(TWO)
+    kill_hook_at(cluster, "nvmlGpuInstanceCreateComputeInstance")
+    assert_ends_with_one_line(job.wait(check=False), "the Prolog has made no slice")
+    settle(cluster)
+    assert [piece.uuid for piece in cluster.hardware.gpus[0].slices] == [neighbour]
+
+
+def test_the_next_prolog_finishes_a_killed_epilog(cluster):
+    job = cluster.hold(TWO)
+    cluster.driver.log_calls()
+    cluster.driver.hang("nvmlGpuInstanceDestroy")
+    job.release()
+    kill_hook_at(cluster, "nvmlGpuInstanceDestroy")
+    settle(cluster)
+    assert cluster.hardware.gpus[0].slices
+    uuid = uuid_of(cluster.hold(FOUR))
+    assert slices_on(cluster) == {uuid: "4g.24gb"}
+
+
+def test_the_next_prolog_makes_up_for_an_epilog_that_never_ran(cluster):
+    job = cluster.hold(TWO)
+    cluster.write("/usr/local/bin/hook", "#!/bin/sh\n")
+    job.cancel()
+    settle(cluster)
+    cluster.write("/usr/local/bin/hook", HOOK)
+    uuid = uuid_of(cluster.hold(FOUR, user="other"))
+    assert slices_on(cluster) == {uuid: "4g.24gb"}
+    cluster.remove(f"{RUN}/job-{job.id}")  # The mark of the node map goes after a day.
+
+
+def test_a_slice_that_cannot_be_destroyed_stays_padded_until_it_can(cluster):
+    job = cluster.hold(TWO)
+    with cluster.driver.process_on(uuid_of(job)):
+        job.cancel()
+        wait_until(lambda: pads(cluster, "RUNNING"), "a pad")
+        ((pad, request),) = pads(cluster).items()
+        assert (request, cluster.job(pad).field("TimeLimit")) == ("shard:dynamic0:2", "00:05:00")
+        whole = cluster.sbatch(FOUR)
+        wait_until(lambda: whole.field("Reason") == "Resources", "Slurm to look at the job")
+    cluster.job(pad).cancel()  # as its time limit would
+    assert whole.wait()[0].devices
+
+
+def test_an_epilog_waits_for_slurmctld_and_still_sets_the_pad(cluster):
+    jobs = fill(cluster)
+    with paused(cluster, "epilog") as reached:
+        cluster.run(["scancel", jobs[0].id, jobs[2].id], check=True)
+        reached()
+        cluster.stop_slurmctld()
+    wait_until(lambda: cluster.run("pgrep -x squeue").stdout, "the Epilog to ask")
+    wait_until(lambda: not cluster.run("pgrep -x squeue").stdout, "its first attempt to fail")
+    cluster.start_slurmctld()
+    settle(cluster)
+    running_pad(cluster)
+    assert set(slices_on(cluster)) == {uuid_of(jobs[1]), uuid_of(jobs[3])}
+
+
+def test_a_prolog_that_slurmctld_never_answers_ends_the_job_with_one_line(cluster):
+    neighbour = uuid_of(cluster.hold(ONE))
+    cluster.settings(Timeout=1)
+    with paused(cluster, "prolog") as reached:
+        job = cluster.sbatch(TWO)
+        reached()
+        cluster.stop_slurmctld()
+    wait_until(cluster.path(f"{RUN}/job-{job.id}.devices").exists, "the Prolog to give up")
+    cluster.settings()
+    cluster.start_slurmctld()
+    assert_ends_with_one_line(job.wait(check=False), "squeue")
+    assert list(slices_on(cluster)) == [neighbour]
+
+
+def test_jobs_and_pads_outlast_a_restart_of_both_daemons(cluster):
+    first, second = fragment(cluster)
+    pad, large = running_pad(cluster), cluster.sbatch(TWO)
+    cluster.restart_slurmctld()
+    cluster.restart_slurmd()
+    step = cluster.srun(f"--jobid={first.id}", "--overlap")
+    assert (step[0].devices, large.state, list(pads(cluster))) == ((uuid_of(first),), "PENDING", [pad.id])
+    first.cancel()
+    assert large.wait()[0].devices != (uuid_of(second),)
+
+
+def test_a_running_job_keeps_its_slice_if_our_records_are_lost(cluster):
+    uuid = uuid_of(cluster.hold(TWO))
+    cluster.write(f"{RUN}/dynamic-jobs.json", "[{")
+    assert cluster.srun(TWO, user="other")[0].devices != (uuid,)
+    assert list(slices_on(cluster)) == [uuid]
+
+
+def test_a_job_whose_slice_was_destroyed_never_gets_the_next_one(cluster):
+    job = cluster.hold(ONE)
+    cluster.driver.destroy(0, cluster.hardware.gpus[0].slices[0].gi)
+    cluster.hold(ONE)
+    assert_ends_with_one_line(cluster.srun(f"--jobid={job.id}", "--overlap", check=False), "is gone")
+
+
+def test_after_a_reboot_the_saved_layout_is_all_that_the_node_needs(boot, slurm):
+    cluster = dynamic_cluster(boot, slurm, Hardware([Gpu(card=A30, mig=True)]), {0: "dynamic"})
+    staying = fragment(cluster)
+    pad = running_pad(cluster)
+    cluster.stop_slurmd()
+    cluster.run("kill -KILL $(pgrep slurmstepd); rm -r /run/slurm-mig-prolog /var/spool/slurmd/*", check=True)
+    cluster.driver.reboot()
+    cluster.run("mig-resolve layout apply && mig-resolve make-caps && mig-resolve check", check=True)
+    cluster.run("scontrol update NodeName=node01 State=DOWN Reason=reboot", check=True)
+    cluster.start_slurmd()
+    cluster.run(f"scancel {staying[0].id} {staying[1].id}; scontrol update NodeName=node01 State=RESUME")
+    assert cluster.srun(FOUR)[0].devices
+    assert (pad.state, leftovers(cluster)) == ("NODE_FAIL", [])

@@ -1,0 +1,116 @@
+"""What check says of a node with dynamic slices, and the names that sizes get."""
+
+import json
+from pathlib import Path
+
+import pytest
+from testnode import A30, Gpu, Hardware, Slice
+
+from slurm_mig_prolog.admin.check import ERROR, RULES, findings
+from slurm_mig_prolog.dynamic.cli_filter import filter_text
+from slurm_mig_prolog.dynamic.config import read_config
+from slurm_mig_prolog.dynamic.gres import name_sizes
+from slurm_mig_prolog.errors import Problem
+
+from .healthy import healthy
+
+CONFIG = "/etc/mig-resolve/dynamic.json"
+SAMPLE = (Path(__file__).parents[1] / "samples/dynamic-1.json").read_text()
+SIZES = {"1g.6gb": 1, "2g.12gb": 2, "4g.24gb": 4}
+GRES = "gpu:dynamic0:1,shard:dynamic0:4," + ",".join(f"migsize:{k}:no_consume:{n}" for k, n in SIZES.items())
+LINES = ["Name=gpu Type=dynamic0 File=/dev/nvidia0", "Name=shard Type=dynamic0 Count=4 File=/dev/nvidia0"]
+SLURM_CONF = """\
+GresTypes=gpu,shard,migsize
+CliFilterPlugins=lua
+PrologFlags=Alloc
+Prolog=/opt/mig/bin/mig-prolog
+Epilog=/opt/mig/bin/mig-prolog
+PartitionName=main Nodes=ALL
+PartitionName=migpad Nodes=node01 PriorityTier=65533
+"""
+BUSY = Hardware([Gpu(card=A30, slices=[Slice("2g.12gb")])])
+PREEMPTION = "PreemptType=preempt/partition_prio\nPreemptMode=REQUEUE"
+
+
+def node(more="", old="", new="", filter_sizes=SIZES, config=SAMPLE, version="24.11.5", **options):
+    facts = {("cli filter", "/etc/slurm"): filter_sizes, ("slurm version", ""): f"slurm {version}"}
+    options = {"hardware": BUSY, "lines": LINES, "gres": GRES, **options}
+    return healthy(more=SLURM_CONF.replace(old, new) + more, files={CONFIG: config}, facts=facts, **options)
+
+
+def errors(machine):
+    return {finding.rule for finding in findings(machine.survey()) if finding.severity == ERROR}
+
+
+CASES = [
+    ("dynamic-old-slurm", {"version": "24.05.8"}),
+    ("dynamic-preemption", {"more": PREEMPTION}),
+    ("dynamic-preemption", {"more": "PreemptType=preempt/qos"}),
+    ("dynamic-slurm-conf", {"old": "PrologFlags=Alloc"}),
+    ("dynamic-slurm-conf", {"old": "Alloc", "new": "RunInJob"}),
+    ("dynamic-slurm-conf", {"old": "CliFilterPlugins=lua"}),
+    ("dynamic-slurm-conf", {"old": ",migsize"}),
+    ("dynamic-slurm-conf", {"old": "Nodes=node01", "new": "Nodes=node02"}),
+    ("dynamic-slurm-conf", {"old": "Nodes=ALL", "new": "Nodes=ALL PriorityTier=65533"}),
+    ("dynamic-slurm-conf", {"old": "Nodes=ALL", "new": "Nodes=ALL OverSubscribe=EXCLUSIVE"}),
+    ("dynamic-slurm-conf", {"more": "SelectTypeParameters=CR_Core,MULTIPLE_SHARING_GRES_PJ"}),
+    ("dynamic-no-hook", {"old": "Epilog=/opt/mig/bin/mig-prolog"}),
+    ("dynamic-filter", {"filter_sizes": None}),
+    ("dynamic-filter", {"filter_sizes": {**SIZES, "2g.12gb": 3}}),
+    ("dynamic-type-clash", {"more": "NodeName=node02 Gres=gpu:2g.12gb:2"}),
+    ("dynamic-type-clash", {"more": "NodeName=node02 Gres=gpu:dynamic0:1,migsize:2g.12gb:no_consume:6"}),
+    ("dynamic-mismatch", {"lines": LINES[:1]}),
+    ("dynamic-mismatch", {"gres": GRES.replace(":4,", ":3,")}),
+    ("dynamic-mismatch", {"settings": "Mode=log\n"}),
+]
+
+
+def test_a_complete_node_has_no_error_while_a_job_has_a_slice():
+    assert errors(node()) == set()
+
+
+@pytest.mark.parametrize(("rule", "change"), CASES, ids=str)
+def test_each_missing_or_harmful_part_is_an_error(rule, change):
+    assert errors(node(**change)) == {rule}
+
+
+def test_every_rule_has_a_case():
+    assert {rule for rule, _ in CASES} == {name for name in RULES if name.startswith("dynamic-")}
+
+
+def test_preemption_may_be_on_in_partitions_without_the_node():
+    assert errors(node(PREEMPTION, "Nodes=ALL", "Nodes=ALL PreemptMode=OFF")) == set()
+
+
+def test_mig_that_is_off_after_a_reboot_is_an_error():
+    assert errors(node(hardware=Hardware([Gpu(card=A30)]))) == {"mig-off"}
+
+
+@pytest.mark.parametrize("config", [None, "", "[]", SAMPLE.replace('"length": 1', '"length": 0')])
+def test_a_missing_or_damaged_dynamic_json_is_an_error(config):
+    assert "dynamic-mismatch" in errors(node(config=config))
+
+
+def test_a_later_version_of_dynamic_json_is_refused():
+    with pytest.raises(Problem, match="is not of version 1"):
+        read_config(node(config=json.dumps({**json.loads(SAMPLE), "version": 2})))
+
+
+@pytest.mark.parametrize(
+    ("other_gres", "fixed", "name"),
+    [
+        ([], [], "2g.12gb"),
+        (["migsize:2g.12gb:no_consume:2"], [], "2g.12gb"),
+        ([], ["2g.12gb"], "dyn_2g.12gb"),
+        (["migsize:2g.12gb:no_consume:6"], [], "dyn_2g.12gb"),
+        (["migsize:dyn_2g.12gb:no_consume:2"], [], "dyn_2g.12gb"),
+        (["migsize:dyn_2g.12gb:no_consume:6"], ["2g.12gb"], "dyn2_2g.12gb"),
+    ],
+)
+def test_a_size_never_takes_a_name_that_means_something_else(other_gres, fixed, name):
+    assert name_sizes(read_config(node()).geometry, other_gres, "", fixed)["2g.12gb"] == name
+
+
+def test_text_from_slurm_conf_cannot_become_lua():
+    with pytest.raises(Problem, match="odd characters"):
+        filter_text(['migsize:a"]=os.exit()--:no_consume:1'])
