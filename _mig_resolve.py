@@ -9,9 +9,9 @@ import importlib
 import os
 import sys
 
-# Relative to the folder above bin.
+# Relative to the directory above bin.
 _PYTHON = "python{}.{}".format(*sys.version_info)
-_FOLDERS = (
+_DIRECTORIES = (
     "lib/slurm-mig-prolog",
     f"lib/{_PYTHON}/site-packages",
     f"lib64/{_PYTHON}/site-packages",
@@ -27,10 +27,10 @@ _HOOKS = {
 
 def main() -> int:
     prefix = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
-    folders = [os.path.join(prefix, folder) for folder in _FOLDERS]
-    if any(os.path.isdir(f"{folder}/slurm_mig_prolog") for folder in folders):
-        # The standard library stays ahead: a shared folder may hold an ancient argparse or typing.
-        sys.path[:0] = [os.path.dirname(os.__file__), *filter(os.path.isdir, folders)]
+    directories = [os.path.join(prefix, directory) for directory in _DIRECTORIES]
+    if any(os.path.isdir(f"{directory}/slurm_mig_prolog") for directory in directories):
+        # The standard library stays ahead: a shared directory may hold an ancient argparse or typing.
+        sys.path[:0] = [os.path.dirname(os.__file__), *filter(os.path.isdir, directories)]
 
     # A hook's Python side loads none of the command line's modules.
     module = _HOOKS.get(" ".join(sys.argv[1:]), "cli.main")

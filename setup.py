@@ -14,4 +14,4 @@ for file in sorted(Path("contrib").rglob("*")):
     if file.is_file() and "__pycache__" not in file.parts:
         files.setdefault(f"share/slurm-mig-prolog/{file.parent}", []).append(file)
 
-setup(data_files=[(folder, list(map(str, paths))) for folder, paths in files.items()])
+setup(data_files=[(directory, list(map(str, paths))) for directory, paths in files.items()])

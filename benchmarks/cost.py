@@ -121,7 +121,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=300)
     parser.add_argument("--only", choices=parts, action="append")
     arguments = parser.parse_args()
-    if reason := host.obstacle():
+    if reason := host.why_no_test_node():
         sys.exit(reason)
     benchmark = Benchmark(arguments.slurm, arguments.confinement, arguments.rounds, arguments.other_nodes)
     for part in arguments.only or parts:

@@ -35,7 +35,7 @@ def pytest_addoption(parser):
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers():
     """A test on real Slurm waits for a third of its time, and some tests for far more."""
-    return min(3 * len(os.sched_getaffinity(0)), 12) if not host.obstacle() else None
+    return min(3 * len(os.sched_getaffinity(0)), 12) if not host.why_no_test_node() else None
 
 
 def pytest_configure(config):
@@ -111,17 +111,17 @@ def pytest_terminal_summary(terminalreporter):
 
 def _only_lacks_v1(item):
     """A kernel may have no cgroup v1 at all; its v2 tests still run."""
-    return not host.HAS_V1 and not host.obstacle() and "v1" in item.name
+    return not host.HAS_V1 and not host.why_no_test_node() and "v1" in item.name
 
 
 @pytest.fixture(scope="session")
 def needs_node():
-    if reason := host.obstacle():
+    if reason := host.why_no_test_node():
         pytest.skip(reason)
 
 
 def _cluster(slurm="22.05", confinement="none", **options):
-    if reason := host.confinement_obstacle(confinement):
+    if reason := host.why_no_confinement(confinement):
         pytest.skip(reason)
     return Cluster(slurm, confinement, **options)
 

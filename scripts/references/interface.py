@@ -27,7 +27,7 @@ class Argument(NamedTuple):
         return forms.get(self.nargs, "{}").format(self.value)
 
 
-class Command(NamedTuple):
+class CommandHelp(NamedTuple):
     name: str  # such as "layout save"; empty for mig-resolve itself
     summary: str
     description: str
@@ -70,10 +70,12 @@ def _command(name, summary, parser):
                 parsers = action.choices if name else _subparsers(build_parser(listed.dest))
                 below.append(_command(f"{name} {listed.dest}".lstrip(), listed.help, parsers[listed.dest]))
         elif action.choices:
-            below += [Command(f"{name} {word}", action.help, "", options, [], []) for word in action.choices]
+            below += [
+                CommandHelp(f"{name} {word}", action.help, "", options, [], []) for word in action.choices
+            ]
         else:
             operands.append(_argument(action))
-    return Command(name, summary, description, options, operands, below)
+    return CommandHelp(name, summary, description, options, operands, below)
 
 
 def _subparsers(parser):

@@ -10,6 +10,7 @@ from ..slurm.node_record import read_node
 from ..system.machine import Machine
 from ..system.syslog import INFO, WARNING, log
 from . import check
+from .check.finding import ERROR, NOT_CHECKED
 
 PROGRAM = "mig-health-check"
 
@@ -31,8 +32,8 @@ def _check(survey: Survey) -> None:
     is_our_drain = "DRAIN" in node.flags and node.reason.startswith((f"{PROGRAM}: ", f"{prolog.PROGRAM}: "))
     if not (survey.has_mig or is_our_drain) or (node.is_out_of_service and not is_our_drain):
         return
-    errors = [finding for finding in check.findings(survey) if finding.severity == check.ERROR]
-    known = [finding for finding in errors if finding.rule != check.NOT_CHECKED]
+    errors = [finding for finding in check.findings(survey) if finding.severity == ERROR]
+    known = [finding for finding in errors if finding.rule != NOT_CHECKED]
     if known:
         cause = f"{known[0].cause} [{known[0].rule}]"
         if drain.drain(survey, f"{PROGRAM}: {cause}"):

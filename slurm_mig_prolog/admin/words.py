@@ -1,14 +1,17 @@
-"""Numbers, lists and cures as the admin tools spell them."""
+"""Numbers, lists, host ranges and advice as the admin tools write them."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 
 from ..errors import RUN_CHECK, Problem
 
+_LAST_NUMBER = re.compile(r"(.*?)([0-9]{1,9})")
+
 
 def for_admin(problem: Problem) -> Problem:
-    """The cures of the per-task path are worded for a job's user."""
+    """The advice of the per-task path is worded for a job's user."""
     cure = 'see "nvidia-smi -L" and "dmesg"' if problem.cure == RUN_CHECK else problem.cure
     return Problem(problem.cause, cure.removeprefix("ask your admin to "))
 
@@ -41,3 +44,19 @@ def as_ranges(numbers: Iterable[int | str]) -> str:
         else:
             runs.append([number])
     return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else run[0] for run in runs)
+
+
+def fold(names: Iterable[str]) -> str:
+    """Such as "gpu[01-03,07],login". Only a number that ends a name is folded, as every Slurm reads that."""
+    plain = []
+    numbers: dict[str, list[str]] = {}
+    for name in sorted(set(names), key=lambda name: (len(name), name)):
+        if match := _LAST_NUMBER.fullmatch(name):
+            numbers.setdefault(match[1], []).append(match[2])
+        else:
+            plain.append(name)
+    folded = [
+        f"{prefix}[{as_ranges(endings)}]" if len(endings) > 1 else prefix + endings[0]
+        for prefix, endings in numbers.items()
+    ]
+    return ",".join(sorted(plain + folded))

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from .. import __version__
-from ..admin.own_node import require_own_node
+from ..admin.nodes import require_own_node
 from ..admin.words import for_admin, release
 from ..errors import Problem, WrongCall
 from ..nodemap.survey import Survey

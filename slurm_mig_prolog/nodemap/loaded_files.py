@@ -55,7 +55,7 @@ def _started(survey: Survey, pid: int) -> int:
 def _reloaded(survey: Survey) -> int:
     """When slurmd says that it booted, rounded up to a second; 0 if it does not say.
 
-    From 23.11 it answers "scontrol reconfigure" by starting anew, perhaps under the same pid.
+    From 23.11 it answers "scontrol reconfigure" by starting again, perhaps under the same pid.
     """
 
     def reloaded() -> int:

@@ -117,7 +117,7 @@ class Survey:
             return self.settings.gres, SETTINGS_PATH
         self.slurm_conf.require_readable_names()
         raise Problem(
-            self.with_likely_slip(f"{self.conf_path} has no node {quoted(self.node)}"),
+            self.with_likely_mistake(f"{self.conf_path} has no node {quoted(self.node)}"),
             f"name it with --node or, for a dynamic node, set Gres= in {SETTINGS_PATH}",
         )
 
@@ -245,7 +245,7 @@ class Survey:
             constrain_devices=self._may_constrain_devices(),
             slurm_version=self._version_if_known() if self.detection == BY_NVML else (),
             first_uncertain_index=first_uncertain_index,
-            shortfall=shortfall and self.with_likely_slip(shortfall),
+            shortfall=shortfall and self.with_likely_mistake(shortfall),
         )
 
     @read_once
@@ -283,9 +283,9 @@ class Survey:
         self._readers.append(reader)
         return reader.statements(path)
 
-    def with_likely_slip(self, cause: str) -> str:
-        slip = next(filter(None, (reader.likely_slip() for reader in self._readers)), None)
-        return f"{cause}, and {slip}" if slip else cause
+    def with_likely_mistake(self, cause: str) -> str:
+        mistake = next(filter(None, (reader.likely_mistake() for reader in self._readers)), None)
+        return f"{cause}, and {mistake}" if mistake else cause
 
     def _optional_statements(self, name: str) -> tuple[Statement, ...]:
         path = self.beside_conf(name)

@@ -31,14 +31,14 @@ from .partitions import (
 _TIMEOUT_FACTOR = 4
 
 
-class Obstacle(Enum):
+class PendingReason(Enum):
     """What keeps a new MIG mode pending."""
 
     NEEDS_RESET = auto()
     IN_USE = auto()  # by any client of the driver, such as DCGM, which no list of processes shows
 
 
-def set_mode(gpu: GpuLayout, mig: bool, timeout: float) -> Obstacle | None:
+def set_mode(gpu: GpuLayout, mig: bool, timeout: float) -> PendingReason | None:
     """None if the mode took hold."""
     what = f"turn MIG {'on' if mig else 'off'} for {gpu.name}"
 
@@ -58,7 +58,7 @@ def set_mode(gpu: GpuLayout, mig: bool, timeout: float) -> Obstacle | None:
     current, pending = with_driver(modes, timeout)
     if pending != mig:
         raise Problem(f"cannot {what}: the driver kept the old mode", SEE_DMESG)
-    return None if current == mig else Obstacle.IN_USE if in_use else Obstacle.NEEDS_RESET
+    return None if current == mig else PendingReason.IN_USE if in_use else PendingReason.NEEDS_RESET
 
 
 def set_instances(gpu: GpuLayout, wanted: Sequence[GpuInstance], timeout: float) -> None:

@@ -10,7 +10,7 @@ from functools import cached_property, lru_cache
 from ..errors import Problem, quoted
 from ..system.machine import MAX_FILE_BYTES, Machine
 from . import versions
-from .syntax import BLANKS, is_utf16, logical_lines, odd_spelling, split_pairs
+from .syntax import WHITESPACE, is_utf16, logical_lines, odd_spelling, split_pairs
 
 MAX_INCLUDE_DEPTH = 16
 MAX_FILES = 20000
@@ -56,7 +56,11 @@ class Statement:
 
 def included_name(line: str) -> str | None:
     """The file that an Include line names. Slurm wants the word in column 0."""
-    return line[8:].strip(BLANKS) if line[:7].lower() == "include" and line[7:8] in tuple(BLANKS) else None
+    return (
+        line[8:].strip(WHITESPACE)
+        if line[:7].lower() == "include" and line[7:8] in tuple(WHITESPACE)
+        else None
+    )
 
 
 @dataclass(frozen=True)
@@ -110,7 +114,7 @@ class Reader:
                 found += self.statements(self._locate(include), (*parents, include))
         return tuple(found)
 
-    def likely_slip(self) -> str:
+    def likely_mistake(self) -> str:
         """What may be the true cause when the files seem to lack something. Empty if nothing stands out."""
         odd = ((path, odd_spelling(text)) for path, text in self._texts.items())
         return next((f"{path}:{found[0]} {found[1]}" for path, found in odd if found), "")
@@ -139,7 +143,7 @@ class Reader:
 
     def _locate(self, statement: Statement) -> str:
         name = included_name(statement.text) or ""
-        if any(blank in name for blank in BLANKS):
+        if any(space in name for space in WHITESPACE):
             raise statement.problem(f"Include names {quoted(name)}", "give one path, without spaces")
         name = name.replace("%c", self._cluster_name.lower() or "%c")
         beside_top = os.path.join(os.path.dirname(self.paths[0]), name)

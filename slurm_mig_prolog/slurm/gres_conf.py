@@ -12,7 +12,7 @@ from ..errors import Problem, quoted
 from . import autodetect, hostlist, versions
 from .files import Statement
 from .slurm_conf import position
-from .syntax import BLANKS, whole_number
+from .syntax import WHITESPACE, whole_number
 
 MAX_DEVICE_FILES = 8192
 SHARED = ("mps", "shard")  # the resources that divide a GPU further
@@ -170,7 +170,7 @@ def parse_count(text: str) -> int | None:
 
 def continues_files(statement: Statement) -> bool:
     """Whether the line reads as the rest of a list of device files."""
-    return statement.text.lstrip(BLANKS + ",").startswith("/dev/")
+    return statement.text.lstrip(WHITESPACE + ",").startswith("/dev/")
 
 
 def unreadable(statement: Statement) -> Fault:

@@ -48,7 +48,7 @@ USUAL_PATHS = (
 
 
 @dataclass(frozen=True)
-class Setting:
+class ConfValue:
     """A value and the line that gave it."""
 
     value: str
@@ -57,10 +57,10 @@ class Setting:
 
 class SlurmConf:
     def __init__(self, statements: Iterable[Statement], keys: frozenset[str] = CLUSTER_KEYS) -> None:
-        self.settings: dict[str, list[Setting]] = {}
+        self.settings: dict[str, list[ConfValue]] = {}
         self._node_lines: list[Statement] = []
-        self._defaults: list[dict[str, Setting]] = []  # for each node line, from the DEFAULT lines above it
-        defaults: dict[str, Setting] = {}
+        self._defaults: list[dict[str, ConfValue]] = []  # for each node line, from the DEFAULT lines above it
+        defaults: dict[str, ConfValue] = {}
         for statement in statements:
             if statement.first_key != "nodename":
                 for key, setting in _settings_of(statement, keys).items():
@@ -78,7 +78,7 @@ class SlurmConf:
     def is_yes(self, key: str) -> bool:
         return self.value(key).lower() in ("yes", "up", "true", "1")
 
-    def node(self, name: str) -> dict[str, Setting] | None:
+    def node(self, name: str) -> dict[str, ConfValue] | None:
         """A node's settings, with those of the DEFAULT lines above it; None if it has no line."""
         places = self._index.find(name)
         if not places:
@@ -134,8 +134,8 @@ def parse(statements: tuple[Statement, ...]) -> SlurmConf:
     return SlurmConf(statements)
 
 
-def _settings_of(statement: Statement, keys: frozenset[str]) -> dict[str, Setting]:
-    return {key: Setting(value, statement) for key, value in statement.values.items() if key in keys}
+def _settings_of(statement: Statement, keys: frozenset[str]) -> dict[str, ConfValue]:
+    return {key: ConfValue(value, statement) for key, value in statement.values.items() if key in keys}
 
 
 def position(statement: Statement, key: str, name: str) -> int | None:

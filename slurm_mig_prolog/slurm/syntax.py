@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 # Only ASCII spaces separate words: to Slurm a no-break space is a letter.
-BLANKS = " \t\r\v\f"
-_TO_SPACES = str.maketrans(BLANKS, " " * len(BLANKS))
+WHITESPACE = " \t\r\v\f"
+_TO_SPACES = str.maketrans(WHITESPACE, " " * len(WHITESPACE))
 
 
 def logical_lines(text: str) -> Iterator[tuple[int, str]]:
@@ -19,11 +19,11 @@ def logical_lines(text: str) -> Iterator[tuple[int, str]]:
                 continue
             start = number
         line = _without_comment(line.partition("\0")[0])  # For Slurm, a NUL byte ends the line.
-        trimmed = line.rstrip(BLANKS)
+        trimmed = line.rstrip(WHITESPACE)
         if (len(trimmed) - len(trimmed.rstrip("\\"))) % 2:
             pieces.append(trimmed[:-1])
             continue
-        line = "".join([*pieces, line]).rstrip(BLANKS)
+        line = "".join([*pieces, line]).rstrip(WHITESPACE)
         pieces = []
         if line:
             yield start, "\\".join(part.replace("\\", "") for part in line.split("\\\\"))

@@ -35,7 +35,7 @@ _PATH_KINDS = (
 )
 
 
-class _Header(TypedDict):
+class _FormatAndVersion(TypedDict):
     format: str
     version: int
 
@@ -69,7 +69,7 @@ class Replay(Machine):
     """With `local_config`, Slurm's files come from this machine and all else from the snapshot."""
 
     def __init__(self, document: Any, name: str, local_config: bool = False) -> None:
-        if not _fits(document, _Header) or document["format"] != FORMAT:
+        if not _fits(document, _FormatAndVersion) or document["format"] != FORMAT:
             raise DamagedSnapshot(name, "is not a snapshot")
         if document["version"] != VERSION:
             version = quoted(str(document["version"]), 20)

@@ -14,11 +14,11 @@ CLI = "/tmp/nvccli/nvidia-container-cli"
 
 @pytest.fixture
 def job(site):
-    if reason := programs.apptainer_obstacle():
+    if reason := programs.why_no_apptainer():
         pytest.skip(reason)
     files = "/bin/sh /lib*/ld-*.so* /lib/*/libc.so.6 /usr/local/bin/probe"
-    folders = "usr/bin,dev,proc,sys,tmp,var/tmp,home/.probes,home/user"
-    site.run(f"mkdir -p image/{{{folders}}}; cp -L --parents {files} image", user="user", check=True)
+    directories = "usr/bin,dev,proc,sys,tmp,var/tmp,home/.probes,home/user"
+    site.run(f"mkdir -p image/{{{directories}}}; cp -L --parents {files} image", user="user", check=True)
     return lambda script: site.srun("-wnode01", "--gres=gpu:H100_2g.20gb:1", command=script)
 
 

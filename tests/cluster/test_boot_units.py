@@ -63,9 +63,9 @@ def test_dcgm_waits_for_the_layout():
 
 
 def test_the_units_pass_systemd_analyze(bare_node):
-    folder = "/etc/systemd/system"
-    files = {f"{folder}/{name}": text for name, text in UNITS.items()}
-    files[f"{folder}/mig-resolve-caps.service.d/regenerate-gres.conf"] = DROP_IN
+    directory = "/etc/systemd/system"
+    files = {f"{directory}/{name}": text for name, text in UNITS.items()}
+    files[f"{directory}/mig-resolve-caps.service.d/regenerate-gres.conf"] = DROP_IN
     node = bare_node("22.05", packages=("systemd",), files=files)
     node.run(["ln", "-s", "/opt/mig/bin/mig-resolve", "/usr/local/bin/"], check=True)
     node.run(["systemctl", "enable", *UNITS], check=True)
@@ -73,7 +73,7 @@ def test_the_units_pass_systemd_analyze(bare_node):
     done = node.run(verify)
     assert (done.returncode, done.stdout + done.stderr) == (0, "")
     node.write(
-        f"{folder}/mig-resolve-caps.service", UNITS["mig-resolve-caps.service"].replace("After=", "Aftr=")
+        f"{directory}/mig-resolve-caps.service", UNITS["mig-resolve-caps.service"].replace("After=", "Aftr=")
     )
     assert node.run(verify).returncode != 0
 

@@ -13,7 +13,7 @@ from testnode import BootError, Gpu, Hardware, Slice, cap_file, wait_until
 MAX_ROUNDS = 4
 
 
-class Outcome(Enum):
+class BootResult(Enum):
     REFUSED = auto()
     BROKEN = auto()  # a GPU of Slurm's is refused, unusable or the same as another
     INCOMPLETE = auto()  # those work, but Slurm lacks some device
@@ -67,14 +67,14 @@ def _outcome(cluster, site, node):
 
     wait_until(lambda: has_died() or cluster.node_field("SlurmdStartTime", node) != "None")
     if has_died() or "INVALID_REG" in cluster.node_field("State", node):
-        return Outcome.REFUSED
+        return BootResult.REFUSED
     gres = re.sub(r"\(.*?\)", "", cluster.node_field("Gres", node)).split(",")
     count = sum(int(entry.rpartition(":")[2]) for entry in gres if entry.startswith("gpu:"))
     granted = _granted(cluster, site, node, count) if count else []
     if None in granted or len(set(granted)) < count:
-        return Outcome.BROKEN
+        return BootResult.BROKEN
     wanted = {device.uuid for device in for_jobs(cluster.nodes[node].hardware)}
-    return Outcome.WORKS if wanted.issubset(granted) else Outcome.INCOMPLETE
+    return BootResult.WORKS if wanted.issubset(granted) else BootResult.INCOMPLETE
 
 
 def _granted(cluster, site, node, count):
@@ -129,11 +129,11 @@ def test_check_agrees_with_slurm_and_its_lines_cure(boot, slurm, number, record_
     before = outcomes(damaged, site, damaged.nodes if has_lines else ["node01"])
     record_property("outcome", before["node01"].name)
 
-    assert site.damage or (before["node01"], findings) == (Outcome.WORKS, [])
-    if before["node01"] is Outcome.INCOMPLETE:
+    assert site.damage or (before["node01"], findings) == (BootResult.WORKS, [])
+    if before["node01"] is BootResult.INCOMPLETE:
         assert findings
     else:
-        assert bool(errors_in(findings)) == (before["node01"] is not Outcome.WORKS), before
+        assert bool(errors_in(findings)) == (before["node01"] is not BootResult.WORKS), before
     if not has_lines:
         return
 
@@ -149,11 +149,11 @@ def test_check_agrees_with_slurm_and_its_lines_cure(boot, slurm, number, record_
     record_property("cured", after["node01"].name)
 
     assert all(
-        after[node].value >= before[node].value for node in before if before[node] is not Outcome.BROKEN
+        after[node].value >= before[node].value for node in before if before[node] is not BootResult.BROKEN
     )
     if len(site.damage) == 1 and all(finding["fix"] for finding in findings):
-        assert (after["node01"], errors_in(left)) == (Outcome.WORKS, [])
-    assert errors_in(left) or after["node01"].value >= Outcome.INCOMPLETE.value
+        assert (after["node01"], errors_in(left)) == (BootResult.WORKS, [])
+    assert errors_in(left) or after["node01"].value >= BootResult.INCOMPLETE.value
 
 
 def test_a_stale_cap_on_a_shared_line_is_cured_and_the_other_node_still_works(boot):
@@ -165,4 +165,4 @@ def test_a_stale_cap_on_a_shared_line_is_cured_and_the_other_node_still_works(bo
     site = Site(hardware, lines, ("gpu:2g:2",) * 2)
     cluster = set_up(boot, "24.11", site)
     apply_corrected_lines(cluster, findings_of(cluster))
-    assert outcomes(cluster, site, cluster.nodes) == {"node01": Outcome.WORKS, "node02": Outcome.WORKS}
+    assert outcomes(cluster, site, cluster.nodes) == {"node01": BootResult.WORKS, "node02": BootResult.WORKS}

@@ -14,8 +14,8 @@ from testnode.site import CHECKOUT, NEWER, NEWER_1G
 INFO = json.loads((CHECKOUT / "contrib/cryosparc/cluster_info.json").read_text())
 SCRIPT = (CHECKOUT / "contrib/cryosparc/cluster_script.sh").read_text()
 JINJA = jinja2.Environment(undefined=jinja2.StrictUndefined)
-FOLDER = "/home/user/Jo's 100%j #1 maps/J7"
-LOG, WORKER = f"{FOLDER}/job.log", "/home/user/cryosparc worker/cryosparcw"
+DIRECTORY = "/home/user/Jo's 100%j #1 maps/J7"
+LOG, WORKER = f"{DIRECTORY}/job.log", "/home/user/cryosparc worker/cryosparcw"
 CONTEXT = {
     "num_cpu": 4,
     "num_gpu": 1,
@@ -25,10 +25,10 @@ CONTEXT = {
     "job_type": "homo_refine_new",
     "job_creator": "A User",
     "cryosparc_username": "user@example.org",
-    "project_dir_abs": FOLDER.rpartition("/")[0],
-    "job_dir_abs": FOLDER,
+    "project_dir_abs": DIRECTORY.rpartition("/")[0],
+    "job_dir_abs": DIRECTORY,
     "job_log_path_abs": LOG,
-    "script_path_abs": f"{FOLDER}/queue_sub_script.sh",
+    "script_path_abs": f"{DIRECTORY}/queue_sub_script.sh",
     "worker_bin_path": WORKER,
     "run_args": "--project P3 --job J7",
     "run_cmd": f"{WORKER} run --project P3 --job J7 > {LOG} 2>&1 ",
@@ -47,7 +47,7 @@ def command(site, name, **context):
 
 def submit(site, worker='probe "$*"', **changes):
     context = CONTEXT | changes
-    site.run(["mkdir", "-p", FOLDER], user="user", check=True)
+    site.run(["mkdir", "-p", DIRECTORY], user="user", check=True)
     site.remove(LOG)
     site.write(WORKER, f"#!/bin/sh\n{worker}\n")
     site.write(context["script_path_abs"], render(SCRIPT, **context))

@@ -8,7 +8,7 @@ from testnode import A30, A100_40, Ci, Gpu, Hardware, Slice
 from unit.fakes import command
 from unit.healthy import CAP, SMALL
 
-from slurm_mig_prolog.admin.host_ranges import fold
+from slurm_mig_prolog.admin.words import fold
 from slurm_mig_prolog.slurm.hostlist import expand
 
 MIXED = Hardware(
@@ -22,9 +22,9 @@ MIXED = Hardware(
 SHOW_TWO_SOCKETS = """
 import os
 for cpu in range(112):
-    os.makedirs(folder := f"/sys/devices/system/cpu/cpu{cpu}/topology")
-    open(f"{folder}/physical_package_id", "w").write(f"{cpu // 56}\\n")
-    open(f"{folder}/thread_siblings_list", "w").write(f"{cpu}\\n")
+    os.makedirs(directory := f"/sys/devices/system/cpu/cpu{cpu}/topology")
+    open(f"{directory}/physical_package_id", "w").write(f"{cpu // 56}\\n")
+    open(f"{directory}/thread_siblings_list", "w").write(f"{cpu}\\n")
 """
 
 

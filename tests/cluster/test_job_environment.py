@@ -25,7 +25,7 @@ def set_traps(cluster):
         cluster.write(f"{TRAP}/{name}", "not a library, which stops the loader\n" * 100)
 
 
-def test_a_hostile_environment_and_working_folder(cluster):
+def test_a_hostile_environment_and_working_directory(cluster):
     set_traps(cluster)
     # On 22.05 without a cgroup this request also needs scontrol.
     request = ["-n2", "--gpus-per-task=H100_3g.40gb:1", f"--chdir={TRAP}"]

@@ -10,8 +10,8 @@ SMALL_GRES = "--gres=gpu:H100_1g.10gb:1"
 newest = pytest.mark.parametrize("slurm", ["24.11"])
 
 
-def files(cluster, folder):
-    return {file.name: file.read_text() for file in cluster.path(folder).glob("*")}
+def files(cluster, directory):
+    return {file.name: file.read_text() for file in cluster.path(directory).glob("*")}
 
 
 def finish(cluster, job):

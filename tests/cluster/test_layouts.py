@@ -322,16 +322,16 @@ def test_save_keeps_the_old_file_and_a_snapshot_replays_show(bare_node):
     assert "GPU 1: 1 x 7g.80gb -> 7 x 1g.10gb" in live.stdout
 
 
-def test_make_caps_makes_and_mends_the_files_by_procfs(bare_node):
+def test_make_caps_makes_and_fixes_the_files_by_procfs(bare_node):
     node = bare_node("22.05", TWO)
     node.remove("/dev/nvidia-caps")
-    assert node.run("umask 077; mig-resolve make-caps").stdout == "/dev/nvidia-caps: 8 created, 0 mended\n"
+    assert node.run("umask 077; mig-resolve make-caps").stdout == "/dev/nvidia-caps: 8 created, 0 fixed\n"
     path = cap_file(1, 0, 0)
     node.run(f"rm {path}; mknod {path} c 234 {cap_minor(1, 0, 0)}; chmod 666 /dev/nvidia-caps", check=True)
     assert json.loads(node.run("mig-resolve make-caps --json").stdout)["mended"] == ["/dev/nvidia-caps", path]
-    folder = node.path("/dev/nvidia-caps")
-    assert stat.S_IMODE(folder.stat().st_mode) == 0o755
-    assert {file.name: (file.stat().st_rdev, file.stat().st_mode) for file in folder.iterdir()} == {
+    directory = node.path("/dev/nvidia-caps")
+    assert stat.S_IMODE(directory.stat().st_mode) == 0o755
+    assert {file.name: (file.stat().st_rdev, file.stat().st_mode) for file in directory.iterdir()} == {
         f"nvidia-cap{minor}": (os.makedev(511, minor), stat.S_IFCHR | (0o400 if minor == 1 else 0o444))
         for minor in (1, 2, 12, 13, 21, 22, 138, 139)
     }

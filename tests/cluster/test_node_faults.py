@@ -134,13 +134,13 @@ def test_slurmctld_down(boot):
     bound = f"mkdir -p bound; cd bound; [ $SLURM_PROCID = 0 ] || exit 0; {script}"
     cluster.spawn(["srun", THE_7G, "sh", "-c", plain], user="user")
     cluster.spawn(["srun", "-n2", "--gpus-per-task=H100_3g.40gb:1", "sh", "-c", bound], user="user")
-    folders = [cluster.path(f"/home/user/{name}") for name in ("plain", "bound")]
-    wait_until(lambda: all((folder / "up").exists() for folder in folders))
+    directories = [cluster.path(f"/home/user/{name}") for name in ("plain", "bound")]
+    wait_until(lambda: all((directory / "up").exists() for directory in directories))
     cluster.stop_slurmctld()
-    for folder in folders:
-        (folder / "down").touch()
-    wait_until(lambda: all((folder / "said-0").exists() for folder in folders))
-    plain_said, bound_said = ((folder / "said-0").read_text() for folder in folders)
+    for directory in directories:
+        (directory / "down").touch()
+    wait_until(lambda: all((directory / "said-0").exists() for directory in directories))
+    plain_said, bound_said = ((directory / "said-0").read_text() for directory in directories)
     assert plain_said == f"export CUDA_VISIBLE_DEVICES={TABLE[13]}\n"
     assert "only slurmctld knows this task's devices, but scontrol had no answer within 1 s; " in bound_said
 

@@ -136,7 +136,7 @@ def test_other_types_in_the_same_number_need_only_a_second_run(running):
     assert_in_service(cluster, go_on(cluster))
 
 
-def test_a_dynamic_node_registers_anew_by_itself(running, slurm):
+def test_a_dynamic_node_registers_again_by_itself(running, slurm):
     # With fewer devices, the node is invalid until it has been deleted.
     cluster = running(slurm, layout({0: "{4g.40gb: 1}"}), dynamic=True)
     done = reslice(cluster)

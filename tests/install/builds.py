@@ -38,18 +38,18 @@ def is_executable(name):
 
 @cache
 def built(kind):
-    """A folder with the results of one of RECIPES."""
+    """A directory with the results of one of RECIPES."""
     names = tracked(":!tests")
     script = f"umask 077; chmod -R go= .; {COMMIT}; mkdir /out\n{RECIPES[kind]}"
     script += "\nchmod -R a+rX /out"
     wheels = installers.pynvml() if kind in ("deb", "rpm") else product.wheelhouse(SLURM)
 
-    def build(folder):
+    def build(directory):
         with Sandbox([roots.root(SLURM), installers.tools()], binds={"/srv/wheelhouse": wheels}) as builder:
             for name in names:
                 mode = 0o755 if is_executable(name) else 0o644
                 builder.write(f"/src/source/{name}", (CHECKOUT / name).read_bytes(), mode)
             builder.run(["bash", "-ec", script], cwd="/src/source", env=OFFLINE, check=True, timeout=300)
-            shutil.copytree(builder.path("/out"), folder, dirs_exist_ok=True)
+            shutil.copytree(builder.path("/out"), directory, dirs_exist_ok=True)
 
     return cached(f"built-{kind}", (script, fingerprint([CHECKOUT / n for n in names], CHECKOUT)), build)

@@ -21,10 +21,10 @@ def install(cluster, script):
     return cluster.run(["bash", "-ec", script], env=OFFLINE, check=True, timeout=240)
 
 
-def assert_works(cluster, folder):
-    """Both hooks bind a job, and the mig-resolve in `folder` serves a user with libraries of their own."""
+def assert_works(cluster, directory):
+    """Both hooks bind a job, and the mig-resolve in `directory` serves a user with libraries of their own."""
     cluster.start()
-    resolve = f"{folder}/mig-resolve"
+    resolve = f"{directory}/mig-resolve"
     for name in ("pynvml", "psutil", "rich", "yaml"):
         cluster.write(f"/home/user/own/{name}.py", "raise SystemExit('the wrong library')\n")
     own = {"PYTHONPATH": "/home/user/own"}
@@ -35,7 +35,7 @@ def assert_works(cluster, folder):
     assert tasks.stdout == f"{SECOND.uuid}\n"
     assert not list(cluster.path("/run/slurm-mig-prolog").glob("job-*"))
 
-    assert_hook_binds(cluster, folder)
+    assert_hook_binds(cluster, directory)
 
     # Only a terminal brings in rich.
     terminal = ["script", "-qec", f"{shlex.quote(resolve)} list", "/dev/null"]
@@ -43,12 +43,12 @@ def assert_works(cluster, folder):
     assert FIRST.uuid in table
 
 
-def assert_every_command_works(cluster, folder):
+def assert_every_command_works(cluster, directory):
     """They need libraries and driver calls that binding a job does not. Their JSON is as in the manual."""
     reports = {}
 
     def run(command, *arguments, status=0):
-        done = cluster.run([f"{folder}/mig-resolve", *command.split(), *arguments, "--json"])
+        done = cluster.run([f"{directory}/mig-resolve", *command.split(), *arguments, "--json"])
         assert done.returncode == status, done
         reports.setdefault(command, []).append(json.loads(done.stdout))
         return reports[command][-1]
@@ -60,9 +60,9 @@ def assert_every_command_works(cluster, folder):
     }
     assert run("", "1")["uuids"] == [SECOND.uuid]
     assert run("explain", "1")["devices"][0]["uuid"] == SECOND.uuid
-    in_a_job = cluster.srun("--gres=gpu:1", command=[f"{folder}/mig-resolve", "explain", "--json"])
+    in_a_job = cluster.srun("--gres=gpu:1", command=[f"{directory}/mig-resolve", "explain", "--json"])
     reports["explain"].append(json.loads(in_a_job.stdout))
-    in_a_job = cluster.srun("--gres=gpu:1", command=[f"{folder}/mig-resolve", "jobs", "--json"])
+    in_a_job = cluster.srun("--gres=gpu:1", command=[f"{directory}/mig-resolve", "jobs", "--json"])
     reports["jobs"] = [json.loads(in_a_job.stdout)]
     assert run("selftest")["passed"]
     assert run("avail")["types"][0]["total"] == 1
@@ -95,15 +95,15 @@ def assert_every_command_works(cluster, folder):
     assert undocumented(reports) == {}
 
 
-def assert_hook_binds(node, folder):
+def assert_hook_binds(node, directory):
     """With no job's map, so that the TaskProlog must find pynvml too."""
     task = {"SLURM_GPUS_ON_NODE": "1", "SLURM_JOB_ID": "99", "SLURM_STEP_GPUS": "1"}
-    hook = node.run([f"{folder}/mig-task-prolog"], user="user", env=task, check=True)
+    hook = node.run([f"{directory}/mig-task-prolog"], user="user", env=task, check=True)
     assert f"export CUDA_VISIBLE_DEVICES={SECOND.uuid}\n" in hook.stdout
 
 
 def assert_holds_contrib(node, share):
-    folder = node.path(f"{share}/slurm-mig-prolog")
-    files = [file for file in folder.rglob("*") if file.is_file() and "__pycache__" not in file.parts]
-    modes = {str(file.relative_to(folder)): file.stat().st_mode & 0o777 for file in files}
+    directory = node.path(f"{share}/slurm-mig-prolog")
+    files = [file for file in directory.rglob("*") if file.is_file() and "__pycache__" not in file.parts]
+    modes = {str(file.relative_to(directory)): file.stat().st_mode & 0o777 for file in files}
     assert modes == {name: 0o755 if is_executable(name) else 0o644 for name in tracked("contrib")}

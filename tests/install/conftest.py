@@ -9,7 +9,7 @@ from .checks import HARDWARE
 @pytest.fixture(scope="session")
 def pythons(needs_node):
     """The binds that give a node /opt/pythons/oldest and /opt/pythons/newest."""
-    if reason := installers.pythons_obstacle():
+    if reason := installers.why_no_pythons():
         pytest.skip(reason)
     return {"/opt/pythons": installers.pythons()}
 
@@ -17,7 +17,7 @@ def pythons(needs_node):
 @pytest.fixture
 def clean_node(boot):
     """clean_node(build, hooks): an unconfined node without the product, whose slurm.conf names hooks in that
-    folder. /srv/built holds the build."""
+    directory. /srv/built holds the build."""
 
     def make(build, hooks, binds=None, **options):
         programs = {"TaskProlog": "mig-task-prolog", "Prolog": "mig-prolog", "Epilog": "mig-prolog"}

@@ -18,14 +18,14 @@ def prepare(slurm):
 parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
 parser.add_argument("--slurm", default=DEFAULT_VERSIONS)
 versions = [name for name in parser.parse_known_args()[0].slurm.split(",") if name in roots.SUITES]
-if not host.obstacle():
+if not host.why_no_test_node():
     with ThreadPoolExecutor(max_workers=16) as pool:
         jobs = [pool.submit(prepare, slurm) for slurm in versions]
         jobs += [pool.submit(roots.stand_ins), pool.submit(product.dist)]
         if installers.SLURM in versions:
             jobs += [pool.submit(installers.tools), pool.submit(installers.pynvml)]
-            jobs += [] if installers.pythons_obstacle() else [pool.submit(installers.pythons)]
+            jobs += [] if installers.why_no_pythons() else [pool.submit(installers.pythons)]
         jobs += [pool.submit(programs.grid_engine)]
-        jobs += [] if programs.apptainer_obstacle() else [pool.submit(programs.apptainer)]
+        jobs += [] if programs.why_no_apptainer() else [pool.submit(programs.apptainer)]
         for job in jobs:
             job.result()

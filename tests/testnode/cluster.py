@@ -7,7 +7,7 @@ from dataclasses import fields, replace
 
 from . import host
 from .config import Config
-from .driver import FOLDER as DRIVER_FOLDER
+from .driver import DIRECTORY as DRIVER_DIRECTORY
 from .jobs import PROBE, Job, Tasks
 from .node import SETTINGS, Node
 from .sandbox import wait_until
@@ -25,8 +25,8 @@ HARMLESS = (
     "/run/slurm-mig-prolog/",
     "/tmp/",
     SETTINGS,
-    f"{DRIVER_FOLDER}/faults",
-    f"{DRIVER_FOLDER}/calls",
+    f"{DRIVER_DIRECTORY}/faults",
+    f"{DRIVER_DIRECTORY}/calls",
 )
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from .cards import CARDS
 from .hardware import Ci, Gpu, Ids, Slice, cap_minor, ids_by_place
 
-FOLDER = "/var/lib/nvidia-standin"
+DIRECTORY = "/var/lib/nvidia-standin"
 CAPABILITIES = "/proc/driver/nvidia/capabilities"
 HANG = -1
 FIRST_WITH_IMEX = 550
@@ -51,8 +51,8 @@ class Driver:
         self._generation = 0
         self._ids = {}
         self._store(hardware, loaded=bool(hardware.gpus))
-        node.mkdir(f"{FOLDER}/users")
-        node.path(f"{FOLDER}/users").chmod(0o1777)
+        node.mkdir(f"{DIRECTORY}/users")
+        node.path(f"{DIRECTORY}/users").chmod(0o1777)
         self.log_calls()
         if hardware.gpus:
             self._mknod("/dev/nvidiactl", 195, 255, 0o666)
@@ -60,13 +60,13 @@ class Driver:
                 self._mknod(f"/dev/nvidia{gpu.minor}", 195, gpu.minor, 0o666)
             self.make_caps()
             majors = f"195 nvidia\n195 nvidiactl\n{hardware.caps_major} nvidia-caps\n\nBlock"
-            node.write(f"{FOLDER}/devices", node.read("/proc/devices").replace("\nBlock", majors), 0o444)
-            node.run(["mount", "--bind", f"{FOLDER}/devices", "/proc/devices"], check=True)
+            node.write(f"{DIRECTORY}/devices", node.read("/proc/devices").replace("\nBlock", majors), 0o444)
+            node.run(["mount", "--bind", f"{DIRECTORY}/devices", "/proc/devices"], check=True)
 
     @property
     def hardware(self):
         """As it is now, with changes made through NVML."""
-        return replace(self._at_boot, gpus=parse_state(self._node.read(f"{FOLDER}/state")))
+        return replace(self._at_boot, gpus=parse_state(self._node.read(f"{DIRECTORY}/state")))
 
     def destroy(self, minor, gi):
         """Destroy a GPU instance. Its cap files linger, as real ones do."""
@@ -96,7 +96,7 @@ class Driver:
 
     def reset_gpus(self):
         """As `nvidia-smi -r`: instances go, and a pending MIG mode takes hold."""
-        lines = map(str.split, self._node.read(f"{FOLDER}/state").splitlines())
+        lines = map(str.split, self._node.read(f"{DIRECTORY}/state").splitlines())
         pending = {int(line[1]): line[5] == "1" for line in lines if line[0] == "gpu"}
         gpus = [replace(gpu, slices=(), mig=pending[gpu.minor]) for gpu in self.hardware.gpus]
         self._store(replace(self._at_boot, gpus=gpus))
@@ -134,12 +134,12 @@ class Driver:
 
         `gpu` limits that to one minor, and `nth` to the n-th such call of each process, from 1.
         """
-        faults = self._node.read(f"{FOLDER}/faults", missing="")
-        self._node.write(f"{FOLDER}/faults", f"{faults}{function} {int(error)} {nth} {gpu}\n")
+        faults = self._node.read(f"{DIRECTORY}/faults", missing="")
+        self._node.write(f"{DIRECTORY}/faults", f"{faults}{function} {int(error)} {nth} {gpu}\n")
 
     def fail_once(self, function="*", error=Nvml.UNKNOWN, nth=1):
         """As `fail`, but `nth` counts the calls of all processes together. One such fault at a time."""
-        self._node.write(f"{FOLDER}/tally", "", 0o666)
+        self._node.write(f"{DIRECTORY}/tally", "", 0o666)
         self.fail(function, error, -nth)
 
     def hang(self, function="*", nth=0, gpu=-1):
@@ -153,18 +153,18 @@ class Driver:
         self.fail("*", Nvml.GPU_IS_LOST, gpu=minor)
 
     def heal(self):
-        self._node.remove(f"{FOLDER}/faults")
+        self._node.remove(f"{DIRECTORY}/faults")
 
     def log_calls(self, on=True):
         """Start an empty call log, or keep none."""
         if on:
-            self._node.write(f"{FOLDER}/calls", "", 0o666)
+            self._node.write(f"{DIRECTORY}/calls", "", 0o666)
         else:
-            self._node.remove(f"{FOLDER}/calls")
+            self._node.remove(f"{DIRECTORY}/calls")
 
     @property
     def calls(self):
-        lines = map(str.split, self._node.read(f"{FOLDER}/calls").splitlines())
+        lines = map(str.split, self._node.read(f"{DIRECTORY}/calls").splitlines())
         return [Call(function, int(pid), int(uid)) for function, pid, uid in lines]
 
     @property
@@ -182,12 +182,12 @@ class Driver:
             ("driver", hardware.driver, *map(int, (loaded, self._renumbers, hardware.profiles_need_mig)))
         ]
         lines += [line for gpu in hardware.gpus for line in _lines(gpu, self._ids_of(gpu))]
-        self._node.write(f"{FOLDER}/state", "".join(" ".join(map(str, line)) + "\n" for line in lines))
+        self._node.write(f"{DIRECTORY}/state", "".join(" ".join(map(str, line)) + "\n" for line in lines))
         self._node.run(["sync-procfs"], check=True)
 
     def _remove_old_entries(self, hardware):
         """An instance that takes another's ids gets procfs entries of its own."""
-        for old in parse_state(self._node.read(f"{FOLDER}/state", missing="")):
+        for old in parse_state(self._node.read(f"{DIRECTORY}/state", missing="")):
             new = next((gpu for gpu in hardware.gpus if (gpu.minor, gpu.uuid) == (old.minor, old.uuid)), None)
             kept = (
                 [(instance.gi, instance.profile, list(instance.cis)) for instance in new.slices]

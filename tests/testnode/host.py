@@ -11,7 +11,7 @@ HAS_V1 = (CGROUPS / "devices/devices.list").exists()
 HAS_V2 = (V2_ROOT / "cgroup.controllers").exists()
 
 
-def obstacle():
+def why_no_test_node():
     """Why no test node can start here, or None."""
     if not Path("/etc/debian_version").exists():
         return "the test node needs Debian"
@@ -25,7 +25,7 @@ def obstacle():
     return None
 
 
-def confinement_obstacle(confinement):
+def why_no_confinement(confinement):
     if {"none": True, "v1": HAS_V1, "v2": HAS_V2}[confinement]:
         return None
     return f"this machine has no cgroup {confinement} hierarchy"

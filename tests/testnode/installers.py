@@ -38,7 +38,7 @@ def pynvml():
     return cached("pynvml", pin.read_text(), lambda to: on_host(*PIP, "download", "-d", to, "-r", pin))
 
 
-def pythons_obstacle():
+def why_no_pythons():
     return None if shutil.which("micromamba") else "other Pythons come through micromamba, which is missing"
 
 

@@ -26,7 +26,7 @@ def grid_engine():
     return layer("grid-engine", [root(SLURM)], script)
 
 
-def apptainer_obstacle():
+def why_no_apptainer():
     return None if shutil.which("micromamba") else "Apptainer comes from conda-forge, which needs micromamba"
 
 

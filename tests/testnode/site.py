@@ -19,7 +19,7 @@ NEWER_1G = tuple(device.uuid for device in NEWER.devices if device.profile == "1
 
 def site_options():
     binds = {CONTRIB: CHECKOUT / "contrib"}
-    if not programs.apptainer_obstacle():
+    if not programs.why_no_apptainer():
         binds[programs.APPTAINER] = programs.apptainer()
     return {
         "hardware": [REFERENCE, NEWER],

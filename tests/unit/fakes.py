@@ -139,10 +139,10 @@ class FakeMachine(Machine):
     def _add_instance(self, minor, gi, ci):
         number = cap_minor(minor, gi, ci)
         self.device_files[cap_file(minor, gi, ci)] = os.makedev(self.hardware.caps_major, number)
-        folder = f"/proc/driver/nvidia/capabilities/gpu{minor}/mig/gi{gi}" + (
+        directory = f"/proc/driver/nvidia/capabilities/gpu{minor}/mig/gi{gi}" + (
             "" if ci is None else f"/ci{ci}"
         )
-        self.files[f"{folder}/access"] = (
+        self.files[f"{directory}/access"] = (
             f"DeviceFileMinor: {number}\nDeviceFileMode: 292\nDeviceFileModify: 1\n"
         )
 

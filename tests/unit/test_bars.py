@@ -3,11 +3,11 @@ import sys
 import pytest
 from testnode import A30, Ci, Gpu, Hardware, Slice
 
-from slurm_mig_prolog.cli.render.bars import Bar, Piece, draw, show_bars
+from slurm_mig_prolog.cli.render.bars import Bar, Segment, draw, show_bars
 
 from .fakes import FakeMachine
 
-MIXED = [Piece("3g.40gb", 3), Piece("1g.10gb+me", 1)]
+MIXED = [Segment("3g.40gb", 3), Segment("1g.10gb+me", 1)]
 
 
 def test_pieces_take_room_by_size_and_the_rest_is_dots():
@@ -15,20 +15,20 @@ def test_pieces_take_room_by_size_and_the_rest_is_dots():
 
 
 def test_a_placed_piece_leaves_a_gap_before_it():
-    assert draw(4, [Piece("b", 1, start=3), Piece("a", 1, start=0)], 17) == "[ a |.......| b ]"
+    assert draw(4, [Segment("b", 1, start=3), Segment("a", 1, start=0)], 17) == "[ a |.......| b ]"
 
 
 def test_a_long_label_takes_room_from_its_neighbours():
     assert draw(4, MIXED, 25) == "[  3g.40gb   |1g.10gb+me]"
-    assert "1g.10gb+me" in draw(7, [Piece("1g.10gb", 1)] * 6 + MIXED[1:], 73)
+    assert "1g.10gb+me" in draw(7, [Segment("1g.10gb", 1)] * 6 + MIXED[1:], 73)
 
 
 def test_a_label_that_cannot_fit_never_names_another_profile():
-    assert draw(2, [Piece("1g.10gb", 1), Piece("1g.10gb+me", 1)], 17) == "[1g.10gb| 1g+me ]"
+    assert draw(2, [Segment("1g.10gb", 1), Segment("1g.10gb+me", 1)], 17) == "[1g.10gb| 1g+me ]"
 
 
 def test_a_label_cannot_drive_the_terminal():
-    assert draw(1, [Piece("\x1b[2J", 1)], 9) == r"[\x1b[2J]"
+    assert draw(1, [Segment("\x1b[2J", 1)], 9) == r"[\x1b[2J]"
 
 
 @pytest.mark.parametrize(("no_color", "coloured"), [("", True), ("1", False)])

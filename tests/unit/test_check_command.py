@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from slurm_mig_prolog.admin.check import RULES, facts
+from slurm_mig_prolog.admin.check import CHECKS, facts
 from slurm_mig_prolog.nodemap.survey import Survey
 from slurm_mig_prolog.settings import Settings
 from slurm_mig_prolog.system.machine import Machine
@@ -57,10 +57,10 @@ def test_ignored_rules_and_lesser_severities_do_not_count():
     ("words", "said"),
     [
         (["--ignore", "no-isolaton"], "perhaps you mean no-isolation"),
-        (["--ignore", "not-checked"], "is no rule that can be ignored"),
+        (["--ignore", "not-checked"], "is no check that can be ignored"),
         (["--json", "--one-line"], "exclude each other"),
-        (["--prometheus", "/no/such/folder/gres.conf"], "does not end in .prom"),
-        (["--prometheus", "/no/such/folder/mig.prom"], "cannot write"),
+        (["--prometheus", "/no/such/directory/gres.conf"], "does not end in .prom"),
+        (["--prometheus", "/no/such/directory/mig.prom"], "cannot write"),
     ],
 )
 def test_a_wrong_call_is_not_taken_for_a_finding(words, said):
@@ -93,7 +93,7 @@ def test_metrics_have_one_series_for_each_rule(tmp_path):
     done = BROKEN.command("check", "--prometheus", tmp_path / "mig.prom")
     lines = [line for line in (tmp_path / "mig.prom").read_text().splitlines() if line[0] != "#"]
     samples = dict(line.split() for line in lines)
-    assert (done.status, done.out, len(samples), len(lines)) == (2, "", len(RULES) + 2, len(RULES) + 2)
+    assert (done.status, done.out, len(samples), len(lines)) == (2, "", len(CHECKS) + 2, len(CHECKS) + 2)
     assert {name: value for name, value in samples.items() if value != "0"} == {
         "mig_resolve_check_status": "2",
         'mig_resolve_check_findings{rule="unknown-key",severity="error"}': "1",
@@ -109,8 +109,8 @@ def test_the_example_alerts_use_metrics_that_we_write():
 
 def test_the_shipped_snapshot_holds_all_that_the_rules_ask():
     done = command("check", "--json", "--snapshot", ROOT / "contrib/examples/h100x4.json")
-    graver = {f["rule"] for f in json.loads(done.out)["findings"] if f["severity"] != "note"}
-    assert graver == {"no-isolation"}, "run tests/record_example.py"
+    above_note = {f["rule"] for f in json.loads(done.out)["findings"] if f["severity"] != "note"}
+    assert above_note == {"no-isolation"}, "run scripts/record_example.py"
 
 
 def test_the_manual_explains_every_rule_under_its_severity():

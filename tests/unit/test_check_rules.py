@@ -7,7 +7,7 @@ import pytest
 from testnode import A100_40, H100_NVL, H200, NO_GPUS, REFERENCE, V100, Ci, Gpu, Hardware, Slice
 from testnode.cards import Card
 
-from slurm_mig_prolog.admin.check import RULES, file_findings, findings
+from slurm_mig_prolog.admin.check import CHECKS, file_findings, findings
 from slurm_mig_prolog.errors import Problem
 
 from .healthy import CAP, FIRST, GRES, SECOND, SMALL, WHOLE, healthy
@@ -62,8 +62,8 @@ def lost_gpu_1():
     return {("driver", ""): {**inventory, "gpus": inventory["gpus"][:1], "faults": ["GPU is lost"]}}
 
 
-# A slip on the second line, and the only rule that it may trip. The corrected line must be the right one.
-SLIPS = [
+# A mistake on the second line, and the only rule that it may trip. The corrected line must be the right one.
+MISTAKES = [
     ("syntax", "\ufeff" + SECOND),
     ("syntax", SECOND.replace(" ", "\xa0")),
     ("unknown-key", SECOND + " UniqueId=MIG-1"),
@@ -256,8 +256,8 @@ def test_a_healthy_node_has_no_finding(name):
     assert found(HEALTHY[name]) == []
 
 
-@pytest.mark.parametrize(("rule", "text"), SLIPS)
-def test_a_slip_is_one_finding_with_its_line_and_the_right_text(rule, text):
+@pytest.mark.parametrize(("rule", "text"), MISTAKES)
+def test_a_mistake_is_one_finding_with_its_line_and_the_right_text(rule, text):
     assert [(f.rule, f.path, f.line, f.fix) for f in found(second_line(text))] == [(rule, CONF, 2, SECOND)]
 
 
@@ -274,8 +274,8 @@ def test_a_fault_is_named_among_its_effects(rule, words, machine):
 
 
 def test_every_rule_has_a_case():
-    assert {case[0] for case in SLIPS + CASES + AMONG_OTHERS} == {
-        name for name in RULES if not name.startswith("dynamic-")
+    assert {case[0] for case in MISTAKES + CASES + AMONG_OTHERS} == {
+        name for name in CHECKS if not name.startswith("dynamic-")
     }
 
 

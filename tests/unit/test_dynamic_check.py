@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from testnode import A30, Gpu, Hardware, Slice
 
-from slurm_mig_prolog.admin.check import ERROR, RULES, findings
+from slurm_mig_prolog.admin.check import CHECKS, ERROR, findings
 from slurm_mig_prolog.dynamic.cli_filter import filter_text
 from slurm_mig_prolog.dynamic.config import read_config
 from slurm_mig_prolog.dynamic.gres import name_sizes
@@ -75,7 +75,7 @@ def test_each_missing_or_harmful_part_is_an_error(rule, change):
 
 
 def test_every_rule_has_a_case():
-    assert {rule for rule, _ in CASES} == {name for name in RULES if name.startswith("dynamic-")}
+    assert {rule for rule, _ in CASES} == {name for name in CHECKS if name.startswith("dynamic-")}
 
 
 def test_preemption_may_be_on_in_partitions_without_the_node():

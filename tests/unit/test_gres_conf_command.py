@@ -10,7 +10,7 @@ from testnode import A30, A100_40, H100_NVL, H200, REFERENCE, V100, Ci, Gpu, Har
 from testnode.cards import Card
 
 from slurm_mig_prolog.admin.gres_conf.type_names import fields_of
-from slurm_mig_prolog.admin.host_ranges import fold
+from slurm_mig_prolog.admin.words import fold
 from slurm_mig_prolog.errors import Problem
 from slurm_mig_prolog.slurm.hostlist import expand
 

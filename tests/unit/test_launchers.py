@@ -3,7 +3,7 @@
 import pytest
 from testnode import REFERENCE_TABLE as TABLE
 
-from slurm_mig_prolog.admin.launchers import spread_over_ranks
+from slurm_mig_prolog.admin.execute.launchers import spread_over_ranks
 
 from .fakes import FakeMachine
 

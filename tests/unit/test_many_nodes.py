@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from slurm_mig_prolog.admin.check import RULES
+from slurm_mig_prolog.admin.check import CHECKS
 
 from .fakes import command
 from .healthy import FIRST, GRES, SECOND, WHOLE, healthy
@@ -81,7 +81,7 @@ def test_options_that_do_not_fit_get_one_line(words):
 def test_the_list_of_rules_says_what_each_means():
     lines = command("check", "--rules").out.splitlines()[1:]
     assert {line.split()[0]: line.split(None, 2)[2] for line in lines} == {
-        rule.name: rule.summary for rule in RULES.values()
+        rule.name: rule.summary for rule in CHECKS.values()
     }
 
 

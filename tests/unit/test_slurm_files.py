@@ -204,7 +204,7 @@ def test_a_bad_slurm_conf_gets_one_line_with_the_cause(lines, words):
 
 
 @pytest.mark.parametrize(
-    ("text", "slip"),
+    ("text", "mistake"),
     [
         (CLEAN.replace("=gpu ", "=gpu\xa0", 1), "has a space or quote that is not plain ASCII"),
         (
@@ -219,11 +219,11 @@ def test_a_bad_slurm_conf_gets_one_line_with_the_cause(lines, words):
     ],
     ids=lambda value: ascii(value[:30]),
 )
-def test_a_slip_that_loses_a_line_is_named(text, slip):
+def test_a_mistake_that_loses_a_line_is_named(text, mistake):
     for words in (["list"], ["7"]):
         status, _, err = FakeMachine(gres_conf=text).command(*words)
         assert status == 1
-        assert f"gres.conf:1 {slip}" in err
+        assert f"gres.conf:1 {mistake}" in err
 
 
 def test_includes_that_multiply_are_refused():

@@ -88,7 +88,7 @@ module MigSlices
       File.binwrite("#{path}.new", answer)
       File.rename("#{path}.new", path)
     rescue SystemCallError
-      nil # A full home folder must not close the form.
+      nil # A full home directory must not close the form.
     end
 
     def saved

@@ -13,7 +13,7 @@ from ...slurm.node_record import NodeRecord, read_nodes
 from ...slurm.order import UNTYPED
 from ...slurm.partitions import SlurmPartition, read_partitions
 from ...slurm.queue import WaitingJob, waiting_jobs
-from ..node_choice import choose_gpu_nodes
+from ..nodes import choose_gpu_nodes
 
 _SLICE_SIZE = re.compile(r"[0-9]g[._]?([0-9]{1,4})gb", re.IGNORECASE)
 _CARD_SIZE = re.compile(r"(?<![0-9])([0-9]{1,4})gb", re.IGNORECASE)

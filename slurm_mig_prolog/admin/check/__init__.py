@@ -13,48 +13,34 @@ from ...nodemap.survey import Survey
 from ...slurm.autodetect import NVML_LINK
 from ..words import for_admin
 from . import (  # noqa: F401
+    checks_autodetect,
+    checks_cgroup,
+    checks_cores,
+    checks_counts,
+    checks_devices,
+    checks_dynamic,
+    checks_files,
+    checks_hooks,
+    checks_shares,
+    checks_slurm,
+    checks_syntax,
+    checks_types,
+    checks_unlisted,
     facts,
-    rules_autodetect,
-    rules_cgroup,
-    rules_cores,
-    rules_counts,
-    rules_devices,
-    rules_dynamic,
-    rules_files,
-    rules_hooks,
-    rules_shares,
-    rules_slurm,
-    rules_syntax,
-    rules_types,
-    rules_unlisted,
 )
 from .cluster_files import ClusterFiles
 from .context import CheckContext, NodeFiles
-from .finding import ERROR, NOT_CHECKED, NOTE, SEVERITIES, WARNING, Finding
-from .registry import RULES, Rule
+from .finding import ERROR, NOT_CHECKED, NOTE, WARNING, Finding
+from .registry import CHECKS, Check
 
-__all__ = [
-    "ERROR",
-    "NOTE",
-    "NOT_CHECKED",
-    "RULES",
-    "SEVERITIES",
-    "WARNING",
-    "Finding",
-    "file_findings",
-    "findings",
-    "record_facts",
-    "status",
-]
-
-MAX_FINDINGS_OF_A_RULE = 100
+MAX_FINDINGS_OF_A_CHECK = 100
 
 
 def findings(
     survey: Survey, ignore: Collection[str] = (), files: ClusterFiles | None = None
 ) -> list[Finding]:
     """What is wrong with the survey's node, most severe first. Nodes with equal files may share `files`."""
-    return _run(_rules_in_use(survey, ignore), CheckContext(survey, files))
+    return _run(_checks_in_use(survey, ignore), CheckContext(survey, files))
 
 
 def file_findings(
@@ -62,13 +48,13 @@ def file_findings(
 ) -> dict[str, list[Finding]]:
     """What Slurm's files alone show of each of these nodes. The files are parsed once."""
     files = ClusterFiles(survey)
-    rules = [rule for rule in _rules_in_use(survey, ignore) if not rule.needs_hardware]
-    return {name: _run(rules, NodeFiles(files, name)) for name in nodes}
+    checks = [check for check in _checks_in_use(survey, ignore) if not check.needs_hardware]
+    return {name: _run(checks, NodeFiles(files, name)) for name in nodes}
 
 
 def record_facts(survey: Survey) -> None:
     """Ask all that a snapshot must hold, also for someone who checks other files against it."""
-    _run(RULES.values(), CheckContext(survey))
+    _run(CHECKS.values(), CheckContext(survey))
     facts.closed_to_users(survey)
     survey.slurm.can_load(NVML_LINK)
 
@@ -79,25 +65,23 @@ def status(found: Collection[Finding]) -> int:
     return max((3 if f.rule == NOT_CHECKED else by_severity[f.severity] for f in found), default=0)
 
 
-def _rules_in_use(survey: Survey, ignore: Collection[str]) -> list[Rule]:
+def _checks_in_use(survey: Survey, ignore: Collection[str]) -> list[Check]:
     ignored = {*ignore, *survey.settings.ignore_rules}
-    return [rule for rule in RULES.values() if rule.name not in ignored]
+    return [check for check in CHECKS.values() if check.name not in ignored]
 
 
-def _run(rules: Iterable[Rule], node: NodeFiles) -> list[Finding]:
+def _run(checks: Iterable[Check], node: NodeFiles) -> list[Finding]:
     if node.files.read_as_one_line:  # Every other finding would only be an effect of that.
-        rules = [rule for rule in rules if rule.name == "syntax"] or rules
-    return sorted(
-        dict.fromkeys(finding for rule in rules for finding in _apply(rule, node)),
-        key=lambda f: (f.rule != NOT_CHECKED, SEVERITIES.index(f.severity), f.path or "", f.line or 0),
-    )
+        checks = [check for check in checks if check.name == "syntax"] or checks
+    found = dict.fromkeys(finding for check in checks for finding in _apply(check, node))
+    return sorted(found, key=lambda finding: finding.sort_key)
 
 
-def _apply(rule: Rule, node: NodeFiles) -> Iterator[Finding]:
-    """Whatever stops a rule is an error of the rule "not-checked"."""
+def _apply(check: Check, node: NodeFiles) -> Iterator[Finding]:
+    """Whatever stops a check is an error of the check "not-checked"."""
     try:
-        for place, cause, cure, fix in islice(rule.look(node), MAX_FINDINGS_OF_A_RULE):
+        for place, cause, cure, fix in islice(check.look(node), MAX_FINDINGS_OF_A_CHECK):
             path, line = (place.path, place.line) if place else (None, None)
-            yield Finding(rule.name, rule.severity, cause, cure, path, line, fix)
+            yield Finding(check.name, check.severity, cause, cure, path, line, fix)
     except Problem as problem:
         yield Finding(NOT_CHECKED, ERROR, problem.cause, for_admin(problem).cure)

@@ -1,4 +1,4 @@
-"""A node as the rules see it. Any property may raise a Problem, which ends only the rule that asked."""
+"""A node as the checks see it. Any property may raise a Problem, which ends only the check that asked."""
 
 from __future__ import annotations
 
@@ -16,10 +16,10 @@ from ...slurm import autodetect, versions
 from ...slurm.files import Statement
 from ...slurm.gres_conf import SHARED, GresConf, Record
 from ...slurm.order import UNTYPED, in_index_order, wanted_counts
-from ...slurm.slurm_conf import Setting
+from ...slurm.slurm_conf import ConfValue
 from ...system.machine import DENIED
 from ..gres_conf.devices import is_display_card
-from ..host_ranges import fold
+from ..words import fold
 from .cluster_files import ClusterFiles, node_names
 from .entries import Entry, Flaw, compare_with_hardware, read_entries, with_surplus
 from .finding import Remark
@@ -41,7 +41,7 @@ class NodeFiles:
     # slurm.conf
 
     @read_once
-    def line(self) -> dict[str, Setting] | None:
+    def line(self) -> dict[str, ConfValue] | None:
         """The node's settings. A dynamic node has none."""
         return self.survey.slurm_conf.node(self.name)
 
@@ -60,7 +60,7 @@ class NodeFiles:
         return self.counts("gpu")
 
     def counts(self, resource: str) -> dict[str, int]:
-        """By Type. Empty where Gres= cannot be read, which has its own rule."""
+        """By Type. Empty where Gres= cannot be read, which has its own check."""
         gres = self.gres
         try:
             return wanted_counts(gres, resource)

@@ -15,8 +15,6 @@ from ..gres_conf.type_names import fits
 
 Instances = Mapping[tuple[int, int], list[int]]
 
-# NVIDIA's cards for a console have 1 to 8 GiB. Its smallest current one for computing has 16.
-
 
 class Flaw(Enum):
     # The files alone show these.

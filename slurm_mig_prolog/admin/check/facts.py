@@ -1,4 +1,4 @@
-"""What only the rules ask of the machine. Each answer is small, and safe to put in a snapshot."""
+"""What only the checks ask of the machine. Each answer is small, and safe to put in a snapshot."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def hook(survey: Survey, pattern: str) -> Hook:
 
 
 def closed_to_users(survey: Survey) -> list[str]:
-    """The driver's device files and folder that only their owner may use."""
+    """The driver's device files and directory that only their owner may use."""
 
     def closed() -> list[str]:
         paths = [caps.DIRECTORY, *glob.glob("/dev/nvidia[0-9]*"), *glob.glob(f"{caps.DIRECTORY}/*")]
@@ -44,7 +44,7 @@ def closed_to_users(survey: Survey) -> list[str]:
 
 
 def _follow(pattern: str) -> Hook:
-    """Through globs, symbolic links, and the scripts and .d folders that a script names by full path."""
+    """Through globs, symbolic links, and the scripts and .d directories that a script names by full path."""
     queue = _matches(pattern)
     runnable = bool(queue) and all(os.stat(path).st_mode & 0o005 == 0o005 for path in queue)
     calls, readable = set(), True

@@ -10,11 +10,11 @@ from dataclasses import dataclass, field, replace
 from ...errors import Problem, quoted
 from ...nodemap.survey import Survey
 from ...snapshot.replay import DamagedSnapshot, read_snapshot
-from ..host_ranges import fold
+from ..words import fold
 from . import file_findings, findings, status
 from .cluster_files import KINDS, ClusterFiles, node_names
 from .differences import Difference, Traits, differences, traits_of
-from .finding import ERROR, NOT_CHECKED, SEVERITIES, Finding
+from .finding import ERROR, NOT_CHECKED, Finding
 
 _NODE = "\0"  # stands for the node's own name, so that findings can be compared
 
@@ -94,7 +94,7 @@ def fold_findings(by_node: Mapping[str, list[Finding]]) -> list[FoldedFinding]:
                 (name, one)
             )
     folded = [_folded(common, members) for common, members in groups.items()]
-    return sorted(folded, key=lambda one: _rank(one.finding))
+    return sorted(folded, key=lambda one: one.finding.sort_key)
 
 
 def _folded(common: Finding, members: list[tuple[str, Finding]]) -> FoldedFinding:
@@ -107,15 +107,6 @@ def _folded(common: Finding, members: list[tuple[str, Finding]]) -> FoldedFindin
     fix = fixes.pop() if len(fixes) == 1 else None
     return FoldedFinding(
         replace(common, cause=cause, cure=cure, line=min(lines, default=None), fix=fix), nodes, lines
-    )
-
-
-def _rank(finding: Finding) -> tuple[bool, int, str, int]:
-    return (
-        finding.rule != NOT_CHECKED,
-        SEVERITIES.index(finding.severity),
-        finding.path or "",
-        finding.line or 0,
     )
 
 
@@ -135,6 +126,6 @@ def _gpu_nodes(survey: Survey) -> list[str]:
     if not names:
         conf.require_readable_names()
         raise Problem(
-            survey.with_likely_slip(f"{survey.conf_path} has no node with GPUs"), "add gpu to their Gres="
+            survey.with_likely_mistake(f"{survey.conf_path} has no node with GPUs"), "add gpu to their Gres="
         )
     return list(names)

@@ -1,4 +1,4 @@
-"""Findings in Prometheus's text format. Labels hold only our own rule names and severities."""
+"""Findings in Prometheus's text format. Labels hold only our own check names and severities."""
 
 from __future__ import annotations
 
@@ -7,18 +7,18 @@ from collections.abc import Collection
 
 from . import status
 from .finding import ERROR, NOT_CHECKED, Finding
-from .registry import RULES
+from .registry import CHECKS
 
 
 def prometheus_text(found: Collection[Finding]) -> str:
-    """Every rule has a series, at 0 when it finds nothing, so that an alert can end."""
+    """Every check has a series, at 0 when it finds nothing, so that an alert can end."""
     counts = Counter(finding.rule for finding in found)
-    severities = {NOT_CHECKED: ERROR, **{rule.name: rule.severity for rule in RULES.values()}}
+    severities = {NOT_CHECKED: ERROR, **{check.name: check.severity for check in CHECKS.values()}}
     lines = [
         "# HELP mig_resolve_check_status 0 healthy, 1 warnings, 2 errors, 3 could not check.",
         "# TYPE mig_resolve_check_status gauge",
         f"mig_resolve_check_status {status(found)}",
-        "# HELP mig_resolve_check_findings Findings of each rule of mig-resolve check.",
+        "# HELP mig_resolve_check_findings Findings of each check of mig-resolve check.",
         "# TYPE mig_resolve_check_findings gauge",
         *(
             f'mig_resolve_check_findings{{rule="{name}",severity="{severity}"}} {counts[name]}'

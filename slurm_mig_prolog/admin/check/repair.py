@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from ...slurm.files import Statement
 from ...slurm.gres_conf import RECORD_KEYS, continues_files
-from ...slurm.syntax import BLANKS, join_pairs
+from ...slurm.syntax import WHITESPACE, join_pairs
 from ..gres_conf.text import written
 
 _PLAIN = str.maketrans({"\ufeff": "", "\u200b": "", "\xa0": " ", "\u201c": '"', "\u201d": '"'})
@@ -78,7 +78,9 @@ def _repair(pieces: tuple[Statement, ...]) -> RepairedLine:
     text = first.text
     for piece in pieces[1:]:
         if continues_files(piece):
-            text = text.rstrip(",") + ("" if text.endswith("=") else ",") + piece.text.lstrip(BLANKS + ",")
+            text = (
+                text.rstrip(",") + ("" if text.endswith("=") else ",") + piece.text.lstrip(WHITESPACE + ",")
+            )
         else:
             text += " " + piece.text
     whole = Statement(first.path, first.line, _SINGLE_QUOTED.sub(r'"\1"', text.translate(_PLAIN)))

@@ -18,7 +18,7 @@ def files_for(node: NodeFiles, device: Row, entry: Entry | None = None) -> tuple
 
 
 def corrected_line(node: NodeFiles, entry: Entry) -> str | None:
-    """The entry's line with all its flawed entries corrected. None unless that is a complete cure."""
+    """The entry's line with all its flawed entries corrected. None unless that is a complete fix."""
     units = []
     for other in node.entries:
         if other.record is entry.record:

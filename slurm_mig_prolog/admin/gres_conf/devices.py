@@ -7,6 +7,7 @@ from ...nodemap.survey import Survey
 from .present import PresentFiles
 from .type_names import detected_types
 
+# NVIDIA's cards for a console have 1 to 8 GiB. Its smallest current one for computing has 16.
 MAX_DISPLAY_CARD_MIB = 8 << 10
 
 

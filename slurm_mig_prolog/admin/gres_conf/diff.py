@@ -10,21 +10,21 @@ from ...nodemap.survey import Survey
 from ...slurm.files import Statement
 from ...slurm.slurm_conf import expand
 from ...slurm.syntax import escape
-from ..host_ranges import fold
+from ..words import fold
 from .present import is_gpu_line
 from .text import GresText, names_node, node_prefix, written
 from .type_names import detected_types
 
 
 @dataclass(frozen=True)
-class Change:
+class FileChange:
     where: str
     remove: list[str]
     add: list[str]
     advice: str = ""  # what the admin must do by hand
 
 
-def changes(survey: Survey, text: GresText, named: bool | None = None) -> list[Change]:
+def changes(survey: Survey, text: GresText, named: bool | None = None) -> list[FileChange]:
     """The changes to gres.conf, and then to Gres=. `named` says whether new lines start with NodeName=."""
     conf = survey.gres_conf
     if _autodetect_fits(survey, text):
@@ -34,16 +34,16 @@ def changes(survey: Survey, text: GresText, named: bool | None = None) -> list[C
         [] if named is False else [name for name in survey.slurm_conf.gpu_nodes() if name != survey.node]
     )
     found = [
-        Change(fault.statement.where, [], [], f"the line {fault.detail}; {fault.cure}")
+        FileChange(fault.statement.where, [], [], f"the line {fault.detail}; {fault.cure}")
         if _other_nodes(survey, fault.statement, neighbours)
-        else Change(fault.statement.where, [escape(fault.statement.text)], [])
+        else FileChange(fault.statement.where, [escape(fault.statement.text)], [])
         for fault in conf.faults
     ]
     for record in conf.records:
         if (is_gpu_line(record) and record not in text.kept) or record in text.stale_shards:
             others = _other_nodes(survey, record.statement, neighbours)
             for_others = [_for_nodes(record.statement, others)] if others else []
-            found.append(Change(record.statement.where, [escape(record.statement.text)], for_others))
+            found.append(FileChange(record.statement.where, [escape(record.statement.text)], for_others))
     if named is None:
         named = names_node(conf) or bool(neighbours)
     prefix = node_prefix(survey.node if named else None)
@@ -53,7 +53,7 @@ def changes(survey: Survey, text: GresText, named: bool | None = None) -> list[C
         added.insert(0, f"NodeName={survey.node} AutoDetect=off")
         found += _without_own_autodetect(survey, found)
     if added:
-        found.append(Change(survey.beside_conf("gres.conf"), [], added))
+        found.append(FileChange(survey.beside_conf("gres.conf"), [], added))
     return found + _gres_changes(survey, text.node_gres())
 
 
@@ -69,7 +69,7 @@ def _autodetect_fits(survey: Survey, text: GresText) -> bool:
     )
 
 
-def _without_own_autodetect(survey: Survey, planned: list[Change]) -> list[Change]:
+def _without_own_autodetect(survey: Survey, planned: list[FileChange]) -> list[FileChange]:
     """slurmd stops if two lines that name the node differ in AutoDetect=."""
     gone = {change.where for change in planned if change.remove}
     statements = [
@@ -87,11 +87,11 @@ def _without_own_autodetect(survey: Survey, planned: list[Change]) -> list[Chang
             lines = [_for_nodes(statement, others)] if others else []
             if "name" in statement.values:
                 lines.append(_for_nodes(statement, [survey.node], without="autodetect"))
-            found.append(Change(statement.where, [escape(statement.text)], lines))
+            found.append(FileChange(statement.where, [escape(statement.text)], lines))
     return found
 
 
-def _gres_changes(survey: Survey, new: str) -> list[Change]:
+def _gres_changes(survey: Survey, new: str) -> list[FileChange]:
     old, where = survey.node_gres
     if new == old:
         return []
@@ -101,10 +101,10 @@ def _gres_changes(survey: Survey, new: str) -> list[Change]:
             advice = (
                 f"this line is also for {fold(others)}; give {survey.node} a line of its own, with Gres={new}"
             )
-            return [Change(own.where, [], [], advice)]
+            return [FileChange(own.where, [], [], advice)]
         if "gres" not in own.values:  # It comes from NodeName=DEFAULT, which is for other nodes too.
-            return [Change(own.where, [], [f"Gres={new}"])]
-    return [Change(where, [f"Gres={old}"] if old else [], [f"Gres={new}"])]
+            return [FileChange(own.where, [], [f"Gres={new}"])]
+    return [FileChange(where, [f"Gres={old}"] if old else [], [f"Gres={new}"])]
 
 
 def _other_nodes(survey: Survey, statement: Statement, neighbours: list[str]) -> list[str]:

@@ -11,7 +11,7 @@ from ...errors import Problem, WrongCall, quoted
 from ...nodemap.survey import Survey
 from ...slurm import hostlist
 from ...snapshot.replay import read_snapshot
-from ..host_ranges import fold
+from ..words import fold
 from .text import GresText, node_prefix
 
 

@@ -17,7 +17,7 @@ from ...slurm.order import wanted_counts
 
 
 @dataclass(frozen=True)
-class Listed:
+class ListedDevice:
     """One device as gres.conf lists it."""
 
     record: Record
@@ -31,8 +31,8 @@ class PresentFiles:
     conf: GresConf
     gres: str
     counts: dict[str, int]  # of Gres=, by Type
-    gpus: list[Listed]
-    other_resources: list[Listed]  # such as Name=mig; not mps or shard, which divide a GPU line
+    gpus: list[ListedDevice]
+    other_resources: list[ListedDevice]  # such as Name=mig; not mps or shard, which divide a GPU line
     unreadable: str  # why we have no files to go by
 
 
@@ -57,17 +57,17 @@ def read_present(survey: Survey) -> PresentFiles:
     return PresentFiles(conf, gres, counts, _listed(survey, gpus), _listed(survey, others), unreadable)
 
 
-def _listed(survey: Survey, records: list[Record]) -> list[Listed]:
+def _listed(survey: Survey, records: list[Record]) -> list[ListedDevice]:
     major = caps.caps_major(survey.machine)
     free = {(row.minor, row.gi, row.ci): row for row in survey.hardware.device_rows() if row.uuid}
     listed = []
     for record in records:
-        # File= with all the files of one slice is a slip for MultipleFiles=.
+        # File= with all the files of one slice is a mistake for MultipleFiles=.
         together = device_files(survey.machine, record.paths, major)
         is_one = not isinstance(together.device(survey.instances), Unclear) and together.instances
         for files in [record.paths] if is_one or not record.paths else record.units:
             named = device_files(survey.machine, files, major)
             address = named.device(survey.instances)
             device = None if isinstance(address, Unclear) else free.pop(address, None)
-            listed.append(Listed(record, files, named, device))
+            listed.append(ListedDevice(record, files, named, device))
     return listed

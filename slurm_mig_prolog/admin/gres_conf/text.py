@@ -25,7 +25,7 @@ from ...slurm import versions
 from ...slurm.gres_conf import ENV_FLAGS, SHARED, GresConf, Record
 from ...slurm.order import UNTYPED
 from ...slurm.syntax import escape, join_pairs
-from ..live_devices import all_devices, left_out
+from ..devices import all_devices, left_out
 from . import style
 from .devices import omitted_on_purpose
 from .present import is_gpu_line, read_present
@@ -36,7 +36,7 @@ _LINK = re.compile("-1|[0-9]+")
 
 
 @dataclass(frozen=True)
-class Line:
+class GpuLine:
     """One device."""
 
     type: str
@@ -53,7 +53,7 @@ class Line:
 class GresText:
     """Raises a Problem unless the whole node can be seen.
 
-    `lines` has one Line for each device. As text, they are the `kept` lines of the present gres.conf and
+    `lines` has one GpuLine for each device. As text, they are the `kept` lines of the present gres.conf and
     the `added` ones. `remarks` says what was left out, and why.
 
     `cores` asks for the driver's Cores=, or for none; by default they are as in the present file.
@@ -83,7 +83,7 @@ class GresText:
         self.added_shards = missing_shard_lines(self.present.conf, self.dynamic)
         models = {gpu["minor"]: gpu["name"] for gpu in survey.inventory["gpus"]}
         self._line_of = {
-            row: Line(
+            row: GpuLine(
                 naming.type_for(models[row.minor], row), files, self._cores_of(row), self._flags_of(row)
             )
             for row, files in self._choose_files(devices).items()

@@ -17,7 +17,7 @@ from ...nodemap.survey import Survey
 from ...nvidia.nvml import with_driver
 from ...slurm import versions
 from ...slurm.gres_conf import Record
-from ...slurm.slurm_conf import Setting
+from ...slurm.slurm_conf import ConfValue
 from ...slurm.syntax import number_range, whole_number
 from ...system.machine import read_text
 from ..words import as_ranges
@@ -52,7 +52,7 @@ class CpuGeometry:
         return {socket * size + core for socket in {core // size for core in cores} for core in range(size)}
 
 
-def configured_geometry(line: Mapping[str, Setting] | None) -> CpuGeometry | None:
+def configured_geometry(line: Mapping[str, ConfValue] | None) -> CpuGeometry | None:
     """What a node's line in slurm.conf says, with Slurm's defaults; None for a node without a line."""
     if line is None:
         return None

@@ -16,7 +16,7 @@ from ...nvidia.processes import read_usage
 from ...slurm.daemons import running_steps
 from ...slurm.owners import Owner, read_owners
 from ...slurm.queue import Job, jobs_with_grants
-from ..own_devices import hidden_notice, is_hidden
+from ..devices import hidden_notice, is_hidden
 from ..words import as_ranges
 
 

@@ -19,9 +19,9 @@ from ...slurm import hostlist
 from ...slurm.owners import read_owners
 from ...slurm.queue import FoundJob, find_jobs
 from ...system.child import in_child
-from ..execute import environment_at_start
+from ..devices import is_uuid
+from ..execute.command import environment_at_start
 from ..explain.advice import ADD_GRES, NextStep, after_overwriting, why_no_task_is_bound
-from ..own_devices import is_uuid
 from .occupancy import Occupancy, read_occupancy
 
 

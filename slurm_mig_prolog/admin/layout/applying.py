@@ -15,7 +15,7 @@ from ...errors import Problem
 from ...nodemap.survey import Survey
 from ...nvidia.cap_files import make_cap_files
 from ...nvidia.partitions import SEE_DMESG, GpuLayout, read_working_gpus
-from ...nvidia.repartition import Obstacle, set_instances, set_mode
+from ...nvidia.repartition import PendingReason, set_instances, set_mode
 from ...system.files import RUN_DIR, write_atomically
 from ...system.locks import only_one
 from .dynamic_gpus import config_for, no_longer_dynamic
@@ -55,7 +55,7 @@ def apply_layout(
             before_changing()
         try:
             with no_longer_dynamic(todo, survey):
-                changed = _Change(survey.reread(), say, problems).run(todo)
+                changed = _LayoutChange(survey.reread(), say, problems).run(todo)
         except KeyboardInterrupt:
             say("interrupted, and a GPU may be half done; run the command again to finish")
             raise
@@ -70,7 +70,7 @@ def apply_layout(
     return before, after
 
 
-class _Change:
+class _LayoutChange:
     """All its dictionaries are by the GPU's UUID."""
 
     def __init__(self, survey: Survey, say: Callable[[str], None], problems: Sequence[Problem]) -> None:
@@ -78,7 +78,7 @@ class _Change:
         self._dynamic_minors = survey.dynamic_minors
         self._problems = list(problems)
         self._touched: dict[str, GpuLayout] = {}  # each as it was
-        self._pending: dict[str, Obstacle] = {}
+        self._pending: dict[str, PendingReason] = {}
         self._failed: set[str] = set()
 
     def run(self, todo: Sequence[GpuPlan]) -> dict[str, GpuPlan]:
@@ -121,8 +121,8 @@ class _Change:
 
     def _set_mode(self, plan: GpuPlan) -> None:
         self._touched.setdefault(plan.gpu.uuid, plan.gpu)
-        if obstacle := set_mode(plan.gpu, plan.mig, self._timeout):
-            self._pending[plan.gpu.uuid] = obstacle
+        if reason := set_mode(plan.gpu, plan.mig, self._timeout):
+            self._pending[plan.gpu.uuid] = reason
             self._failed.add(plan.gpu.uuid)
 
     def _set_slices(self, plan: GpuPlan) -> None:
@@ -158,7 +158,7 @@ class _Change:
 
     def _pending_problems(self) -> list[Problem]:
         gpus = [self._touched[uuid] for uuid in self._pending]
-        if Obstacle.IN_USE in self._pending.values():
+        if PendingReason.IN_USE in self._pending.values():
             until, cure = "while another program has the GPU open", "stop DCGM and nvidia-persistenced"
         else:
             numbers = ",".join(str(gpu.position) for gpu in gpus)

@@ -11,7 +11,7 @@ from ...nvidia.partitions import GpuLayout
 from ...nvidia.processes import read_usage
 from ...slurm.daemons import running_slurmd, running_steps
 from ...slurm.queue import Job, jobs_with_grants
-from ..own_node import require_own_node
+from ..nodes import require_own_node
 from ..words import first_of
 
 

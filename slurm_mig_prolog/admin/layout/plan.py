@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from ...errors import Problem
-from ...nvidia.partitions import ComputeInstance, GpuInstance, GpuLayout, Profile
+from ...nodemap.survey import Survey
+from ...nvidia.partitions import ComputeInstance, GpuInstance, GpuLayout, Profile, read_gpus
 from .placing import place, with_compute, with_profile_names
 from .reading import ALL, LayoutEntry
 
@@ -33,6 +34,10 @@ class GpuPlan(NamedTuple):
     def has_other_ids(self) -> bool:
         """Ids never make a GPU differ: where the driver will not give them, each run would start over."""
         return bool(self.entry and not self.differs and not _matches(self.gpu, self.entry, ids=True))
+
+
+def live_gpus(survey: Survey) -> list[GpuLayout]:
+    return read_gpus(survey.machine, survey.settings.timeout, survey.dynamic_minors)
 
 
 def plan_gpus(

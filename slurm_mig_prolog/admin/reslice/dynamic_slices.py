@@ -14,8 +14,8 @@ from ...slurm import versions
 from ...slurm.daemons import running_slurmd
 from ...slurm.gres_conf import PAD_PARTITION, SHARED, is_dynamic_type
 from ...slurm.slurm_conf import SlurmConf
-from ..host_ranges import fold
 from ..layout.plan import GpuPlan
+from ..words import fold
 
 EXPERIMENTAL = "dynamic slices are experimental: they have not run on real cards yet"
 

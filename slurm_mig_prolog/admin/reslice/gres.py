@@ -16,7 +16,7 @@ from ...slurm import versions
 from ...slurm.gres_conf import GresConf, Record, dynamic_type
 from ...slurm.order import UNTYPED, wanted_counts
 from ..gres_conf.devices import is_display_card
-from ..gres_conf.text import GresText, Line, names_node, node_prefix, written
+from ..gres_conf.text import GpuLine, GresText, names_node, node_prefix, written
 from ..gres_conf.topology import listed_cores
 from ..gres_conf.type_names import PROFILE, Naming, fields_of, infer_naming
 from ..layout.agreement import minors_of, mismatches
@@ -77,7 +77,7 @@ class GresChange:
         if self._detected:
             return None
         conf = self._read(survey)
-        new: dict[int, list[Line]] = {}
+        new: dict[int, list[GpuLine]] = {}
         text = GresText(survey, self._naming, any(map(listed_cores, conf.gpus)))
         stale_shards, new_shards = (
             stale_shard_records(conf, text.dynamic),

@@ -18,7 +18,7 @@ from ..gres_conf.text import with_gpu_counts
 from ..layout import DEFAULT_PATH
 from ..layout.agreement import lists_devices
 from ..layout.plan import changing
-from ..own_node import require_own_node
+from ..nodes import require_own_node
 from . import files
 from .drain import is_foreign_drain, is_invalid
 from .gres import same_counts
@@ -31,7 +31,7 @@ AGAIN = "then run this command again"
 
 
 @dataclass(frozen=True)
-class Request:
+class ResliceRequest:
     layout: str
     gres_conf: str | None
     slurmd_options: str | None
@@ -41,7 +41,7 @@ class Request:
 
 @dataclass(frozen=True)
 class ReslicePlan:
-    request: Request
+    request: ResliceRequest
     slices: SlicePlan
     is_dynamic_node: bool
     options_file: str | None
@@ -52,7 +52,7 @@ class ReslicePlan:
     warnings: list[str]
 
 
-def plan_reslice(request: Request, survey: Survey) -> ReslicePlan:
+def plan_reslice(request: ResliceRequest, survey: Survey) -> ReslicePlan:
     """Changes nothing, and refuses what it can foresee."""
     require_own_node(survey)
     _refuse_own_job(survey)

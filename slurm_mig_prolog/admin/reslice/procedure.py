@@ -12,7 +12,8 @@ from ...nodemap.survey import Survey
 from ...slurm.node_record import UnknownNode
 from ...slurm.order import wanted_counts
 from ...system.waiting import wait_for
-from ..check import ERROR, WARNING, findings
+from ..check import findings
+from ..check.finding import ERROR, WARNING
 from ..gres_conf.text import with_gpu_counts
 from ..layout.dynamic_gpus import present_config
 from . import dynamic_slices, files

@@ -15,12 +15,12 @@ from ...dynamic.gres import with_dynamic_gres
 from ...errors import Problem
 from ...nodemap.survey import DYNAMIC_PATH, Survey
 from ...nvidia.cap_files import cap_changes, make_cap_files
-from ...nvidia.partitions import GpuLayout, read_gpus
+from ...nvidia.partitions import GpuLayout
 from ..gres_conf.text import with_gpu_counts
 from ..layout import DEFAULT_PATH
 from ..layout.applying import apply_layout
 from ..layout.dynamic_gpus import present_config
-from ..layout.plan import GpuPlan, changing, plan_gpus, unverified
+from ..layout.plan import GpuPlan, changing, live_gpus, plan_gpus, unverified
 from ..layout.reading import LayoutEntry, read_layout
 from ..layout.saving import make_directory, updated_saved_layout
 from ..replacing import replace_file
@@ -82,7 +82,7 @@ def plan_slices(
 ) -> SlicePlan:
     """With `detected`, Slurm finds the devices itself. A new node also gets its first saved layout."""
     entries = read_layout(survey.machine, layout)
-    gpus = plan_gpus(entries, read_gpus(survey.machine, survey.settings.timeout, survey.dynamic_minors))
+    gpus = plan_gpus(entries, live_gpus(survey))
     if not any(plan.slices or plan.is_dynamic or not plan.mig for plan in gpus):
         raise Problem(f"{layout} leaves this node no device", "give some GPU slices")
     dynamic_slices.refuse_unfit_node(survey, gpus, old_gres, detected)
@@ -154,7 +154,7 @@ class SliceSteps:
 
     def _save_layout(self) -> None:
         survey = self._survey.reread()
-        live = read_gpus(survey.machine, survey.settings.timeout, survey.dynamic_minors)
+        live = live_gpus(survey)
         if text := _text_to_save(self._plan.gpus, live):
             make_directory()
             self.write(DEFAULT_PATH, text)

@@ -19,7 +19,7 @@ from ...nvidia.cuda import opened_devices
 from ...settings import read_settings
 from ...system.machine import Machine
 from ...system.schema import parse
-from ..own_devices import is_denied
+from ..devices import is_denied
 
 _MARK = "mig-resolve selftest: "
 

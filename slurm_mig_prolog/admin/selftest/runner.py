@@ -13,7 +13,7 @@ from ...nodemap.survey import Survey
 from ...slurm.grants import grant_by_name
 from ...slurm.node_record import NodeRecord, read_node, read_nodes
 from ...system.waiting import noted_signals
-from ..node_choice import choose_gpu_nodes
+from ..nodes import choose_gpu_nodes
 from .jobs import Srun, SrunGroup
 from .verdicts import Verdict, judge, with_distinctness
 
@@ -81,8 +81,8 @@ class Selftest:
         return [self._test(read_node(self.survey.slurm, name), needs_mig=len(nodes) == 1) for name in nodes]
 
     def _test(self, node: NodeRecord, needs_mig: bool) -> NodeResult:
-        if obstacle := _obstacle(node):
-            return NodeResult(node.name, [], _skipped(_to_test(node, node.offered_gpus), obstacle))
+        if reason := _why_untestable(node):
+            return NodeResult(node.name, [], _skipped(_to_test(node, node.offered_gpus), reason))
         verdicts, has_mig = [], True
         for types in _rounds(node):
             if types := types[: 0 if node.is_full else node.free_cpus]:
@@ -172,7 +172,7 @@ def _rounds(node: NodeRecord) -> list[list[str]]:
     return rounds
 
 
-def _obstacle(node: NodeRecord) -> str | None:
+def _why_untestable(node: NodeRecord) -> str | None:
     if not node.takes_jobs:
         return f"the node is {node.state}; resume it, inside a reservation to keep users out"
     if sum(node.gpus.values()) > _MAX_JOBS:

@@ -8,7 +8,7 @@ from enum import Enum
 
 from ...errors import quoted
 from ...nodemap.model import Row
-from ..own_devices import is_uuid
+from ..devices import is_uuid
 from .job_report import JobReport
 
 _RUN_CHECK = 'run "mig-resolve check" on the node'

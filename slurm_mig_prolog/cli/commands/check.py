@@ -20,11 +20,11 @@ import dataclasses
 import sys
 
 from ...admin import check
-from ...admin.check import RULES, SEVERITIES
+from ...admin.check.finding import Severity
 from ...admin.check.many_nodes import ClusterReport, check_files, check_snapshots, node_name
 from ...admin.check.metrics import prometheus_text
-from ...admin.check.registry import cure_for_unknown
-from ...admin.own_node import node_name_mismatch
+from ...admin.check.registry import CHECKS, checks_to_skip
+from ...admin.nodes import node_name_mismatch
 from ...admin.replacing import write_file
 from ...errors import Problem, WrongCall, quoted
 from ...nodemap.survey import Survey
@@ -46,7 +46,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "--ignore", metavar="RULES", action="append", default=[], help="skip these checks; put commas between"
     )
-    add("--severity", choices=SEVERITIES, default=check.NOTE, help="ignore findings below this severity")
+    add(
+        "--severity",
+        choices=list(map(str, Severity)),
+        default="note",
+        help="ignore findings below this severity",
+    )
     add("--rules", action="store_true", help="list the checks and what each means")
     add("--one-line", action="store_true", help="print a single line, for NHC or a drain reason")
     add(
@@ -60,9 +65,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace, survey: Survey) -> int:
     _require_options_that_fit(arguments)
     if arguments.rules:
-        _list_rules(arguments.json)
+        _list_checks(arguments.json)
         return 0
-    ignored = _ignored(arguments)
+    ignored = checks_to_skip(
+        " ".join(arguments.ignore).replace(",", " ").split(), Severity(arguments.severity)
+    )
     if arguments.snapshots:
         return _show_report(check_snapshots(arguments.snapshots, arguments.slurm_conf, ignored), arguments)
     if arguments.files_only:
@@ -103,16 +110,8 @@ def _require_options_that_fit(arguments: argparse.Namespace) -> None:
         raise WrongCall("--nodelist chooses the nodes for --files-only", "add that, and leave out --node")
 
 
-def _ignored(arguments: argparse.Namespace) -> set[str]:
-    names = {name for text in arguments.ignore for name in text.replace(",", " ").split()}
-    for name in sorted(names - set(RULES)):
-        raise WrongCall(f"{quoted(name)} is no rule that can be ignored", cure_for_unknown(name))
-    shown = SEVERITIES[: SEVERITIES.index(arguments.severity) + 1]
-    return names | {rule.name for rule in RULES.values() if rule.severity not in shown}
-
-
-def _list_rules(as_json: bool) -> None:
-    rules = sorted(RULES.values(), key=lambda rule: (SEVERITIES.index(rule.severity), rule.name))
+def _list_checks(as_json: bool) -> None:
+    rules = sorted(CHECKS.values(), key=lambda rule: (rule.severity.rank, rule.name))
     if as_json:
         listed = [
             {

@@ -16,8 +16,8 @@ from __future__ import annotations
 
 import argparse
 
-from ...admin.execute import execute
-from ...admin.launchers import spread_over_ranks
+from ...admin.execute.command import execute
+from ...admin.execute.launchers import spread_over_ranks
 from ...binding.decision import decide
 from ...errors import WrongCall, quoted
 from ...nodemap.survey import Survey

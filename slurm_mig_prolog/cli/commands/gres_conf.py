@@ -21,12 +21,12 @@ import contextlib
 import dataclasses
 import functools
 
-from ...admin.gres_conf.diff import Change, changes
+from ...admin.gres_conf.diff import FileChange, changes
 from ...admin.gres_conf.nodes import NodeGroup, cluster_filter, fold_snapshots, group_of
 from ...admin.gres_conf.text import GresText, names_node, node_prefix
 from ...admin.gres_conf.topology import cores_near_gpus
 from ...admin.gres_conf.type_names import Naming, infer_naming
-from ...admin.own_node import node_name_mismatch
+from ...admin.nodes import node_name_mismatch
 from ...errors import Problem, WrongCall
 from ...nodemap.survey import Survey
 from ..output import say, show, show_json
@@ -117,7 +117,7 @@ def _show_groups(arguments: argparse.Namespace, survey: Survey, groups: list[Nod
             show(group.gres)
 
 
-def _show_changes(found: list[Change], as_json: bool) -> int:
+def _show_changes(found: list[FileChange], as_json: bool) -> int:
     if as_json:
         show_json({"changes": [dataclasses.asdict(change) for change in found]})
     elif not found:

@@ -9,8 +9,8 @@ from __future__ import annotations
 import argparse
 import re
 
-from ...admin.live_devices import left_out
-from ...admin.resource_maps import resource_maps
+from ...admin.devices import left_out
+from ...admin.gridengine.resource_maps import resource_maps
 from ...binding.gridengine import host_map
 from ...errors import WrongCall, quoted
 from ...nodemap.survey import Survey

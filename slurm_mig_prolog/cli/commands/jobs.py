@@ -24,7 +24,7 @@ from typing import Any
 from ...admin.jobs.names import program_name, user_name
 from ...admin.jobs.occupancy import DeviceUse, GrantStatus, Occupancy, read_occupancy
 from ...admin.jobs.one_job import JobView, view_job
-from ...admin.own_node import require_own_node
+from ...admin.nodes import require_own_node
 from ...errors import WrongCall
 from ...nodemap.survey import Survey
 from ...slurm.daemons import running_slurmd

@@ -24,7 +24,15 @@ from ...admin.layout.agreement import gres_conf_verdict
 from ...admin.layout.applying import apply_layout
 from ...admin.layout.in_use import require_free
 from ...admin.layout.placing import by_size
-from ...admin.layout.plan import GpuPlan, changing, offered_profiles, other_ids, plan_gpus, unverified
+from ...admin.layout.plan import (
+    GpuPlan,
+    changing,
+    live_gpus,
+    offered_profiles,
+    other_ids,
+    plan_gpus,
+    unverified,
+)
 from ...admin.layout.reading import read_layout
 from ...admin.layout.saving import make_directory
 from ...admin.layout.writing import layout_text
@@ -32,10 +40,9 @@ from ...admin.replacing import replace_file
 from ...admin.words import counted
 from ...errors import Problem, WrongCall
 from ...nodemap.survey import Survey
-from ...nvidia.partitions import read_gpus
 from ...slurm.daemons import running_slurmd
 from ..output import say, show, show_json
-from ..render.plans import draw_plan, layout_path, plan_json, show_wrapped
+from ..render.plans import draw_plan, layout_path, plan_json, show_plan_text
 from ..render.profiles import profiles_json, show_profiles
 from . import add_common_options
 
@@ -96,13 +103,13 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
 def record(survey: Survey) -> None:
     with contextlib.suppress(Problem):
         read_layout(survey.machine, None)
-    for gpu in read_gpus(survey.machine, survey.settings.timeout, survey.dynamic_minors):
+    for gpu in live_gpus(survey):
         with contextlib.suppress(Problem):
             require_free([gpu], survey)
 
 
 def _profiles(arguments: argparse.Namespace, survey: Survey) -> int:
-    gpus = read_gpus(survey.machine, survey.settings.timeout, survey.dynamic_minors)
+    gpus = live_gpus(survey)
     offers = [(gpu, by_size(offered_profiles(gpu, gpus))) for gpu in gpus]
     if arguments.json:
         show_json({"gpus": profiles_json(offers)})
@@ -115,7 +122,7 @@ def _save(arguments: argparse.Namespace, survey: Survey) -> int:
     path = DEFAULT_PATH if arguments.file is None else arguments.file
     if arguments.snapshot is not None and path != "-":
         raise WrongCall("layout save writes no file from a snapshot", 'give "-" as FILE, to print it')
-    gpus = read_gpus(survey.machine, survey.settings.timeout, survey.dynamic_minors)
+    gpus = live_gpus(survey)
     text = layout_text(gpus)
     for gpu in gpus:
         if gpu.pending != gpu.mig:
@@ -161,7 +168,7 @@ def _apply(arguments: argparse.Namespace, survey: Survey) -> int:
     else:
         show(f"changed {counted(changed, 'GPU')}" if changed else "the hardware already matches the layout")
         if verdict:
-            show_wrapped(verdict, indent=2)
+            show_plan_text(verdict, indent=2)
     if changed and running_slurmd(survey.machine):
         say("slurmd still has the old devices; restart it before the next job")
     for warning in other_ids(after, just_built=bool(changed)):
@@ -186,6 +193,4 @@ def _try_out(arguments: argparse.Namespace, survey: Survey) -> int:
 
 def _plan(arguments: argparse.Namespace, survey: Survey, rebuild: bool = False) -> list[GpuPlan]:
     entries = read_layout(survey.machine, arguments.file)
-    return plan_gpus(
-        entries, read_gpus(survey.machine, survey.settings.timeout, survey.dynamic_minors), rebuild
-    )
+    return plan_gpus(entries, live_gpus(survey), rebuild)

@@ -11,7 +11,7 @@ from __future__ import annotations
 import argparse
 import re
 
-from ...admin.own_devices import files_have_changed, hidden_notice, is_hidden
+from ...admin.devices import files_have_changed, hidden_notice, is_hidden
 from ...dynamic.config import read_config
 from ...dynamic.gres import own_sizes
 from ...dynamic.view import held_slices
@@ -20,7 +20,7 @@ from ...nodemap.store import map_in_force
 from ...nodemap.survey import Survey
 from ...nvidia.inventory import Gpu
 from ..output import say, show, show_json, show_table, show_wrapped
-from ..render.bars import Bar, Piece, show_bars
+from ..render.bars import Bar, Segment, show_bars
 from ..render.rows import memory_text, profile_text, row_json
 
 _GI_PROFILE = re.compile(r"([0-9]{1,2})g\..*")  # the end of a name such as "1c.3g.40gb"
@@ -96,10 +96,10 @@ def _bar(gpu: Gpu, job_slices: list[Row]) -> Bar:
     """From the profiles' sizes, since only root may ask where an instance lies."""
     title = f"GPU {gpu['minor']}"
     if not gpu["mig"]:
-        return Bar(title, 7, [Piece("whole GPU", 7)])
+        return Bar(title, 7, [Segment("whole GPU", 7)])
     profiles = {piece["gi"]: _GI_PROFILE.search(piece["profile"]) for piece in gpu["slices"]}
     profiles |= {
         row.gi or 0: _GI_PROFILE.search(row.profile) for row in job_slices if row.minor == gpu["minor"]
     }
-    pieces = [Piece(found[0], int(found[1])) if found else Piece("?", 1) for found in profiles.values()]
+    pieces = [Segment(found[0], int(found[1])) if found else Segment("?", 1) for found in profiles.values()]
     return Bar(title, min(gpu["max_slices"], _MAX_UNITS), pieces)

@@ -24,7 +24,7 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
     if arguments.json:
         show_json(dataclasses.asdict(made))
     elif made.created or made.mended:
-        show(f"{caps.DIRECTORY}: {len(made.created)} created, {len(made.mended)} mended")
+        show(f"{caps.DIRECTORY}: {len(made.created)} created, {len(made.mended)} fixed")
     elif not made.withheld:
         show(f"{caps.DIRECTORY}: nothing is missing")
     if made.withheld:

@@ -22,7 +22,7 @@ import shlex
 import sys
 
 from ...admin.reslice import files, slurmd
-from ...admin.reslice.plan import Request, plan_reslice
+from ...admin.reslice.plan import ResliceRequest, plan_reslice
 from ...admin.reslice.procedure import Pause, Reslice
 from ...admin.words import for_admin
 from ...errors import Problem, WrongCall, quoted
@@ -35,8 +35,8 @@ from ..render.plans import (
     plan_json,
     require_way_to_ask,
     show_plan,
+    show_plan_text,
     show_warnings,
-    show_wrapped,
 )
 
 
@@ -85,7 +85,7 @@ def _reslice(arguments: argparse.Namespace, survey: Survey) -> int:
         else:
             for line in text:
                 # A line for one of Slurm's files stays whole, to be copied.
-                (show if problem else show_wrapped)(line)
+                (show if problem else show_plan_text)(line)
         sys.stdout.flush()
 
     if not plan.steps:
@@ -112,7 +112,7 @@ def _reslice(arguments: argparse.Namespace, survey: Survey) -> int:
     return 0
 
 
-def _request(arguments: argparse.Namespace, survey: Survey) -> Request:
+def _request(arguments: argparse.Namespace, survey: Survey) -> ResliceRequest:
     layout, gres_conf, options, slurm_conf = (
         path and os.path.abspath(path)
         for path in (arguments.layout, arguments.gres_conf, arguments.slurmd_options, arguments.slurm_conf)
@@ -130,4 +130,4 @@ def _request(arguments: argparse.Namespace, survey: Survey) -> Request:
     control = slurmd.SlurmdControl(
         survey.machine, arguments.stop_slurmd, arguments.start_slurmd, survey.settings.timeout
     )
-    return Request(layout, gres_conf, options, control, shlex.join(words))
+    return ResliceRequest(layout, gres_conf, options, control, shlex.join(words))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from ...admin.own_devices import own_devices
+from ...admin.devices import own_devices
 from ...errors import Problem, WrongCall
 from ...nodemap.model import Row, uuids_of
 from ...nodemap.store import map_in_force

@@ -26,10 +26,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from ...admin.host_ranges import fold
 from ...admin.selftest.runner import NodeResult, Progress, Selftest, have_passed, nodes_to_test
 from ...admin.selftest.verdicts import Comparison
-from ...admin.words import counted
+from ...admin.words import counted, fold
 from ...errors import WrongCall, quoted
 from ...nodemap.survey import Survey
 from ...slurm.syntax import whole_number

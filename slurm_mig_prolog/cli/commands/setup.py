@@ -21,7 +21,7 @@ from ...admin.setup.remaining import MissingLine, Remaining
 from ...nodemap.survey import Survey
 from ...system.locks import only_one
 from ..output import say, show, show_json
-from ..render.plans import add_plan_options, ask_to_go_on, plan_json, show_plan, show_warnings, show_wrapped
+from ..render.plans import add_plan_options, ask_to_go_on, plan_json, show_plan, show_plan_text, show_warnings
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
         if plan.steps:
             show_plan(plan, plan.steps)
         else:
-            show_wrapped(f"{survey.node} has this layout, so there is nothing to change.")
+            show_plan_text(f"{survey.node} has this layout, so there is nothing to change.")
         show_warnings(plan.warnings)
     if plan.steps and arguments.dry_run:
         result, remaining = "planned", foresee_remaining(plan, survey)
@@ -78,7 +78,7 @@ def _show_remaining(remaining: Remaining, why_not_written: str, node: str, chang
     for title, lines in sections.items():
         if lines:
             show()
-            show_wrapped(title)
+            show_plan_text(title)
         for line in lines:
             if line.advice:
                 show(f"# {line.advice}")
@@ -90,9 +90,9 @@ def _show_remaining(remaining: Remaining, why_not_written: str, node: str, chang
         show(command)
     for note in remaining.notes:
         show()
-        show_wrapped(note)
+        show_plan_text(note)
     show()
     if changed or any(sections.values()):
-        show_wrapped('Then restart slurmctld and slurmd, and run "mig-resolve check".')
+        show_plan_text('Then restart slurmctld and slurmd, and run "mig-resolve check".')
     else:
-        show_wrapped('No line is missing. Next, run "mig-resolve check".')
+        show_plan_text('No line is missing. Next, run "mig-resolve check".')

@@ -19,16 +19,16 @@ _MAX_UNIT_COLUMNS = 12
 _COLOURS = (36, 32, 33, 35, 34)  # by size; red would read as a fault
 
 
-class Piece(NamedTuple):
+class Segment(NamedTuple):
     label: str
     size: int
-    start: int | None = None  # None: straight after the piece before it
+    start: int | None = None  # None: straight after the segment before it
 
 
 class Bar(NamedTuple):
     title: str
     total: int
-    pieces: Sequence[Piece]
+    segments: Sequence[Segment]
 
 
 def show_bars(bars: Sequence[Bar]) -> None:
@@ -39,12 +39,12 @@ def show_bars(bars: Sequence[Bar]) -> None:
     room = (shutil.get_terminal_size().columns if terminal else _PIPE_COLUMNS) - indent
     width = min(room, max((bar.total for bar in bars), default=0) * _MAX_UNIT_COLUMNS + 1)
     for bar in bars:
-        print(_plain(bar.title).ljust(indent) + draw(bar.total, bar.pieces, width, colour))
+        print(_plain(bar.title).ljust(indent) + draw(bar.total, bar.segments, width, colour))
 
 
-def draw(total: int, pieces: Sequence[Piece], width: int, colour: bool = False) -> str:
+def draw(total: int, segments: Sequence[Segment], width: int, colour: bool = False) -> str:
     """A bar of at most `width` columns, or of two for each unit where that is more."""
-    spans = _spans(total, pieces)
+    spans = _spans(total, segments)
     unit = max(2, (width - 1) // sum(size for _, size in spans))
     labels = [label and _plain(label) for label, _ in spans]
     rooms = _widened([size * unit - 1 for _, size in spans], [len(label or "") for label in labels], width)
@@ -57,10 +57,10 @@ def draw(total: int, pieces: Sequence[Piece], width: int, colour: bool = False) 
     return f"[{'|'.join(cells)}]"
 
 
-def _spans(total: int, pieces: Sequence[Piece]) -> list[tuple[str | None, int]]:
+def _spans(total: int, segments: Sequence[Segment]) -> list[tuple[str | None, int]]:
     """(label, size) from left to right; a gap has no label."""
     placed, end = [], 0
-    for label, size, start in pieces:
+    for label, size, start in segments:
         start = end if start is None else start
         placed.append((start, max(size, 1), label))
         end = start + max(size, 1)

@@ -9,14 +9,13 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ...admin import check
-from ...admin.check import SEVERITIES, Finding
+from ...admin.check.finding import ERROR, NOTE, WARNING, Finding, Severity
 from ...admin.check.many_nodes import ClusterReport
-from ...admin.host_ranges import fold
-from ...admin.words import as_ranges, counted
+from ...admin.words import as_ranges, counted, fold
 from ...errors import one_line
 from ..output import show, show_styled
 
-_STYLES = {check.ERROR: "bold red", check.WARNING: "bold yellow", check.NOTE: "bold cyan"}
+_STYLES: dict[str, str] = {ERROR: "bold red", WARNING: "bold yellow", NOTE: "bold cyan"}
 _STATUS_WORDS = ("healthy", "warnings", "errors", "could not check")
 _MAX_LINE_NUMBERS = 8
 
@@ -31,7 +30,7 @@ def show_finding(finding: Finding, where: str | None = None) -> None:
 def summary(found: Sequence[Finding]) -> str:
     status = check.status(found)
     counts = Counter(finding.severity for finding in found)
-    parts = [counted(counts[name], name) for name in SEVERITIES if counts[name]]
+    parts = [counted(counts[name], name) for name in Severity if counts[name]]
     return ", ".join([_STATUS_WORDS[status]] * (status in (0, 3)) + parts)
 
 

@@ -15,7 +15,7 @@ from ...admin.reslice.steps import SlicePlan, Step
 from ...errors import Problem, WrongCall
 from ...nvidia.partitions import GpuInstance, GpuLayout
 from ..output import show
-from .bars import Bar, Piece, show_bars
+from .bars import Bar, Segment, show_bars
 
 
 def layout_path(path: str) -> str:
@@ -58,20 +58,20 @@ def show_plan(slices: SlicePlan, steps: Sequence[Step]) -> None:
     if any(plan.differs for plan in slices.gpus):
         draw_plan(slices.gpus)
     if old_gres and old_gres != new_gres:
-        show_wrapped(f"old Gres={old_gres}", indent=9)
+        show_plan_text(f"old Gres={old_gres}", indent=9)
     if old_gres != new_gres:
-        show_wrapped(f"new Gres={new_gres or '(known once MIG is on)'}", indent=9)
+        show_plan_text(f"new Gres={new_gres or '(known once MIG is on)'}", indent=9)
     show("The plan:")
     for number, step in enumerate(steps, 1):
-        show_wrapped(f"  {number}. {step.text}", indent=5)
+        show_plan_text(f"  {number}. {step.text}", indent=5)
 
 
 def show_warnings(warnings: Sequence[str]) -> None:
     for warning in warnings:
-        show_wrapped(f"Warning: {warning}", indent=2)
+        show_plan_text(f"Warning: {warning}", indent=2)
 
 
-def show_wrapped(text: str, indent: int = 0) -> None:
+def show_plan_text(text: str, indent: int = 0) -> None:
     """A terminal gets lines that end at a space or a comma. A pipe gets one line."""
     columns = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
     line = ""
@@ -97,7 +97,7 @@ def draw_plan(plans: Sequence[GpuPlan]) -> None:
     show()
     for plan in plans:
         if plan.differs:
-            show_wrapped(f"{plan.gpu.name}: {_change(plan)}", indent=2)
+            show_plan_text(f"{plan.gpu.name}: {_change(plan)}", indent=2)
 
 
 def plan_json(plans: Sequence[GpuPlan]) -> list[dict[str, object]]:
@@ -134,15 +134,15 @@ def _state_json(mig: bool | None, slices: Sequence[GpuInstance], is_dynamic: boo
 def _bar(title: str, plan: GpuPlan, mig: bool | None, slices: Sequence[GpuInstance], is_dynamic: bool) -> Bar:
     total = memory_units(plan.profiles) or 8
     if not mig:
-        return Bar(title, total, [Piece("whole GPU", total)])
+        return Bar(title, total, [Segment("whole GPU", total)])
     if is_dynamic:
-        return Bar(title, total, [Piece("made for each job", total)])
+        return Bar(title, total, [Segment("made for each job", total)])
     if not plan.profiles:
-        return Bar(title, total, [Piece("placed once MIG is on", total)])
-    pieces = [
-        Piece(label(instance), plan.profiles[instance.profile].size, instance.start) for instance in slices
+        return Bar(title, total, [Segment("placed once MIG is on", total)])
+    segments = [
+        Segment(label(instance), plan.profiles[instance.profile].size, instance.start) for instance in slices
     ]
-    return Bar(title, total, pieces)
+    return Bar(title, total, segments)
 
 
 def _change(plan: GpuPlan) -> str:

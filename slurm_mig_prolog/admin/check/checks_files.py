@@ -13,10 +13,10 @@ from .context import CheckContext
 from .entries import Flaw
 from .facts import closed_to_users
 from .finding import ERROR, Remark, Remarks
-from .registry import rule
+from .registry import node_check
 
 
-@rule("missing-file", ERROR, "A device file is missing, as the caps are after a reboot.")
+@node_check("missing-file", ERROR, "A device file is missing, as the caps are after a reboot.")
 def missing_file(node: CheckContext) -> Remarks:
     for place, paths in _files_that_are(node, MISSING):
         is_cap = all(path.startswith(caps.DIRECTORY) for path in paths)
@@ -24,7 +24,7 @@ def missing_file(node: CheckContext) -> Remarks:
         yield Remark(place, f"{first_of(paths)} {'is' if len(paths) == 1 else 'are'} missing", cure)
 
 
-@rule("unreadable-file", ERROR, "The mode of a device file, or of /dev/nvidia-caps, shuts users out.")
+@node_check("unreadable-file", ERROR, "The mode of a device file, or of /dev/nvidia-caps, shuts users out.")
 def unreadable_file(node: CheckContext) -> Remarks:
     # By their modes too, since root, who runs most checks, can read anything.
     closed = closed_to_users(node.survey)
@@ -41,7 +41,9 @@ def unreadable_file(node: CheckContext) -> Remarks:
         yield Remark(place, f"jobs cannot read {first_of(paths)}", cure)
 
 
-@rule("wrong-file", ERROR, "A path is not a device file, or a cap has the major number of an earlier boot.")
+@node_check(
+    "wrong-file", ERROR, "A path is not a device file, or a cap has the major number of an earlier boot."
+)
 def wrong_file(node: CheckContext) -> Remarks:
     cure = 'remove what is there, and run "mig-resolve make-caps"'
     for place, paths in _files_that_are(node, NOT_A_DEVICE):
@@ -55,7 +57,7 @@ def wrong_file(node: CheckContext) -> Remarks:
 
 
 def _files_in_use(node: CheckContext) -> Iterator[tuple[Statement | None, str]]:
-    """The files of live devices, then any others on lines that no rule has faulted."""
+    """The files of live devices, then any others on lines that no check has faulted."""
     needed = dict.fromkeys(path for device in node.devices for path in device.needs)
     yield from ((None, path) for path in needed)
     for entry in node.entries:

@@ -11,17 +11,17 @@ from ..gres_conf.topology import CpuGeometry, configured_geometry, listed_cores,
 from ..words import as_ranges, release
 from .context import NodeFiles
 from .finding import ERROR, NOTE, WARNING, Remark, Remarks
-from .registry import file_rule
+from .registry import file_check
 from .repair import changed
 
 
-@file_rule("bad-cores", ERROR, "Cores= is not a list of ranges, or goes past the last core of the node.")
+@file_check("bad-cores", ERROR, "Cores= is not a list of ranges, or goes past the last core of the node.")
 def bad_cores(node: NodeFiles) -> Remarks:
     if not _takes_any_cores(node):
         yield from _no_such_cores(node)
 
 
-@file_rule("unusable-cores", WARNING, "From Slurm 24.11 on, this would be the error bad-cores.")
+@file_check("unusable-cores", WARNING, "From Slurm 24.11 on, this would be the error bad-cores.")
 def unusable_cores(node: NodeFiles) -> Remarks:
     if _takes_any_cores(node):
         yield from _no_such_cores(node)
@@ -43,7 +43,7 @@ def _no_such_cores(node: NodeFiles) -> Remarks:
             yield Remark(statement, cause, 'count cores, not threads, as "mig-resolve gres-conf" does')
 
 
-@file_rule(
+@file_check(
     "cores-off-socket", ERROR, "Cores= does not fit the sockets in slurm.conf, and this Slurm refuses that."
 )
 def cores_off_socket(node: NodeFiles) -> Remarks:
@@ -52,7 +52,7 @@ def cores_off_socket(node: NodeFiles) -> Remarks:
             yield remark._replace(cause=f"{remark.cause}, so Slurm will not use the node")
 
 
-@file_rule("cores-after-upgrade", NOTE, "A newer Slurm will refuse this Cores=.")
+@file_check("cores-after-upgrade", NOTE, "A newer Slurm will refuse this Cores=.")
 def cores_after_upgrade(node: NodeFiles) -> Remarks:
     for since, remark in _off_socket(node):
         if node.files.version < since:

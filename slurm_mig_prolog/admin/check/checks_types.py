@@ -10,16 +10,16 @@ from ...slurm.gres_conf import ENV_FLAGS, SHARED
 from ...slurm.order import UNTYPED
 from ..gres_conf.topology import listed_cores
 from ..gres_conf.type_names import PROFILE, fields_of, fits
+from .checks_counts import listed_counts
 from .context import CheckContext, NodeFiles
 from .finding import ERROR, NOTE, WARNING, Remark, Remarks
-from .registry import file_rule, rule
+from .registry import file_check, node_check
 from .repair import changed
-from .rules_counts import listed_counts
 
 _LINK = re.compile(r"-[12]|[0-9]{1,3}")
 
 
-@file_rule("mixed-types", ERROR, "Some GPUs have a Type and some have none, which Slurm refuses.")
+@file_check("mixed-types", ERROR, "Some GPUs have a Type and some have none, which Slurm refuses.")
 def mixed_types(node: NodeFiles) -> Remarks:
     if UNTYPED in node.wanted and len(node.wanted) > 1:
         yield Remark(node.gres_place, "Gres= has GPUs with and without a Type", "give every GPU a Type")
@@ -30,7 +30,7 @@ def mixed_types(node: NodeFiles) -> Remarks:
                 yield Remark(record.statement, cause, "give every GPU a Type")
 
 
-@file_rule("mixed-flags", ERROR, "The GPU lines have different environment flags, which Slurm refuses.")
+@file_check("mixed-flags", ERROR, "The GPU lines have different environment flags, which Slurm refuses.")
 def mixed_flags(node: NodeFiles) -> Remarks:
     """A line without Flags= inherits the first line's."""
     since, until = (
@@ -53,7 +53,7 @@ def mixed_flags(node: NodeFiles) -> Remarks:
                 yield Remark(record.statement, cause, "give all GPUs the same Flags=")
 
 
-@file_rule("bad-links", ERROR, "Links= has more entries than the node has GPUs, which Slurm refuses.")
+@file_check("bad-links", ERROR, "Links= has more entries than the node has GPUs, which Slurm refuses.")
 def bad_links(node: NodeFiles) -> Remarks:
     """slurmd drops a Links= that it cannot read. slurmctld reads it only if it must tell the GPUs apart."""
     count = sum(node.wanted.values())
@@ -74,7 +74,7 @@ def bad_links(node: NodeFiles) -> Remarks:
             )
 
 
-@file_rule("letter-case", ERROR, "Two Types differ only in case, or a line says Name=GPU.")
+@file_check("letter-case", ERROR, "Two Types differ only in case, or a line says Name=GPU.")
 def letter_case(node: NodeFiles) -> Remarks:
     spelling: dict[str, str] = {}
     for kind in node.wanted:
@@ -92,7 +92,7 @@ def letter_case(node: NodeFiles) -> Remarks:
             yield node.correction(statement, cause, "spell them alike", changed(statement, "Type", first))
 
 
-@rule("type-size", WARNING, "A Type names another size than its slice has.")
+@node_check("type-size", WARNING, "A Type names another size than its slice has.")
 def type_size(node: CheckContext) -> Remarks:
     for entry in node.entries:
         kind, device, statement = entry.record.type, entry.device, entry.record.statement
@@ -111,7 +111,7 @@ def type_size(node: CheckContext) -> Remarks:
             yield node.correction(statement, cause, "rename it", changed(statement, "Type", right))
 
 
-@file_rule("dotted-type", NOTE, "A Type has a dot, so Open OnDemand's status page does not count it.")
+@file_check("dotted-type", NOTE, "A Type has a dot, so Open OnDemand's status page does not count it.")
 def dotted_type(node: NodeFiles) -> Remarks:
     if dotted := next((kind for kind in node.wanted if "." in kind), None):
         cause = (

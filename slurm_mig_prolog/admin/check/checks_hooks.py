@@ -11,10 +11,10 @@ from .. import layout
 from . import facts
 from .context import CheckContext
 from .finding import ERROR, NOTE, WARNING, Place, Remark, Remarks
-from .registry import rule
+from .registry import node_check
 
 
-@rule("broken-task-prolog", ERROR, "TaskProlog= is not a file that every user can read and run.")
+@node_check("broken-task-prolog", ERROR, "TaskProlog= is not a file that every user can read and run.")
 def broken_task_prolog(node: CheckContext) -> Remarks:
     path = node.survey.slurm_conf.value("taskprolog")
     if path and ("*" in path or not _hook(node, path)["runnable"]):
@@ -24,7 +24,7 @@ def broken_task_prolog(node: CheckContext) -> Remarks:
         yield Remark(node.files.place_of("taskprolog"), cause, "give one file's full path, with mode 755")
 
 
-@rule("no-task-prolog", WARNING, "TaskProlog= does not run mig-task-prolog, so tasks get no UUIDs.")
+@node_check("no-task-prolog", WARNING, "TaskProlog= does not run mig-task-prolog, so tasks get no UUIDs.")
 def no_task_prolog(node: CheckContext) -> Remarks:
     if not node.has_mig or node.detection == BY_NVML:
         return
@@ -41,7 +41,7 @@ def no_task_prolog(node: CheckContext) -> Remarks:
         yield Remark(place, cause, "call it from there, and pass on its output and status")
 
 
-@rule("no-prolog", WARNING, "A setting needs mig-prolog, but Prolog= or Epilog= does not run it.")
+@node_check("no-prolog", WARNING, "A setting needs mig-prolog, but Prolog= or Epilog= does not run it.")
 def no_prolog(node: CheckContext) -> Remarks:
     settings = node.survey.settings
     needed_by = {"Prolog": "OnBrokenDevice=drain"} if settings.on_broken_device == "drain" else {}
@@ -53,7 +53,7 @@ def no_prolog(node: CheckContext) -> Remarks:
             yield Remark(node.files.place_of(key.lower()), cause, f"make it the {key}, or call it from yours")
 
 
-@rule(
+@node_check(
     "task-prolog-alone", NOTE, "Without confinement and mig-prolog, an edit to gres.conf can mix up slices."
 )
 def task_prolog_alone(node: CheckContext) -> Remarks:
@@ -66,7 +66,7 @@ def task_prolog_alone(node: CheckContext) -> Remarks:
         yield Remark(node.files.place_of("prolog"), cause, cure)
 
 
-@rule("dynamic-no-hook", ERROR, "The node has dynamic GPUs, but one of our three hooks does not run.")
+@node_check("dynamic-no-hook", ERROR, "The node has dynamic GPUs, but one of our three hooks does not run.")
 def dynamic_no_hook(node: CheckContext) -> Remarks:
     hooks = {"Prolog": facts.PROLOG, "Epilog": facts.PROLOG, "TaskProlog": facts.TASK_PROLOG}
     for key, program in hooks.items() if node.survey.dynamic_minors else ():
@@ -75,7 +75,7 @@ def dynamic_no_hook(node: CheckContext) -> Remarks:
             yield Remark(node.files.place_of(key.lower()), cause, f"make it the {key}, or call it from yours")
 
 
-@rule("not-enforcing", NOTE, "Mode is log or off, so no task is bound.")
+@node_check("not-enforcing", NOTE, "Mode is log or off, so no task is bound.")
 def not_enforcing(node: CheckContext) -> Remarks:
     if node.has_mig and (mode := node.survey.settings.mode) != "enforce":
         yield Remark(
@@ -83,10 +83,10 @@ def not_enforcing(node: CheckContext) -> Remarks:
         )
 
 
-@rule("no-saved-layout", NOTE, "No layout is saved, so a reboot loses the slices.")
+@node_check("no-saved-layout", NOTE, "No layout is saved, so a reboot loses the slices.")
 def no_saved_layout(node: CheckContext) -> Remarks:
-    folder, name = os.path.split(layout.DEFAULT_PATH)
-    if (node.survey.instances or node.survey.dynamic_minors) and name not in node.machine.listdir(folder):
+    directory, name = os.path.split(layout.DEFAULT_PATH)
+    if (node.survey.instances or node.survey.dynamic_minors) and name not in node.machine.listdir(directory):
         cause = "no layout is saved, and slices do not survive a reboot"
         yield Remark(None, cause, 'unless something else makes them, run "mig-resolve layout save"')
 

@@ -11,19 +11,19 @@ from ...slurm.files import Statement
 from .context import CheckContext, NodeFiles
 from .entries import Entry, Flaw
 from .finding import ERROR, SEE_DIFF, WARNING, Remark, Remarks
-from .registry import file_rule, rule
+from .registry import file_check, node_check
 from .site_style import corrected_line, files_for, line_with
 
 APPLY_LAYOUT = 'run "mig-resolve layout apply"'
 
 
-@rule("driver-fault", ERROR, "The driver answers, but not for every GPU or slice.")
+@node_check("driver-fault", ERROR, "The driver answers, but not for every GPU or slice.")
 def driver_fault(node: CheckContext) -> Remarks:
     for fault in node.driver_faults:
         yield Remark(None, fault, 'see "nvidia-smi -L" and the kernel\'s log')
 
 
-@rule("no-instances", ERROR, "A GPU is in MIG mode but has no slices, as an A100 is after a reboot.")
+@node_check("no-instances", ERROR, "A GPU is in MIG mode but has no slices, as an A100 is after a reboot.")
 def no_instances(node: CheckContext) -> Remarks:
     sliced = {minor for minor, _ in node.survey.instances}
     for minor, gpu in node.gpus.items():
@@ -32,7 +32,9 @@ def no_instances(node: CheckContext) -> Remarks:
             yield Remark(None, cause, APPLY_LAYOUT)
 
 
-@rule("mig-off", ERROR, "Slices are listed for a GPU whose MIG mode is off, as an H100's is after a reboot.")
+@node_check(
+    "mig-off", ERROR, "Slices are listed for a GPU whose MIG mode is off, as an H100's is after a reboot."
+)
 def mig_off(node: CheckContext) -> Remarks:
     first_entries = {entry.named.instances[0][0]: entry for entry in reversed(node.flawed(Flaw.BARE_GPU))}
     for minor, entry in first_entries.items():
@@ -46,7 +48,9 @@ def mig_off(node: CheckContext) -> Remarks:
             )
 
 
-@rule("swapped-gpus", ERROR, "GPUs have swapped their /dev/nvidiaN numbers since gres.conf was written.")
+@node_check(
+    "swapped-gpus", ERROR, "GPUs have swapped their /dev/nvidiaN numbers since gres.conf was written."
+)
 def swapped_gpus(node: CheckContext) -> Remarks:
     moved = node.flawed(Flaw.MOVED)
     moves = {entry.address[0]: entry.meant.minor for entry in moved if entry.address and entry.meant}
@@ -58,7 +62,7 @@ def swapped_gpus(node: CheckContext) -> Remarks:
         )
 
 
-@rule("no-such-device", ERROR, "A line of gres.conf names a slice or GPU that does not exist.")
+@node_check("no-such-device", ERROR, "A line of gres.conf names a slice or GPU that does not exist.")
 def no_such_device(node: CheckContext) -> Remarks:
     for entry in node.flawed(Flaw.GONE):
         address = min(entry.named.addresses, key=lambda address: address.count(None))
@@ -75,7 +79,7 @@ def no_such_device(node: CheckContext) -> Remarks:
             yield Remark(record.statement, "the line names no device file", SEE_DIFF)
 
 
-@file_rule("mixed-caps", ERROR, "One line has the device files of different slices.")
+@file_check("mixed-caps", ERROR, "One line has the device files of different slices.")
 def mixed_caps(node: NodeFiles) -> Remarks:
     for entry in node.flawed(Flaw.MIXED):
         owners = [
@@ -86,7 +90,7 @@ def mixed_caps(node: NodeFiles) -> Remarks:
         yield _about(node, entry, f"the line mixes the files of different devices: {', '.join(owners[:4])}")
 
 
-@file_rule("wrong-parent", ERROR, "A line's caps belong to another GPU than its /dev/nvidiaN.")
+@file_check("wrong-parent", ERROR, "A line's caps belong to another GPU than its /dev/nvidiaN.")
 def wrong_parent(node: NodeFiles) -> Remarks:
     for entry in node.flawed(Flaw.WRONG_PARENT):
         minor = entry.named.instances[0][0]
@@ -95,7 +99,7 @@ def wrong_parent(node: NodeFiles) -> Remarks:
         yield _about(node, entry, cause)
 
 
-@file_rule("split-slice", ERROR, "The files of one slice are in File=, which makes a GPU of each.")
+@file_check("split-slice", ERROR, "The files of one slice are in File=, which makes a GPU of each.")
 def split_slice(node: NodeFiles) -> Remarks:
     for entry in node.flawed(Flaw.SPLIT):
         cause = f"File= makes {len(entry.files)} GPUs out of the files of one slice"
@@ -103,7 +107,7 @@ def split_slice(node: NodeFiles) -> Remarks:
         yield Remark(entry.record.statement, cause, cure, line_with(node, entry, [entry.files]))
 
 
-@file_rule("duplicate-device", ERROR, "gres.conf lists one device twice.")
+@file_check("duplicate-device", ERROR, "gres.conf lists one device twice.")
 def duplicate_device(node: NodeFiles) -> Remarks:
     firsts = {entry.address: entry for entry in reversed(node.entries)}
     for entry in node.flawed(Flaw.DUPLICATE):
@@ -115,14 +119,16 @@ def duplicate_device(node: NodeFiles) -> Remarks:
         yield _about(node, entry, cause, "remove one of them")
 
 
-@rule("mig-gpu-as-whole", ERROR, "A GPU in MIG mode is listed as a whole GPU.")
+@node_check("mig-gpu-as-whole", ERROR, "A GPU in MIG mode is listed as a whole GPU.")
 def mig_gpu_as_whole(node: CheckContext) -> Remarks:
     for entry in node.flawed(Flaw.NOT_WHOLE):
         cause = f"GPU {entry.named.parents[0]} is listed whole, but is in MIG mode"
         yield Remark(entry.record.statement, cause, f"list its slices instead: {SEE_DIFF}")
 
 
-@rule("ambiguous-instance", ERROR, "A line has only the cap of a GPU instance that holds several slices.")
+@node_check(
+    "ambiguous-instance", ERROR, "A line has only the cap of a GPU instance that holds several slices."
+)
 def ambiguous_instance(node: CheckContext) -> Remarks:
     for entry in node.flawed(Flaw.AMBIGUOUS):
         instance = entry.named.instances[0]
@@ -134,13 +140,13 @@ def ambiguous_instance(node: CheckContext) -> Remarks:
         yield node.correction(entry.record.statement, cause, cure, corrected_line(node, entry))
 
 
-@file_rule("parent-denied", ERROR, "The device cgroup denies a slice a file that only other lines list.")
+@file_check("parent-denied", ERROR, "The device cgroup denies a slice a file that only other lines list.")
 def parent_denied(node: NodeFiles) -> Remarks:
     if node.is_confined:
         yield from denied_files(node, "denies")
 
 
-@file_rule("parent-at-risk", WARNING, "With ConstrainDevices=yes, this would be the error parent-denied.")
+@file_check("parent-at-risk", WARNING, "With ConstrainDevices=yes, this would be the error parent-denied.")
 def parent_at_risk(node: NodeFiles) -> Remarks:
     if not node.is_confined:
         yield from denied_files(node, "would deny")
@@ -162,7 +168,7 @@ def denied_files(node: NodeFiles, denies: str) -> Remarks:
             yield node.correction(entry.record.statement, cause, cure, fix)
 
 
-@file_rule(
+@file_check(
     "surplus-entry", WARNING, "gres.conf has a useless entry, which Slurm drops because Gres= counts fewer."
 )
 def surplus_entry(node: NodeFiles) -> Remarks:
@@ -172,7 +178,7 @@ def surplus_entry(node: NodeFiles) -> Remarks:
         yield Remark(entry.record.statement, cause, "remove it")
 
 
-@rule("gi-without-ci", WARNING, "A GPU instance has no compute instance, so no job can use it.")
+@node_check("gi-without-ci", WARNING, "A GPU instance has no compute instance, so no job can use it.")
 def gi_without_ci(node: CheckContext) -> Remarks:
     for (minor, gi), cis in node.survey.instances.items():
         if not cis:

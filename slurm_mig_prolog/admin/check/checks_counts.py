@@ -12,18 +12,18 @@ from ...slurm.order import UNTYPED, wanted_counts
 from ..gres_conf.devices import is_display_card
 from ..gres_conf.text import with_gpu_counts
 from ..gres_conf.type_names import detected_names
+from .checks_autodetect import lacks_nvml_link
 from .context import CheckContext, NodeFiles
 from .entries import Flaw
 from .finding import ERROR, SEE_DIFF, Remark, Remarks
-from .registry import file_rule
-from .rules_autodetect import lacks_nvml_link
+from .registry import file_check
 
 _INVALID = "Slurm will not use the node"
 _DROPPED = "Slurm drops the rest, which every job can then open"
 _ASK_SLURMD = 'use the Types and counts that "slurmd -G" prints'
 
 
-@file_rule("bad-gres", ERROR, "An entry of Gres= has no usable count, as in gpu:1g.10gb.")
+@file_check("bad-gres", ERROR, "An entry of Gres= has no usable count, as in gpu:1g.10gb.")
 def bad_gres(node: NodeFiles) -> Remarks:
     gres = node.gres
     try:
@@ -32,13 +32,15 @@ def bad_gres(node: NodeFiles) -> Remarks:
         yield Remark(node.gres_place, problem.cause, problem.cure)
 
 
-@file_rule("count-mismatch", ERROR, "Gres= counts other GPUs than gres.conf lists, or than AutoDetect finds.")
+@file_check(
+    "count-mismatch", ERROR, "Gres= counts other GPUs than gres.conf lists, or than AutoDetect finds."
+)
 def count_mismatch(node: NodeFiles) -> Remarks:
     mixes_types = len({bool(record.type) for record in node.records}) > 1 or (
         UNTYPED in node.wanted and len(node.wanted) > 1
     )
     if node.lacks_lines or mixes_types or (not node.wanted and "gpu" in node.gres):
-        return  # Other rules name these causes.
+        return  # Other checks name these causes.
     if not node.detection:
         yield from _against_lines(node)
     elif isinstance(node, CheckContext) and node.detection in (BY_NVML, "nvidia"):

@@ -13,12 +13,12 @@ from ...slurm.files import Statement
 from ...slurm.gres_conf import SHARED, FaultKind, GresConf, continues_files, unreadable
 from ...slurm.slurm_conf import CGROUP_KEYS, CLUSTER_KEYS, NODE_KEYS
 from ...slurm.syntax import escape
+from .checks_cgroup import bad_cgroup_values, unknown_cgroup_keys
 from .cluster_files import KINDS, ClusterFiles
 from .context import NodeFiles
 from .finding import ERROR, WARNING, Place, Remark, Remarks
-from .registry import RULES, cure_for_unknown, file_rule
+from .registry import CHECKS, file_check, hint_for_unknown
 from .repair import lookalike
-from .rules_cgroup import bad_cgroup_values, unknown_cgroup_keys
 
 _KEYS = CLUSTER_KEYS | NODE_KEYS | CGROUP_KEYS
 
@@ -26,7 +26,7 @@ _KEYS = CLUSTER_KEYS | NODE_KEYS | CGROUP_KEYS
 for_all_nodes = functools.lru_cache(maxsize=1)
 
 
-@file_rule(
+@file_check(
     "syntax", ERROR, "Slurm cannot read a line of slurm.conf, gres.conf or cgroup.conf as it was meant."
 )
 def syntax(node: NodeFiles) -> Remarks:
@@ -39,18 +39,18 @@ def syntax(node: NodeFiles) -> Remarks:
         yield from _misread_lines(node)
 
 
-@file_rule("unknown-key", ERROR, "gres.conf or cgroup.conf has a key that this Slurm does not know.")
+@file_check("unknown-key", ERROR, "gres.conf or cgroup.conf has a key that this Slurm does not know.")
 def unknown_key(node: NodeFiles) -> Remarks:
     yield from _gres_conf_faults(node.files)[FaultKind.UNKNOWN_KEY]
     yield from unknown_cgroup_keys(node.files)
 
 
-@file_rule("wrapped-line", ERROR, "A line of gres.conf was broken in two, as mail programs do.")
+@file_check("wrapped-line", ERROR, "A line of gres.conf was broken in two, as mail programs do.")
 def wrapped_line(node: NodeFiles) -> Remarks:
     yield from _gres_conf_faults(node.files)[FaultKind.WRAPPED]
 
 
-@file_rule(
+@file_check(
     "bad-record", ERROR, "Slurm refuses the way in which Count=, File= and MultipleFiles= are combined."
 )
 def bad_record(node: NodeFiles) -> Remarks:
@@ -69,34 +69,34 @@ def bad_record(node: NodeFiles) -> Remarks:
                 yield Remark(records[1].statement, cause, "keep one of them")
 
 
-@file_rule("nameless-line", WARNING, "A NodeName= line of gres.conf has no Name=, so Slurm ignores it.")
+@file_check("nameless-line", WARNING, "A NodeName= line of gres.conf has no Name=, so Slurm ignores it.")
 def nameless_line(node: NodeFiles) -> Remarks:
     for statement in node.conf.nameless:
         cause = "the line has no Name=, so Slurm ignores it"
         yield Remark(statement, cause, "add Name=gpu, or join it to the next")
 
 
-@file_rule(
+@file_check(
     "bad-node-range", WARNING, "A NodeName= of gres.conf has a bad range, so its line applies to no node."
 )
 def bad_node_range(node: NodeFiles) -> Remarks:
     yield from _ignored_ranges(node.files)
 
 
-@file_rule("nul-bytes", WARNING, "A file has NUL bytes, as after a crash, so a part of it may be lost.")
+@file_check("nul-bytes", WARNING, "A file has NUL bytes, as after a crash, so a part of it may be lost.")
 def nul_bytes(node: NodeFiles) -> Remarks:
     yield from _nul_bytes(node.files)
 
 
-@file_rule("bad-setting", WARNING, "A line of mig-resolve.conf, or a name in IgnoreRules=, is ignored.")
+@file_check("bad-setting", WARNING, "A line of mig-resolve.conf, or a name in IgnoreRules=, is ignored.")
 def bad_setting(node: NodeFiles) -> Remarks:
     for line, cause, cure in node.survey.settings.complaints:
         subject = "" if line else "the file "
         yield Remark(Place(SETTINGS_PATH, line or None), f"{subject}{cause}, so it is ignored", cure)
     for name in node.survey.settings.ignore_rules[:20]:
-        if name not in RULES:
-            cause = f"IgnoreRules has {quoted(name)}, which is no rule that can be ignored"
-            yield Remark(Place(SETTINGS_PATH), cause, cure_for_unknown(name))
+        if name not in CHECKS:
+            cause = f"IgnoreRules has {quoted(name)}, which is no check that can be ignored"
+            yield Remark(Place(SETTINGS_PATH), cause, hint_for_unknown(name))
 
 
 @for_all_nodes

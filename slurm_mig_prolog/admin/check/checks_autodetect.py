@@ -10,13 +10,13 @@ from ...slurm.files import Statement
 from ...slurm.slurm_conf import position
 from .context import CheckContext, NodeFiles
 from .finding import ERROR, NOTE, WARNING, Place, Remark, Remarks
-from .registry import file_rule, rule
+from .registry import file_check, node_check
 from .repair import changed
 
 _LIST = 'take the lines of "mig-resolve gres-conf"'
 
 
-@rule("autodetect-missing", ERROR, "The node needs AutoDetect, but this Slurm lacks the plugin.")
+@node_check("autodetect-missing", ERROR, "The node needs AutoDetect, but this Slurm lacks the plugin.")
 def autodetect_missing(node: CheckContext) -> Remarks:
     line = node.conf.autodetect_statement
     cause = f"this Slurm has no plugin for AutoDetect={quoted(node.conf.autodetect)}"
@@ -25,11 +25,11 @@ def autodetect_missing(node: CheckContext) -> Remarks:
         yield (
             _turn_off(node, cause, install) if node.records else Remark(line, cause, f"{install}, or {_LIST}")
         )
-    elif _is_asked_in_vain(node) and not node.records and node.wanted and not lacks_nvml_link(node):
+    elif _is_asked_but_not_running(node) and not node.records and node.wanted and not lacks_nvml_link(node):
         yield Remark(line, f"{cause}, so it finds no GPU", f"install it, or {_LIST}")
 
 
-@file_rule("autodetect-conflict", ERROR, "Two lines give the node different values of AutoDetect=.")
+@file_check("autodetect-conflict", ERROR, "Two lines give the node different values of AutoDetect=.")
 def autodetect_conflict(node: NodeFiles) -> Remarks:
     lines = _own_autodetect_lines(node)
     for line in lines[1:]:
@@ -38,7 +38,7 @@ def autodetect_conflict(node: NodeFiles) -> Remarks:
             yield Remark(line, cause, "keep one of them")
 
 
-@file_rule("unknown-autodetect", WARNING, "Slurm does not know this value of AutoDetect=, and ignores it.")
+@file_check("unknown-autodetect", WARNING, "Slurm does not know this value of AutoDetect=, and ignores it.")
 def unknown_autodetect(node: NodeFiles) -> Remarks:
     if (value := node.conf.autodetect) and not autodetect.word_in(value):
         cause = f"Slurm does not know AutoDetect={quoted(value)}, so it detects nothing"
@@ -46,7 +46,7 @@ def unknown_autodetect(node: NodeFiles) -> Remarks:
         yield Remark(node.conf.autodetect_statement, cause, cure)
 
 
-@rule(
+@node_check(
     "autodetect-mixed",
     WARNING,
     "AutoDetect is on beside hand-written slices, or is on a line that ignores it.",
@@ -66,7 +66,7 @@ def autodetect_mixed(node: CheckContext) -> Remarks:
         yield Remark(line, cause, "remove it from each", changed(line, "AutoDetect", ""))
 
 
-@rule(
+@node_check(
     "nvml-library", WARNING, "This Slurm needs libnvidia-ml.so for AutoDetect=nvml, and it is not installed."
 )
 def nvml_library(node: CheckContext) -> Remarks:
@@ -76,7 +76,9 @@ def nvml_library(node: CheckContext) -> Remarks:
         yield Remark(node.conf.autodetect_statement, cause, f"link that name to {NVML_LINK}.1")
 
 
-@rule("autodetect-available", NOTE, "This Slurm has AutoDetect=nvml, so you may not need our TaskProlog.")
+@node_check(
+    "autodetect-available", NOTE, "This Slurm has AutoDetect=nvml, so you may not need our TaskProlog."
+)
 def autodetect_available(node: CheckContext) -> Remarks:
     if node.has_mig and _has_nvml_plugin(node) and not autodetect.lacks_nvml_link(node.survey.slurm):
         state = "uses" if node.detection == BY_NVML else "has"
@@ -86,14 +88,14 @@ def autodetect_available(node: CheckContext) -> Remarks:
 
 def lacks_nvml_link(node: CheckContext) -> bool:
     """Whether only the library's name keeps AutoDetect=nvml from running."""
-    return _is_asked_in_vain(node) and _asks_for_nvml(node) and _has_nvml_plugin(node)
+    return _is_asked_but_not_running(node) and _asks_for_nvml(node) and _has_nvml_plugin(node)
 
 
 def _asks_for_nvml(node: NodeFiles) -> bool:
     return autodetect.word_in(node.conf.autodetect) == BY_NVML
 
 
-def _is_asked_in_vain(node: CheckContext) -> bool:
+def _is_asked_but_not_running(node: CheckContext) -> bool:
     return bool(autodetect.word_in(node.survey.gres_conf.autodetect)) and not node.detection
 
 
@@ -102,7 +104,7 @@ def _has_nvml_plugin(node: CheckContext) -> bool:
 
 
 def _stops_slurmd(node: CheckContext) -> bool:
-    if not _asks_for_nvml(node) or not _is_asked_in_vain(node) or not node.gpus:
+    if not _asks_for_nvml(node) or not _is_asked_but_not_running(node) or not node.gpus:
         return False
     series = node.files.version[:2]
     return series == versions.DEBIAN_SERIES_THAT_NEEDS_THE_NVML_PLUGIN and node.survey.slurm.is_debians()

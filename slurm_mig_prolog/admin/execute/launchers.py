@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..binding.decision import Decision
-from ..binding.model import Outcome
-from ..settings import YES_OR_NO
-from ..slurm.syntax import whole_number
-from ..system.machine import Machine
+from ...binding.decision import Decision
+from ...binding.model import Outcome
+from ...settings import YES_OR_NO
+from ...slurm.syntax import whole_number
+from ...system.machine import Machine
 
 # A rank's number on its node, and how many ranks the node has. torchrun is first, as mpirun may start it.
 _RANK_VARIABLES = {

@@ -8,7 +8,7 @@ from ...slurm import versions
 from ..words import release
 from .context import CheckContext, NodeFiles
 from .finding import ERROR, NOTE, WARNING, Place, Remark, Remarks
-from .registry import file_rule, rule
+from .registry import file_check, node_check
 
 # By the release that fixes each.
 _FAULTS_OF_NVML = {
@@ -18,7 +18,7 @@ _FAULTS_OF_NVML = {
 }
 
 
-@file_rule("gres-types", ERROR, "GresTypes= lacks gpu, so Slurm ignores the GPUs.")
+@file_check("gres-types", ERROR, "GresTypes= lacks gpu, so Slurm ignores the GPUs.")
 def gres_types(node: NodeFiles) -> Remarks:
     listed = node.files.gres_types
     if (node.wanted or node.records) and "gpu" not in listed:
@@ -27,14 +27,16 @@ def gres_types(node: NodeFiles) -> Remarks:
         yield Remark(node.files.place_of("grestypes"), cause, "add it", None if "'" in fix else fix)
 
 
-@rule("old-slurm", ERROR, "Slurm is older than 22.05, and runs a task even if the TaskProlog refuses it.")
+@node_check(
+    "old-slurm", ERROR, "Slurm is older than 22.05, and runs a task even if the TaskProlog refuses it."
+)
 def old_slurm(node: CheckContext) -> Remarks:
     if node.has_mig and () < node.files.version < versions.TASK_PROLOG_CAN_REFUSE:
         cause = f"Slurm {release(node.files.version)} lets a task run that the TaskProlog refuses"
         yield Remark(None, cause, f"upgrade to {release(versions.TASK_PROLOG_CAN_REFUSE)} or later")
 
 
-@rule("stale-slurmd", WARNING, "One of Slurm's files changed after slurmd loaded it.")
+@node_check("stale-slurmd", WARNING, "One of Slurm's files changed after slurmd loaded it.")
 def stale_slurmd(node: CheckContext) -> Remarks:
     if not node.has_mig:
         return
@@ -46,7 +48,7 @@ def stale_slurmd(node: CheckContext) -> Remarks:
         yield Remark(Place(path), cause, "restart slurmd when the node is idle")
 
 
-@rule("slurm-mig-fault", NOTE, "This version of Slurm has a known bug with MIG.")
+@node_check("slurm-mig-fault", NOTE, "This version of Slurm has a known bug with MIG.")
 def slurm_mig_fault(node: CheckContext) -> Remarks:
     version = node.files.version if node.has_mig else ()
     if () < version < versions.TYPED_GPUS_PER_TASK_NAMES_DEVICES:

@@ -8,11 +8,11 @@ from ...slurm.gres_conf import SHARED, parse_count
 from ..words import release
 from .context import NodeFiles
 from .finding import ERROR, NOTE, Remark, Remarks
-from .registry import file_rule
+from .registry import file_check
 from .repair import changed
 
 
-@file_rule(
+@file_check(
     "shared-multiple-files", ERROR, "Before 23.02.7, Slurm cannot combine MultipleFiles= with mps or shard."
 )
 def shared_multiple_files(node: NodeFiles) -> Remarks:
@@ -24,7 +24,9 @@ def shared_multiple_files(node: NodeFiles) -> Remarks:
         yield Remark(record.statement, cause, cure)
 
 
-@file_rule("shared-file-unlisted", ERROR, "An mps or shard line names a file that is not the File= of a GPU.")
+@file_check(
+    "shared-file-unlisted", ERROR, "An mps or shard line names a file that is not the File= of a GPU."
+)
 def shared_file_unlisted(node: NodeFiles) -> Remarks:
     """Slurm compares each shared file with a GPU's whole list, so none ever matches MultipleFiles=."""
     shares = [record for record in node.conf.records if record.name in SHARED and record.paths]
@@ -42,7 +44,7 @@ def shared_file_unlisted(node: NodeFiles) -> Remarks:
             yield Remark(record.statement, cause, "name such a file, or leave out File= to share all GPUs")
 
 
-@file_rule("shared-count", ERROR, "The mps or shard lines count less than Gres= does.")
+@file_check("shared-count", ERROR, "The mps or shard lines count less than Gres= does.")
 def shared_count(node: NodeFiles) -> Remarks:
     for name in () if node.lacks_lines else SHARED:
         records = [record for record in node.conf.records if record.name == name]
@@ -54,7 +56,7 @@ def shared_count(node: NodeFiles) -> Remarks:
                 yield Remark(node.gres_place, cause, f"make them agree, or remove the Name={name} lines")
 
 
-@file_rule("mps-one-gpu", NOTE, "Without Flags=all_sharing, MPS jobs get only one GPU of a node at a time.")
+@file_check("mps-one-gpu", NOTE, "Without Flags=all_sharing, MPS jobs get only one GPU of a node at a time.")
 def mps_one_gpu(node: NodeFiles) -> Remarks:
     records = [record for record in node.conf.records if record.name == "mps"]
     if sum(node.wanted.values()) < 2 or any("all_sharing" in record.flags for record in records):

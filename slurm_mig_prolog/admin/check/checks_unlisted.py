@@ -15,16 +15,16 @@ from ..gres_conf.text import node_prefix, with_gpu_counts, written
 from ..gres_conf.topology import listed_cores
 from ..gres_conf.type_names import PROFILE, fits, infer_naming
 from ..words import counted
+from .checks_counts import listed_counts
+from .checks_devices import device_name
 from .context import CheckContext, NodeFiles
 from .entries import Flaw
 from .finding import SEE_DIFF, WARNING, Place, Remark, Remarks
-from .registry import file_rule, rule
-from .rules_counts import listed_counts
-from .rules_devices import device_name
+from .registry import file_check, node_check
 from .site_style import files_for
 
 
-@file_rule(
+@file_check(
     "other-gres-name", WARNING, "Slices are listed under another Name= than gpu, so we do not bind them."
 )
 def other_gres_name(node: NodeFiles) -> Remarks:
@@ -39,7 +39,7 @@ def other_gres_name(node: NodeFiles) -> Remarks:
         yield Remark(record.statement, cause, cure)
 
 
-@rule("unlisted-device", WARNING, "Slurm does not know a slice or GPU, so every job can open it.")
+@node_check("unlisted-device", WARNING, "Slurm does not know a slice or GPU, so every job can open it.")
 def unlisted_device(node: CheckContext) -> Remarks:
     if node.lacks_lines:
         return
@@ -95,16 +95,16 @@ def _with_new_lines(node: CheckContext, unlisted: list[Row], gres_conf: Place) -
         lines[device] = _new_line(node, device, kind)
     changes_gres = counts != Counter(node.wanted)
     # A line without its count in Gres= would only turn this warning into an error.
-    is_a_cure = all(entry.meant for entry in node.entries if entry.flaw) and (
+    is_safe_to_add = all(entry.meant for entry in node.entries if entry.flaw) and (
         node.has_own_gres or not changes_gres
     )
     for device, line in lines.items():
         cause = f"no line has {device_name(device)}, so Slurm never grants it and every job can open it"
-        if is_a_cure:
+        if is_safe_to_add:
             yield Remark(gres_conf, cause, "add this line" + ", and count it in Gres=" * changes_gres, line)
         else:
             yield Remark(gres_conf, cause, f"add it, and count it in Gres= for {node.name} alone: {SEE_DIFF}")
-    if lines and is_a_cure and changes_gres:
+    if lines and is_safe_to_add and changes_gres:
         cause = f"Gres= does not count the {counted(len(lines), 'device')} that gres.conf lacks"
         yield node.gres_correction(cause, "change both files together", with_gpu_counts(node.gres, counts))
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
-from ..binding.gridengine import device_id, size_word
-from ..errors import Problem
-from ..nodemap.model import Row
-from ..nodemap.survey import Survey
-from .live_devices import all_devices
+from ...binding.gridengine import device_id, size_word
+from ...errors import Problem
+from ...nodemap.model import Row
+from ...nodemap.survey import Survey
+from ..devices import all_devices
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ import difflib
 from ...errors import quoted
 from ...slurm import versions
 from ..words import release
+from .checks_devices import denied_files
 from .cluster_files import ClusterFiles
 from .context import NodeFiles
 from .finding import WARNING, Place, Remark, Remarks
-from .registry import file_rule
+from .registry import file_check
 from .repair import lookalike
-from .rules_devices import denied_files
 
 _ALWAYS, _NEVER = (0,), (99,)
 # The keys of cgroup.conf, by the first version that may know them and the first that surely does not.
@@ -39,7 +39,7 @@ _KEYS = {key.lower(): (key, span) for span, keys in _KEYS_BY_VERSIONS.items() fo
 _YES_OR_NO = ("yes", "up", "true", "1", "no", "down", "false", "0", "-")
 
 
-@file_rule(
+@file_check(
     "no-isolation", WARNING, "No device cgroup confines jobs, so a job can use any slice that it names."
 )
 def no_isolation(node: NodeFiles) -> Remarks:

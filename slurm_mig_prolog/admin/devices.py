@@ -1,4 +1,4 @@
-"""The devices as the calling process and the running jobs see them."""
+"""The node's devices: all of them, and those that the calling process holds or can see."""
 
 from __future__ import annotations
 
@@ -50,3 +50,22 @@ def hidden_notice(hidden: int, total: int) -> str:
     if hidden == total:
         return "this job or step holds no device; run this outside a job to see the node's"
     return f"this job cannot see the node's other {counted(hidden, 'device')}; run this outside a job for all"
+
+
+def all_devices(survey: Survey) -> tuple[Row, ...]:
+    """Or a Problem: a list with gaps would silently leave devices idle."""
+    rows = survey.hardware.device_rows()
+    if faults := survey.inventory["faults"] + [f"{row.name} {row.fault}" for row in rows if row.fault]:
+        raise Problem(faults[0], 'run this outside any job, when "nvidia-smi -L" shows every device')
+    if not rows:
+        raise Problem("the driver shows neither a slice nor a whole GPU", "make the slices first")
+    return rows
+
+
+def left_out(survey: Survey) -> list[str]:
+    """A message for each GPU that adds no device."""
+    return [
+        f"GPU {gpu['minor']} is left out: it is in MIG mode, but has no slice"
+        for gpu in survey.inventory["gpus"]
+        if gpu["mig"] and not gpu["slices"] and gpu["minor"] not in survey.dynamic_minors
+    ]

@@ -22,7 +22,7 @@ from ...slurm import versions
 from ...slurm.gres_conf import PAD_PARTITION, SHARED, SIZE_GRES, dynamic_type, is_dynamic_type
 from .context import CheckContext, NodeFiles
 from .finding import ERROR, SEE_DIFF, Place, Remark, Remarks
-from .registry import file_rule, rule
+from .registry import file_check, node_check
 
 RUN_SETUP = '"mig-resolve setup" with the node\'s layout prints what is missing'
 
@@ -31,7 +31,7 @@ def _is_dynamic(node: NodeFiles) -> bool:
     return any(map(is_dynamic_type, node.wanted)) or bool(node.counts(SIZE_GRES))
 
 
-@file_rule("dynamic-old-slurm", ERROR, "Dynamic slices need Slurm 24.11 or later.")
+@file_check("dynamic-old-slurm", ERROR, "Dynamic slices need Slurm 24.11 or later.")
 def dynamic_old_slurm(node: NodeFiles) -> Remarks:
     if _is_dynamic(node) and () < node.files.version < versions.SHARDS_SURVIVE_A_RESTART:
         cause = (
@@ -40,7 +40,7 @@ def dynamic_old_slurm(node: NodeFiles) -> Remarks:
         yield Remark(node.gres_place, cause, "upgrade Slurm, or give the node fixed slices")
 
 
-@file_rule("dynamic-preemption", ERROR, "Preemption is on for a node with dynamic slices.")
+@file_check("dynamic-preemption", ERROR, "Preemption is on for a node with dynamic slices.")
 def dynamic_preemption(node: NodeFiles) -> Remarks:
     conf = node.survey.slurm_conf
     if not _is_dynamic(node) or not conf.value("preempttype").endswith(("qos", "partition_prio")):
@@ -57,7 +57,7 @@ def dynamic_preemption(node: NodeFiles) -> Remarks:
             yield Remark(partition.statement, cause, f"give that partition PreemptMode=OFF, or {cure}")
 
 
-@file_rule("dynamic-slurm-conf", ERROR, "slurm.conf lacks something that dynamic slices need, or undoes it.")
+@file_check("dynamic-slurm-conf", ERROR, "slurm.conf lacks something that dynamic slices need, or undoes it.")
 def dynamic_slurm_conf(node: NodeFiles) -> Remarks:
     if not _is_dynamic(node):
         return
@@ -79,7 +79,7 @@ def dynamic_slurm_conf(node: NodeFiles) -> Remarks:
             yield Remark(partition.statement, cause, "take the node out of that partition")
 
 
-@file_rule("dynamic-type-clash", ERROR, "The name of a dynamic size means something else on another node.")
+@file_check("dynamic-type-clash", ERROR, "The name of a dynamic size means something else on another node.")
 def dynamic_type_clash(node: NodeFiles) -> Remarks:
     if SIZE_GRES not in node.files.gres_types:
         return
@@ -96,7 +96,7 @@ def _meaning(shards: int | None) -> str:
     return "a fixed device" if shards is None else f"a dynamic size of {shards} shards"
 
 
-@file_rule("dynamic-filter", ERROR, "cli_filter.lua is missing, or does not fit the node's Gres=.")
+@file_check("dynamic-filter", ERROR, "cli_filter.lua is missing, or does not fit the node's Gres=.")
 def dynamic_filter(node: NodeFiles) -> Remarks:
     if SIZE_GRES not in node.files.gres_types:
         return
@@ -114,7 +114,7 @@ def dynamic_filter(node: NodeFiles) -> Remarks:
         yield Remark(place, cause, cure)
 
 
-@rule("dynamic-mismatch", ERROR, "Gres=, gres.conf or the settings do not fit the node's dynamic GPUs.")
+@node_check("dynamic-mismatch", ERROR, "Gres=, gres.conf or the settings do not fit the node's dynamic GPUs.")
 def dynamic_mismatch(node: CheckContext) -> Remarks:
     try:
         config = read_config(node.machine)

@@ -1,0 +1,1 @@
+"""Running a command on the devices of its task or rank."""

@@ -1,0 +1,1 @@
+"""ConfValue up a Grid Engine host. binding/gridengine.py reads what its jobs are granted."""
