@@ -6,7 +6,7 @@ RUN_CHECK = 'ask your admin to run "mig-resolve check"'
 
 
 class Problem(Exception):
-    """Something that a person can fix. It reads "cause; cure"."""
+    """Something that a person can fix. It reads "cause; cure", where the cure says what to do."""
 
     def __init__(self, cause: str, cure: str | None = None) -> None:
         self.cause = cause

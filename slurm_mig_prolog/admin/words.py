@@ -20,9 +20,10 @@ def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
-def first_of(items: Sequence[object]) -> str:
+def first_of(items: Sequence[object], count: int = 1) -> str:
     """Such as "213 and 2 more"."""
-    return str(items[0])[:200] + (f" and {len(items) - 1} more" if items[1:] else "")
+    first = ", ".join(str(item)[:200] for item in items[:count])
+    return first + (f" and {len(items) - count} more" if items[count:] else "")
 
 
 def either(choices: Sequence[object]) -> str:

@@ -1,7 +1,7 @@
 """The mig-resolve command: pick the subcommand, and turn every failure into one line and a status.
 
-A command's module has configure(parser) and run(arguments, survey), which returns the status.
-It may also have record(survey), which asks for all that run() could, so that snapshots hold it.
+A command's module has run(arguments, survey), which returns the status, and configure(parser) if it has
+options. It may also have record(survey), which asks for all that run() could, so that snapshots hold it.
 """
 
 from __future__ import annotations
@@ -91,7 +91,8 @@ def build_parser(name: str | None) -> argparse.ArgumentParser:
         )
         if listed == name:
             subparser.description = load(name).__doc__
-            load(name).configure(subparser)
+            if hasattr(load(name), "configure"):
+                load(name).configure(subparser)
             add_common_options(subparser)
     return parser
 

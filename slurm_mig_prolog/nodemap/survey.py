@@ -243,7 +243,7 @@ class Survey:
             ),
             slurm_sets_cuda=self.gres_conf.sets_cuda_variable(self.slurm.version),
             constrain_devices=self._may_constrain_devices(),
-            slurm_version=self._version_if_known() if self.detection == BY_NVML else (),
+            slurm_version=self.slurm.version_if_known() if self.detection == BY_NVML else (),
             first_uncertain_index=first_uncertain_index,
             shortfall=shortfall and self.with_likely_mistake(shortfall),
         )
@@ -253,18 +253,14 @@ class Survey:
         listing = self.listing
         return self.hardware.join(listing)
 
-    def _version_if_known(self) -> tuple[int, ...]:
-        try:
-            return self.slurm.version()
-        except Problem:
-            return ()
+    @property
+    def constrains_devices(self) -> bool:
+        return "cgroup" in self.slurm_conf.value("taskplugin") and self.cgroup_conf.is_yes("constraindevices")
 
     def _may_constrain_devices(self) -> bool:
         """Only slurmd needs cgroup.conf, so users may be unable to read it. Yes is the cautious answer."""
         try:
-            return "cgroup" in self.slurm_conf.value("taskplugin") and self.cgroup_conf.is_yes(
-                "constraindevices"
-            )
+            return self.constrains_devices
         except Problem:
             return True
 

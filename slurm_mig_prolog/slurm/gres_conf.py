@@ -36,7 +36,7 @@ class FaultKind(str, Enum):
 
 
 class Fault(Problem):
-    """A line that Slurm refuses."""
+    """A line that Slurm refuses. `detail` is the cause without the place."""
 
     def __init__(self, kind: FaultKind, statement: Statement, detail: str, cure: str) -> None:
         super().__init__(f"{statement.where}: {detail}", cure)
@@ -60,6 +60,11 @@ class Record:
     def units(self) -> list[tuple[str, ...]]:
         """The files of each GRES: one path of File=, or all of MultipleFiles=."""
         return [self.paths] if self.multiple_files else [(path,) for path in self.paths]
+
+    @property
+    def links(self) -> list[str]:
+        text = self.statement.values.get("links", self.statement.values.get("link"))
+        return text.split(",") if text else []
 
 
 class GresConf:
@@ -95,14 +100,9 @@ class GresConf:
         if not self.gpus or not self.gpus[0].flags:  # Later lines inherit the first one's flags.
             return True
         try:
-            version = slurm_version()
+            return not any_flag_drops_the_default_variables(slurm_version())
         except Problem:
             return False
-        first, end = (
-            versions.ANY_FLAG_DROPS_THE_DEFAULT_VARIABLES,
-            versions.ONLY_ENV_FLAGS_DROP_THE_DEFAULT_VARIABLES,
-        )
-        return not first <= version < end
 
     def _read(self, statement: Statement, for_all: list[Record], for_node: list[Record]) -> None:
         opening = _opening_key(statement)
@@ -129,7 +129,7 @@ class GresConf:
                 raise Fault(
                     FaultKind.RECORD,
                     statement,
-                    f"is past the limit of {MAX_DEVICE_FILES} files",
+                    f"the line is past the limit of {MAX_DEVICE_FILES} files",
                     "list fewer",
                 )
             (for_node if opening == "nodename" else for_all).append(record)
@@ -161,6 +161,11 @@ class LinesByNode:
 lines_by_node = lru_cache(maxsize=8)(LinesByNode)
 
 
+def any_flag_drops_the_default_variables(version: tuple[int, ...]) -> bool:
+    until = versions.ONLY_ENV_FLAGS_DROP_THE_DEFAULT_VARIABLES
+    return versions.ANY_FLAG_DROPS_THE_DEFAULT_VARIABLES <= version < until
+
+
 def parse_count(text: str) -> int | None:
     """A GRES count, such as 4 or 2k."""
     factor = _SUFFIXES.get(text[-1:].lower(), 1)
@@ -184,15 +189,23 @@ def _opening_key(statement: Statement) -> str:
     """The key that opens the line's record: "name", "nodename", or "" for AutoDetect alone."""
     if statement.text.startswith("\ufeff"):
         raise Fault(
-            FaultKind.SYNTAX, statement, "starts with a byte-order mark", "save it as UTF-8 without a BOM"
+            FaultKind.SYNTAX,
+            statement,
+            "the line starts with a byte-order mark",
+            "save it as UTF-8 without a BOM",
         )
     if "\rnodename" in statement.text.lower() or ("\r" in statement.text and statement.rest):
         raise Fault(
-            FaultKind.SYNTAX, statement, "ends its lines in carriage returns", "save it with Unix line ends"
+            FaultKind.SYNTAX,
+            statement,
+            "the file's lines end in carriage returns",
+            "save it with Unix line ends",
         )
     if continues_files(statement):
         cure = "join it to the line above, with no space between the files"
-        raise Fault(FaultKind.WRAPPED, statement, "starts with a device file, as a wrapped line does", cure)
+        raise Fault(
+            FaultKind.WRAPPED, statement, "the line starts with a device file, as a wrapped line does", cure
+        )
     if statement.rest:
         raise unreadable(statement)
     keys = [key for key, _ in statement.pairs[statement.first_key == "autodetect" :]]
@@ -201,13 +214,16 @@ def _opening_key(statement: Statement) -> str:
         raise Fault(
             FaultKind.WRAPPED,
             statement,
-            f"starts with {keys[0]}=, as a line wrapped by mail does",
+            f"the line starts with {keys[0]}=, as a line wrapped by mail does",
             "join it to the line above, or put Name= first",
         )
     for key in keys[opening == "nodename" :]:
         if key.lower() == "nodename":
             raise Fault(
-                FaultKind.UNKNOWN_KEY, statement, "has NodeName= after another key", "put NodeName= first"
+                FaultKind.UNKNOWN_KEY,
+                statement,
+                "the line has NodeName= after another key",
+                "put NodeName= first",
             )
         if key.lower() not in RECORD_KEYS:
             raise Fault(
@@ -221,7 +237,10 @@ def _record_of(statement: Statement) -> Record:
     files = next((values[key] for key in ("multiplefiles", "file", "files") if key in values), "")
     if files.startswith("'"):
         raise Fault(
-            FaultKind.SYNTAX, statement, "has single quotes, which Slurm takes for letters", "remove them"
+            FaultKind.SYNTAX,
+            statement,
+            "the line has single quotes, which Slurm takes for letters",
+            "remove them",
         )
     try:
         paths = tuple(hostlist.expand(files, MAX_DEVICE_FILES))
@@ -232,12 +251,16 @@ def _record_of(statement: Statement) -> Record:
         statement, values["name"], values.get("type", ""), flags, "multiplefiles" in values, paths
     )
     if record.multiple_files and ("file" in values or "files" in values):
-        raise Fault(FaultKind.RECORD, statement, "has both File= and MultipleFiles=", "keep one of them")
+        raise Fault(
+            FaultKind.RECORD, statement, "the line has both File= and MultipleFiles=", "keep one of them"
+        )
     if record.multiple_files and len(record.paths) < 2:
-        raise Fault(FaultKind.RECORD, statement, "has MultipleFiles= with one file", "write File= instead")
+        raise Fault(
+            FaultKind.RECORD, statement, "the line has MultipleFiles= with one file", "write File= instead"
+        )
     count = values.get("count")
     if record.name == "gpu" and record.paths and count and parse_count(count) != len(record.units):
-        detail = f"has Count={quoted(count)} but names {len(record.units)} GPUs"
+        detail = f"the line has Count={quoted(count)} but names {len(record.units)} GPUs"
         raise Fault(FaultKind.RECORD, statement, detail, "remove Count=")
     return record
 

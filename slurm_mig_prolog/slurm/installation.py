@@ -84,6 +84,13 @@ class Installation:
             raise Problem(f"scontrol --version printed {quoted(text)}", "check Slurm's installation")
         return tuple(map(int, found.groups()))
 
+    def version_if_known(self) -> tuple[int, ...]:
+        """Empty where there is no scontrol to tell it."""
+        try:
+            return self.version()
+        except Problem:
+            return ()
+
     def controller_started(self) -> str:
         """Live only. From 23.11, "scontrol reconfigure" starts slurmctld again."""
         found = re.search(r"^BOOT_TIME *= *(\S+)", self.run("scontrol", "show", "config"), re.MULTILINE)

@@ -1,4 +1,4 @@
-"""A node as one JSON document: every fact that passed Machine.ask. docs/snapshots.md has the format."""
+"""A node as one JSON document: every fact that passed Machine.ask. docs/commands.md describes it."""
 
 FORMAT = "slurm-mig-prolog snapshot"
 VERSION = 1

@@ -53,6 +53,7 @@ class Machine:
     def listdir(self, path: str) -> list[str]:
         """A directory's entries; none if it cannot be listed."""
         try:
+            # Stored snapshots have this fact under the name "folder".
             return self.ask("folder", path, lambda: sorted(os.listdir(path)), list[str])
         except OSError:
             return []

@@ -47,7 +47,7 @@ def test_a_finding_reads_like_a_compilers():
     ]
 
 
-def test_ignored_rules_and_lesser_severities_do_not_count():
+def test_ignored_checks_and_lesser_severities_do_not_count():
     assert BROKEN.command("check", "--ignore", "unknown-key").status == 1
     assert BROKEN.command("check", "--ignore", "unknown-key,syntax", "--ignore", "bad-setting").status == 0
     assert BROKEN.command("check", "--ignore=unknown-key", "--severity=error").out == "node01: healthy\n"
@@ -89,7 +89,7 @@ def test_the_one_line_form_names_the_gravest_finding():
     )
 
 
-def test_metrics_have_one_series_for_each_rule(tmp_path):
+def test_metrics_have_one_series_for_each_check(tmp_path):
     done = BROKEN.command("check", "--prometheus", tmp_path / "mig.prom")
     lines = [line for line in (tmp_path / "mig.prom").read_text().splitlines() if line[0] != "#"]
     samples = dict(line.split() for line in lines)
@@ -107,13 +107,13 @@ def test_the_example_alerts_use_metrics_that_we_write():
     assert used == set(re.findall(r"mig_resolve_\w+", healthy().command("check", "--prometheus=-").out))
 
 
-def test_the_shipped_snapshot_holds_all_that_the_rules_ask():
+def test_the_shipped_snapshot_holds_all_that_the_checks_ask():
     done = command("check", "--json", "--snapshot", ROOT / "contrib/examples/h100x4.json")
     above_note = {f["rule"] for f in json.loads(done.out)["findings"] if f["severity"] != "note"}
     assert above_note == {"no-isolation"}, "run scripts/record_example.py"
 
 
-def test_the_manual_explains_every_rule_under_its_severity():
+def test_the_manual_explains_every_check_under_its_severity():
     sections = re.split(r"^## ", (ROOT / "docs/check.md").read_text(), flags=re.MULTILINE)
     explained = {
         name: section.split()[0].lower().rstrip("s")

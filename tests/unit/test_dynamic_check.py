@@ -74,7 +74,7 @@ def test_each_missing_or_harmful_part_is_an_error(rule, change):
     assert errors(node(**change)) == {rule}
 
 
-def test_every_rule_has_a_case():
+def test_every_check_has_a_case():
     assert {rule for rule, _ in CASES} == {name for name in CHECKS if name.startswith("dynamic-")}
 
 

@@ -78,7 +78,7 @@ def test_options_that_do_not_fit_get_one_line(words):
     assert (status, out, err.count("\n")) == (3, "", 1)
 
 
-def test_the_list_of_rules_says_what_each_means():
+def test_the_list_of_checks_says_what_each_means():
     lines = command("check", "--rules").out.splitlines()[1:]
     assert {line.split()[0]: line.split(None, 2)[2] for line in lines} == {
         rule.name: rule.summary for rule in CHECKS.values()

@@ -1,6 +1,6 @@
 """Compare a node's configuration with its hardware. docs/check.md explains each check.
 
-Each rules_*.py module registers its checks with the decorators of registry.py.
+Each checks_*.py module registers its checks with the decorators of registry.py.
 """
 
 from __future__ import annotations

@@ -43,7 +43,7 @@ _YES_OR_NO = ("yes", "up", "true", "1", "no", "down", "false", "0", "-")
     "no-isolation", WARNING, "No device cgroup confines jobs, so a job can use any slice that it names."
 )
 def no_isolation(node: NodeFiles) -> Remarks:
-    if not node.has_mig or node.is_confined:
+    if not node.has_mig or node.survey.constrains_devices:
         return
     effect = "so a job that sets CUDA_VISIBLE_DEVICES itself can use any slice"
     first = ""

@@ -142,13 +142,13 @@ def ambiguous_instance(node: CheckContext) -> Remarks:
 
 @file_check("parent-denied", ERROR, "The device cgroup denies a slice a file that only other lines list.")
 def parent_denied(node: NodeFiles) -> Remarks:
-    if node.is_confined:
+    if node.survey.constrains_devices:
         yield from denied_files(node, "denies")
 
 
 @file_check("parent-at-risk", WARNING, "With ConstrainDevices=yes, this would be the error parent-denied.")
 def parent_at_risk(node: NodeFiles) -> Remarks:
-    if not node.is_confined:
+    if not node.survey.constrains_devices:
         yield from denied_files(node, "would deny")
 
 
@@ -196,11 +196,10 @@ def _about(node: NodeFiles, entry: Entry, cause: str, cure: str = SEE_DIFF) -> R
     if not entry.meant:
         return Remark(entry.record.statement, cause, cure)
     cure = f"it probably means {device_name(entry.meant)}"
-    remark = node.correction(entry.record.statement, cause, cure, corrected_line(node, entry))
-    if remark.fix:
-        return remark
-    files = ",".join(files_for(node, entry.meant, entry))
-    return remark._replace(cure=f"{cure}, which is {files}{remark.cure.removeprefix(cure)}")
+    statement, line = entry.record.statement, corrected_line(node, entry)
+    if not node.correction(statement, cause, cure, line).fix:
+        cure += f", which is {','.join(files_for(node, entry.meant, entry))}"
+    return node.correction(statement, cause, cure, line)
 
 
 def _short(statement: Statement) -> str:

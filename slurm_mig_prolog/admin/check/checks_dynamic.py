@@ -88,7 +88,7 @@ def dynamic_type_clash(node: NodeFiles) -> Remarks:
         for other, where in meanings.get(kind, {}).items():
             if other != shards:
                 cause = f"{kind} is {_meaning(shards)} here, but {_meaning(other)} on {where}"
-                cure = 'run "mig-resolve reslice" on the dynamic node, which renames the size'
+                cure = 'run "mig-resolve reslice" on the node with dynamic slices, which renames the size'
                 yield Remark(node.gres_place, f"{cause}, and jobs can ask for only one of them", cure)
 
 

@@ -57,7 +57,7 @@ def wrong_file(node: CheckContext) -> Remarks:
 
 
 def _files_in_use(node: CheckContext) -> Iterator[tuple[Statement | None, str]]:
-    """The files of live devices, then any others on lines that no check has faulted."""
+    """The files of live devices, then any others on lines that no check has reported."""
     needed = dict.fromkeys(path for device in node.devices for path in device.needs)
     yield from ((None, path) for path in needed)
     for entry in node.entries:

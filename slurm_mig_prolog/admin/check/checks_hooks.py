@@ -57,7 +57,7 @@ def no_prolog(node: CheckContext) -> Remarks:
     "task-prolog-alone", NOTE, "Without confinement and mig-prolog, an edit to gres.conf can mix up slices."
 )
 def task_prolog_alone(node: CheckContext) -> Remarks:
-    is_exposed = node.has_mig and not node.detection and not node.is_confined
+    is_exposed = node.has_mig and not node.detection and not node.survey.constrains_devices
     if is_exposed and not _calls(node, _paths(node, "Prolog"), facts.PROLOG):
         cause = (
             "nothing records what slurmd loaded, so an edit to gres.conf can give a job another job's slice"

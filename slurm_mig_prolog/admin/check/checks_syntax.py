@@ -56,7 +56,7 @@ def wrapped_line(node: NodeFiles) -> Remarks:
 def bad_record(node: NodeFiles) -> Remarks:
     for fault in node.conf.faults:
         if fault.kind is FaultKind.RECORD:
-            yield Remark(fault.statement, f"the line {fault.detail}", fault.cure)
+            yield Remark(fault.statement, fault.detail, fault.cure)
     for name in ("gpu", *SHARED):
         records = [record for record in node.conf.records if record.name == name]
         fileless = [record for record in records if not record.paths]
@@ -114,16 +114,14 @@ def _gres_conf_faults(files: ClusterFiles) -> dict[FaultKind, list[Remark]]:
             escape(line.statement.text) if line.is_complete and line.statement not in beyond_repair else None
         )
         for fault in {fault.kind: fault for fault in reversed(faults)}.values():
-            statement, cause, cure = fault.statement, fault.detail, fault.cure
-            if cause.startswith(("has ", "starts ")):
-                cause = f"the line {cause}"
+            statement, cure = fault.statement, fault.cure
             if fault.kind is FaultKind.WRAPPED and statement is not first:
                 cure = f"join it to line {first.line}"
             elif fault.kind is FaultKind.WRAPPED and not continues_files(statement):
                 cure = "put Name= first"
             elif fault.kind is FaultKind.SYNTAX and "=" not in statement.text and len(statement.text) < 200:
                 fix = f"# {statement.text}"
-            remarks[fault.kind].append(Remark(statement, cause, cure, fix))
+            remarks[fault.kind].append(Remark(statement, fault.detail, cure, fix))
     return remarks
 
 

@@ -6,7 +6,7 @@ import re
 
 from ...errors import quoted
 from ...slurm import versions
-from ...slurm.gres_conf import ENV_FLAGS, SHARED
+from ...slurm.gres_conf import ENV_FLAGS, SHARED, any_flag_drops_the_default_variables
 from ...slurm.order import UNTYPED
 from ..gres_conf.topology import listed_cores
 from ..gres_conf.type_names import PROFILE, fields_of, fits
@@ -33,11 +33,7 @@ def mixed_types(node: NodeFiles) -> Remarks:
 @file_check("mixed-flags", ERROR, "The GPU lines have different environment flags, which Slurm refuses.")
 def mixed_flags(node: NodeFiles) -> Remarks:
     """A line without Flags= inherits the first line's."""
-    since, until = (
-        versions.ANY_FLAG_DROPS_THE_DEFAULT_VARIABLES,
-        versions.ONLY_ENV_FLAGS_DROP_THE_DEFAULT_VARIABLES,
-    )
-    any_flag_counts = since <= node.files.version < until
+    any_flag_counts = any_flag_drops_the_default_variables(node.files.version)
     in_force = ENV_FLAGS - {"no_gpu_env"}
     for record in node.records:
         flags, first = record.flags & ENV_FLAGS, node.records[0]
@@ -61,8 +57,7 @@ def bad_links(node: NodeFiles) -> Remarks:
     if not count or not (node.is_typed or is_shared or any(map(listed_cores, node.records))):
         return
     for record in node.records:
-        values = record.statement.values
-        links = values.get("links", values.get("link", "")).split(",")
+        links = record.links
         is_kept = links.count("-1") == 1 and all(map(_LINK.fullmatch, filter(None, links)))
         if is_kept and len(links) > count:
             cause = (

@@ -52,11 +52,7 @@ class ClusterFiles:
 
     @read_once
     def version(self) -> tuple[int, ...]:
-        """Slurm's version. Empty where there is no scontrol to tell it."""
-        try:
-            return self.survey.slurm.version()
-        except Problem:
-            return ()
+        return self.survey.slurm.version_if_known()
 
     @read_once
     def gres_types(self) -> list[str]:

@@ -73,11 +73,6 @@ class NodeFiles:
         return UNTYPED not in self.wanted
 
     @property
-    def is_confined(self) -> bool:
-        plugins = self.survey.slurm_conf.value("taskplugin")
-        return "cgroup" in plugins and self.survey.cgroup_conf.is_yes("constraindevices")
-
-    @property
     def splits_multiple_files(self) -> bool:
         """With mps or shard in GresTypes, an older Slurm counts each of MultipleFiles= as a GPU."""
         shares = not set(SHARED).isdisjoint(self.files.gres_types)

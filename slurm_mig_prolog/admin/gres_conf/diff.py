@@ -34,7 +34,7 @@ def changes(survey: Survey, text: GresText, named: bool | None = None) -> list[F
         [] if named is False else [name for name in survey.slurm_conf.gpu_nodes() if name != survey.node]
     )
     found = [
-        FileChange(fault.statement.where, [], [], f"the line {fault.detail}; {fault.cure}")
+        FileChange(fault.statement.where, [], [], f"{fault.detail}; {fault.cure}")
         if _other_nodes(survey, fault.statement, neighbours)
         else FileChange(fault.statement.where, [escape(fault.statement.text)], [])
         for fault in conf.faults

@@ -224,13 +224,13 @@ class GresText:
         return [
             record
             for record in working
-            if not _links(record)
+            if not record.links
             and all(self._line_of[row].flags == _flags(record) for row in self._devices_of[record] if row)
         ]
 
     def _still_works(self, record: Record) -> bool:
         lines = [self._line_of[row] for row in self._devices_of[record] if row in self._line_of]
-        cores, links = parse_cores(listed_cores(record)), _links(record)
+        cores, links = parse_cores(listed_cores(record)), record.links
         return (
             record.name == "gpu"
             and self._flags_agree
@@ -243,12 +243,6 @@ class GresText:
 
 def _flags(record: Record) -> str:
     return record.statement.values.get("flags", "")
-
-
-def _links(record: Record) -> list[str]:
-    values = record.statement.values
-    text = values.get("links", values.get("link"))
-    return text.split(",") if text else []
 
 
 def _text_of(record: Record, without: tuple[str, ...] = ()) -> str:

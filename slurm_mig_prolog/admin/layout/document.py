@@ -91,7 +91,8 @@ def read_document(path: str, data: bytes) -> YamlValue:
                 raise Problem(f"{path}:{line}: has a no-break space", "type a plain space there") from None
         mark = error.problem_mark or error.context_mark
         said = ", ".join(filter(None, (error.context, error.problem)))
-        cure = "indent with spaces, not tabs" if "'\\t'" in said else "fix that line, or the one above"
+        is_tab = mark and mark.buffer and mark.buffer.startswith("\t", mark.pointer)
+        cure = "indent with spaces, not tabs" if is_tab else "fix that line, or the one above"
         raise Problem(f"{path}:{mark.line + 1 if mark else 1}: is not YAML ({said})", cure) from None
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1

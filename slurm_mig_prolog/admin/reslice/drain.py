@@ -12,8 +12,8 @@ from ...errors import Problem, one_line, quoted
 from ...slurm.installation import Installation
 from ...slurm.node_record import NodeRecord, read_node
 from ...slurm.queue import running_jobs
-from ..words import counted
-from .jobs import first_few, owner_and_end
+from ..words import counted, first_of
+from .jobs import MOST_NAMED, owner_and_end
 from .markers import DRAINED
 
 MARK = "mig-resolve reslice:"
@@ -76,9 +76,8 @@ class Drain:
                     raise Problem(f"someone has resumed {self._node}", "agree with them, and run this again")
                 if not jobs:
                     return
-                text = (
-                    f"waiting for {counted(len(jobs), 'job')} to end: {first_few([job.name for job in jobs])}"
-                )
+                names = first_of([job.name for job in jobs], MOST_NAMED)
+                text = f"waiting for {counted(len(jobs), 'job')} to end: {names}"
             now = time.monotonic()
             if text != said or now - said_at >= _REMINDER_SECONDS:
                 minutes = int(now - started) // 60

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from ...slurm import hostlist
 from ...slurm.installation import Installation
 from ...slurm.node_record import NodeRecord, read_nodes
 from ...slurm.order import UNTYPED
 from ...slurm.queue import RunningJob, WaitingJob, running_jobs, waiting_jobs
-from ..words import counted
+from ..words import counted, first_of
 
-_MOST_NAMED = 8
+MOST_NAMED = 8
 
 
 def jobs_to_wait_for(slurm: Installation, node: str) -> str:
@@ -42,16 +42,12 @@ def stranded_jobs(slurm: Installation, node: NodeRecord, new_counts: Mapping[str
         }
         jobs = [job for job in waiting if kind in job.gpu_types and _needs(job, node, partitions)]
         if jobs:
+            names = first_of([f"{job.name} ({job.user})" for job in jobs], MOST_NAMED)
             warnings.append(
                 f"Slurm will hold {counted(len(jobs), 'waiting job')} as BadConstraints, since the "
-                f"Type {kind} will be gone: {first_few([f'{job.name} ({job.user})' for job in jobs])}"
+                f"Type {kind} will be gone: {names}"
             )
     return warnings
-
-
-def first_few(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
 
 
 def _needs(job: WaitingJob, node: NodeRecord, other_partitions: set[str]) -> bool:

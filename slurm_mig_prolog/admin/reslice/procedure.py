@@ -63,7 +63,7 @@ class Reslice:
             try:
                 actions[step.action]()
             except Problem as problem:
-                # During the wait someone may have resumed the node, and their word counts.
+                # During the wait someone may have resumed the node, and we do not overrule them.
                 if step.action is not Action.DRAIN:
                     self._keep_drained(problem)
                 raise

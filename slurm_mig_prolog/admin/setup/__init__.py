@@ -1,1 +1,1 @@
-"""Day one: from bare GPUs to a node that is ready for Slurm. docs/first-node.md walks through it."""
+"""Taking a new node from bare GPUs to ready for Slurm. docs/first-node.md walks through it."""

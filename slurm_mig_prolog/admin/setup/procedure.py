@@ -10,6 +10,7 @@ from ...nodemap.model import BY_NVML
 from ...nodemap.survey import Survey
 from ...slurm.daemons import running_slurmd, running_steps
 from ...slurm.node_record import UnknownNode, read_node
+from ...system.locks import only_one
 from ..layout.agreement import lists_devices
 from ..layout.dynamic_gpus import present_config
 from ..layout.in_use import require_free
@@ -43,9 +44,11 @@ def foresee_remaining(plan: SlicePlan, survey: Survey) -> Remaining:
 def run_setup(plan: SlicePlan, survey: Survey, say: Callable[[str], None]) -> Remaining:
     steps = SliceSteps(plan, survey, say)
     if plan.steps:
-        _refuse_node_in_service(survey)  # Again, since the admin may have taken long to answer.
-    for step in plan.steps:
-        steps.actions[step.action]()
+        # The lock is reslice's, so that the two never run at once.
+        with only_one("reslice", 0, say):
+            _refuse_node_in_service(survey)  # Again, since the admin may have taken long to answer.
+            for step in plan.steps:
+                steps.actions[step.action]()
     survey, edit = survey.reread(), steps.gres_edit()
     gres = plan.gres_with(edit.counts if edit else plan.gres.counts(survey), present_config(survey))
     return remaining_work(survey, gres, edit.node_lines if edit else [], _is_detected(survey), plan)

@@ -35,17 +35,10 @@ from ..render.findings import in_one_line, show_cluster, show_finding, summary
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "snapshots",
-        nargs="*",
-        metavar="SNAPSHOT",
-        help="check these nodes, and show which differ from the rest",
-    )
+    add("snapshots", nargs="*", metavar="SNAPSHOT", help="check these nodes, and show which of them differ")
     add("--files-only", action="store_true", help="check every GPU node in slurm.conf, without its hardware")
     add("-w", "--nodelist", metavar="HOSTLIST", type=_nodes, help="with --files-only: check only these nodes")
-    add(
-        "--ignore", metavar="RULES", action="append", default=[], help="skip these checks; put commas between"
-    )
+    add("--ignore", metavar="RULES", action="append", default=[], help="skip these checks, as in NAME,NAME")
     add(
         "--severity",
         choices=list(map(str, Severity)),
@@ -125,7 +118,7 @@ def _list_checks(as_json: bool) -> None:
         show_json({"rules": listed})
     else:
         show_table(
-            ["RULE", "SEVERITY", "MEANING"], [[rule.name, rule.severity, rule.summary] for rule in rules]
+            ["CHECK", "SEVERITY", "MEANING"], [[rule.name, rule.severity, rule.summary] for rule in rules]
         )
 
 

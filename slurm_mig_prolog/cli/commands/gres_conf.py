@@ -11,7 +11,7 @@ On a new node, Types are named {model}_{profile}. The fields of a pattern are:
   {profile}  1g.10gb    {model}  h100    {name}  nvidia_h100_80gb_hbm3
   {profile_} 1g_10gb    {MODEL}  H100
 
-Exit status: 0 fine, 1 a difference or a failure, 2 a wrong call.
+Exit status: 0 success, 1 a difference or a failure, 2 a wrong command line.
 """
 
 from __future__ import annotations
@@ -34,12 +34,7 @@ from ..output import say, show, show_json
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "snapshots",
-        nargs="*",
-        metavar="SNAPSHOT",
-        help="write the lines of all these nodes, with host ranges",
-    )
+    add("snapshots", nargs="*", metavar="SNAPSHOT", help="write one file for these nodes, with host ranges")
     add("--type", metavar="PATTERN", help="how to name Types; '' for none")
     add(
         "--whole-type",

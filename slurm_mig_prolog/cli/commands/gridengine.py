@@ -25,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--per-size", action="store_true", help="one complex for each slice size, such as gpu_1g10gb"
     )
     parser.add_argument(
-        "--plain", action="store_true", help="bare ids, without Altair's [device=...,uuid=...]"
+        "--plain", action="store_true", help="only the ids, without Altair's [device=...,uuid=...]"
     )
 
 

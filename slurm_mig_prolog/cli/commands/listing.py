@@ -27,10 +27,6 @@ _GI_PROFILE = re.compile(r"([0-9]{1,2})g\..*")  # the end of a name such as "1c.
 _MAX_UNITS = 64
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    pass
-
-
 def run(arguments: argparse.Namespace, survey: Survey) -> int:
     node_map = map_in_force(survey)
     unlisted = node_map.unlisted

@@ -15,10 +15,6 @@ from ...nvidia.cap_files import make_cap_files
 from ..output import say, show, show_json
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    pass
-
-
 def run(arguments: argparse.Namespace, survey: Survey) -> int:
     made = make_cap_files(survey.machine, survey.dynamic_minors)
     if arguments.json:

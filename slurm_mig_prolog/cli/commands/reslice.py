@@ -11,7 +11,7 @@ lines, and the node stays drained. Do that step, and run the same command again.
 Do the same after an interruption. "mig-resolve layout --help" shows a layout
 file. GPUs that the file does not name keep their slices and their lines.
 
-Exit status: 0 the node is in service, 1 it is not yet, 2 a wrong call.
+Exit status: 0 the node is in service, 1 it is not yet, 2 a wrong command line.
 """
 
 from __future__ import annotations
@@ -43,12 +43,22 @@ from ..render.plans import (
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_plan_options(parser, "FILE")
-    add("--stop-slurmd", metavar="COMMAND", default=slurmd.STOP, help=f"default: {slurmd.STOP}")
-    add("--start-slurmd", metavar="COMMAND", default=slurmd.START, help=f"default: {slurmd.START}")
+    add(
+        "--stop-slurmd",
+        metavar="COMMAND",
+        default=slurmd.STOP,
+        help=f"stop slurmd with this (default: {slurmd.STOP})",
+    )
+    add(
+        "--start-slurmd",
+        metavar="COMMAND",
+        default=slurmd.START,
+        help=f"start slurmd with this (default: {slurmd.START})",
+    )
     add(
         "--slurmd-options",
         metavar="FILE",
-        help="on a dynamic node, the file with slurmd's Gres=, to be edited "
+        help="for slurmd -Z: the file with its Gres=, which reslice edits "
         f"(default: {' or '.join(files.OPTIONS_FILES)})",
     )
 

@@ -8,7 +8,7 @@ cgroup.conf: it prints the lines that they lack. Run it again to see what
 remains. "mig-resolve layout --help" shows a layout file. For a node that is in
 service, use "mig-resolve reslice".
 
-Exit status: 0 its own steps are done, 1 they are not, 2 a wrong call.
+Exit status: 0 its own steps are done, 1 they are not, 2 a wrong command line.
 """
 
 from __future__ import annotations
@@ -19,7 +19,6 @@ import os
 from ...admin.setup.procedure import foresee_remaining, plan_setup, run_setup
 from ...admin.setup.remaining import MissingLine, Remaining
 from ...nodemap.survey import Survey
-from ...system.locks import only_one
 from ..output import say, show, show_json
 from ..render.plans import add_plan_options, ask_to_go_on, plan_json, show_plan, show_plan_text, show_warnings
 
@@ -41,9 +40,7 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
         result, remaining = "planned", foresee_remaining(plan, survey)
     elif plan.steps:
         ask_to_go_on(arguments)
-        # The lock is reslice's, so that the two never run at once.
-        with only_one("reslice", 0, say):
-            result, remaining = "changed", run_setup(plan, survey, say)
+        result, remaining = "changed", run_setup(plan, survey, say)
     else:
         result, remaining = "unchanged", run_setup(plan, survey, say)
     if arguments.json:

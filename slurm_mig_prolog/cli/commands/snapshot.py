@@ -17,10 +17,6 @@ from ..output import show_json
 from . import COMMANDS, load
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    pass
-
-
 def run(arguments: argparse.Namespace, survey: Survey) -> int:
     readers = [module.record for module in map(load, COMMANDS) if hasattr(module, "record")]
     show_json(take_snapshot(arguments.node, survey.conf_path if arguments.slurm_conf else None, readers))

@@ -273,7 +273,7 @@ def test_a_fault_is_named_among_its_effects(rule, words, machine):
     assert any(finding.rule == rule and words in str(finding) for finding in found(machine))
 
 
-def test_every_rule_has_a_case():
+def test_every_check_has_a_case():
     assert {case[0] for case in MISTAKES + CASES + AMONG_OTHERS} == {
         name for name in CHECKS if not name.startswith("dynamic-")
     }
@@ -393,5 +393,5 @@ def test_inside_a_job_hidden_slices_are_not_called_gone():
     assert (finding.rule, finding.cure) == ("not-checked", "run the check outside any job")
 
 
-def test_a_rule_stops_at_a_hundred_findings():
+def test_a_check_stops_at_a_hundred_findings():
     assert rules(healthy(lines=[FIRST, SECOND, WHOLE, *["junk"] * 500])) == ["syntax"] * 100
