@@ -7,7 +7,6 @@ from .interface import COMMON, EVERY, LEAVES, TOP
 
 # Where a command has its own page, which then also lists its JSON fields.
 PAGES = {
-    "avail": "avail.md",
     "check": "check.md",
     "gres-conf": "gres-conf.md",
     "gridengine": "gridengine.md",
