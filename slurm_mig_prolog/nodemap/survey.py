@@ -121,6 +121,13 @@ class Survey:
             f"name it with --node or, for a dynamic node, set Gres= in {SETTINGS_PATH}",
         )
 
+    def gres_or(self, default: str) -> str:
+        """The node's Gres=. A new node may have no slurm.conf, or no line in it."""
+        try:
+            return self.node_gres[0]
+        except Problem:
+            return default
+
     @read_once
     def detection(self) -> str:
         """The AutoDetect plugin that really runs. Empty if gres.conf alone decides the order."""

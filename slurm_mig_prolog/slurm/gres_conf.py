@@ -126,12 +126,8 @@ class GresConf:
             record = _record_of(statement)
             self._file_count += len(record.paths)
             if self._file_count > MAX_DEVICE_FILES:
-                raise Fault(
-                    FaultKind.RECORD,
-                    statement,
-                    f"the line is past the limit of {MAX_DEVICE_FILES} files",
-                    "list fewer",
-                )
+                detail = f"the line is past the limit of {MAX_DEVICE_FILES} files"
+                raise Fault(FaultKind.RECORD, statement, detail, "list fewer")
             (for_node if opening == "nodename" else for_all).append(record)
 
     def _detect(self, value: str, statement: Statement) -> None:

@@ -75,6 +75,15 @@ class SlurmConf:
     def value(self, key: str) -> str:
         return self.settings[key][-1].value if key in self.settings else ""
 
+    def items(self, key: str) -> list[str]:
+        """A value with commas, such as that of GresTypes."""
+        return [item for item in self.value(key).split(",") if item]
+
+    def with_task_cgroup(self) -> str | None:
+        """The TaskPlugin value that adds task/cgroup. None if it is there already."""
+        plugins = [name for name in self.items("taskplugin") if "none" not in name]
+        return None if any("cgroup" in name for name in plugins) else ",".join([*plugins, "task/cgroup"])
+
     def is_yes(self, key: str) -> bool:
         return self.value(key).lower() in ("yes", "up", "true", "1")
 

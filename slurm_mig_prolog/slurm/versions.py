@@ -2,7 +2,6 @@
 
 A name says what holds from that version on: `slurm.version() >= versions.NAME`. "Run on" means that we
 saw it on those versions only; the boundary is then the first of them that behaves the new way.
-Some boundaries need no test in the code, which handles both sides alike. They are here for the reader.
 """
 
 # The last series whose source we have read, and that our tests can run.
@@ -46,8 +45,6 @@ NVML_GIVES_EACH_TASK_ITS_UUID = (23, 11, 4)
 NVML_LOADS_BY_SONAME = (24, 5, 5)
 # Run on Debian's 22.05, 24.11 and 26.05. In this series alone, slurmd stops if the nvml plugin is missing.
 DEBIAN_SERIES_THAT_NEEDS_THE_NVML_PLUGIN = (24, 11)
-# Slurm's gres.conf(5).
-AUTODETECT_KNOWS_NVIDIA = (24, 11)
 # Slurm's gres.conf(5): AutoDetect=full, which is also the default for a dynamic node without GPU lines.
 DYNAMIC_NODES_AUTODETECT = (26, 5)
 
@@ -55,35 +52,29 @@ DYNAMIC_NODES_AUTODETECT = (26, 5)
 
 # Slurm's source, slurmstepd/task.c: before it, a TaskProlog's exit status is ignored.
 TASK_PROLOG_CAN_REFUSE = (22, 5)
-# Slurm's source, run_command.c: in 22.05.0 a TaskProlog starts with standard input and error closed.
-TASK_PROLOG_HAS_STANDARD_ERROR = (22, 5, 1)
 # Slurm's changelog, and run on 22.05: before it, a typed --gpus-per-task names no device.
 TYPED_GPUS_PER_TASK_NAMES_DEVICES = (23, 2, 0)
 # Slurm's source, gres.c: up to 25.11, any Flags= without an env flag turns CUDA_VISIBLE_DEVICES off.
 ANY_FLAG_DROPS_THE_DEFAULT_VARIABLES = (23, 2)
 ONLY_ENV_FLAGS_DROP_THE_DEFAULT_VARIABLES = (26, 5)
-# Slurm's source, gres.c (bit_consolidate): in 23.11, allow-task-sharing gives a task its true indices.
-TASK_SHARING_GIVES_POSITIONS = (24, 5, 2)
-# Run on 22.05 and 24.11: before it, --gpu-bind leaves out the count for shards and MPS.
-BOUND_SHARES_ARE_COUNTED = (24, 11)
-# Run on 24.11 and 26.05: the step that mpirun starts has no SLURM_GPUS_ON_NODE.
-MPIRUN_STEP_HAS_NO_COUNT = (26, 5)
 
-# Hooks, daemons and cgroups
+# Daemons
 
 # Slurm's release notes for 23.11; run on 24.11 and 26.05. "scontrol show slurmd" then shows the time.
 RECONFIGURE_RESTARTS_DAEMONS = (23, 11)
-# Slurm's slurm.conf(5): PrologFlags=RunInJob, which confines the Prolog.
-PROLOG_CAN_RUN_IN_THE_JOB = (24, 5)
 # Run on 22.05, which hands out too many shards after slurmctld restarts, and on 24.11 and 26.05.
 SHARDS_SURVIVE_A_RESTART = (24, 11)
-# Run on 22.05 and 24.11: slurmctld writes its complaint about GRES over a node's drain reason.
-GRES_COMPLAINT_REPLACES_THE_REASON = (24, 11)
-# Slurm's slurm.conf(5): PrologTimeout and EpilogTimeout, beside PrologEpilogTimeout.
-EACH_HOOK_HAS_A_TIMEOUT = (25, 5)
-# Slurm's source, slurmstepd/task.c: the path may be relative to slurm.conf, and configless ships the file.
-TASK_PROLOG_MAY_BE_RELATIVE = (25, 11)
-# Slurm's source: with CLONE_NEWUSER and disable_bpf_token in namespace.yaml, only the job is confined.
-STEPS_MAY_BE_UNCONFINED_IN_A_CONFINED_JOB = (25, 11, 3)
-# Run on 26.05, under cgroup v2: a job's cgroup is named by its SLUID, not by its id.
-JOB_CGROUP_IS_NAMED_BY_SLUID = (26, 5)
+
+# The code handles both sides of these boundaries alike, so they need no name.
+#
+# 22.05.1  A TaskProlog no longer starts with standard input and error closed (run_command.c).
+# 24.05    PrologFlags=RunInJob, which confines the Prolog (slurm.conf(5)).
+# 24.05.2  allow-task-sharing gives a task positions; in 23.11, its true indices (gres.c, bit_consolidate).
+# 24.11    AutoDetect=nvidia (gres.conf(5)).
+# 24.11    --gpu-bind no longer leaves out the count for shards and MPS (run on 22.05 and 24.11).
+# 24.11    slurmctld writes its complaint about GRES over a node's drain reason (run on 22.05 and 24.11).
+# 25.05    PrologTimeout and EpilogTimeout, beside PrologEpilogTimeout (slurm.conf(5)).
+# 25.11    TaskProlog= may be relative to slurm.conf, and configless ships the file (slurmstepd/task.c).
+# 25.11.3  With CLONE_NEWUSER and disable_bpf_token in namespace.yaml, only the job is confined (source).
+# 26.05    The step that mpirun starts has no SLURM_GPUS_ON_NODE (run on 24.11 and 26.05).
+# 26.05    Under cgroup v2, a job's cgroup is named by its SLUID, not by its id (run on 26.05).

@@ -118,7 +118,7 @@ def apply_corrected_lines(cluster, findings):
     return applied
 
 
-def test_check_agrees_with_slurm_and_its_lines_cure(boot, slurm, number, record_property):
+def test_check_agrees_with_slurm_and_its_lines_fix_the_node(boot, slurm, number, record_property):
     """One test for both properties, because the second needs all that the first has found out."""
     site = numbered_site(slurm, number)
     print(site.damage, site.gres, site.confinement, site.gres_conf, sep="\n")
@@ -156,7 +156,7 @@ def test_check_agrees_with_slurm_and_its_lines_cure(boot, slurm, number, record_
     assert errors_in(left) or after["node01"].value >= BootResult.INCOMPLETE.value
 
 
-def test_a_stale_cap_on_a_shared_line_is_cured_and_the_other_node_still_works(boot):
+def test_a_stale_cap_on_a_shared_line_is_fixed_and_the_other_node_still_works(boot):
     hardware = tuple(
         Hardware([Gpu(slices=[Slice("2g.20gb", gi=3), Slice("2g.20gb", gi=gi)])], seed=f"{gi}")
         for gi in (5, 4)

@@ -35,7 +35,7 @@ BROKEN = healthy(lines=[FIRST, SECOND + " UniqueId=1", WHOLE], settings="Mode=lo
         ),
     ],
 )
-def test_the_gravest_finding_sets_the_status(machine, status, summary):
+def test_the_most_severe_finding_sets_the_status(machine, status, summary):
     done = machine.command("check")
     assert (done.status, done.out.splitlines()[-1], done.err) == (status, f"node01: {summary}", "")
 
@@ -83,7 +83,7 @@ def test_json_has_every_part_of_a_finding():
     }
 
 
-def test_the_one_line_form_names_the_gravest_finding():
+def test_the_one_line_form_names_the_most_severe_finding():
     assert BROKEN.command("check", "--one-line").out == (
         '1 error, 1 warning, 1 note: gres.conf:2: Slurm has no key "UniqueId" [unknown-key]\n'
     )

@@ -79,7 +79,7 @@ def test_a_closed_stream_gives_no_traceback_and_no_message_as_a_result(rest, sta
     assert (done.returncode, done.stdout, "Traceback" in done.stderr) == (status, "", False)
 
 
-def test_the_cure_for_a_file_that_cannot_be_read_fits_the_cause(tmp_path):
+def test_the_fix_for_a_file_that_cannot_be_read_fits_the_cause(tmp_path):
     assert "Is a directory; correct --slurm-conf" in replay("--slurm-conf", tmp_path, "7").err
     closed = {("gres.conf", "/etc/slurm/gres.conf"): PermissionError(13, "Permission denied")}
     assert "; it must be readable by every user" in FakeMachine(facts=closed).command("7").err

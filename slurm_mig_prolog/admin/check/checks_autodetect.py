@@ -46,11 +46,7 @@ def unknown_autodetect(node: NodeFiles) -> Remarks:
         yield Remark(node.conf.autodetect_statement, cause, cure)
 
 
-@node_check(
-    "autodetect-mixed",
-    WARNING,
-    "AutoDetect is on beside hand-written slices, or is on a line that ignores it.",
-)
+@node_check("autodetect-mixed", WARNING, "AutoDetect is on beside listed slices, or Slurm ignores it.")
 def autodetect_mixed(node: CheckContext) -> Remarks:
     slices = [record.statement for record in node.records if node.lists_slice(record)]
     if slices and autodetect.word_in(node.conf.autodetect) and not _stops_slurmd(node):
@@ -66,9 +62,7 @@ def autodetect_mixed(node: CheckContext) -> Remarks:
         yield Remark(line, cause, "remove it from each", changed(line, "AutoDetect", ""))
 
 
-@node_check(
-    "nvml-library", WARNING, "This Slurm needs libnvidia-ml.so for AutoDetect=nvml, and it is not installed."
-)
+@node_check("nvml-library", WARNING, "AutoDetect=nvml needs libnvidia-ml.so, which is not installed.")
 def nvml_library(node: CheckContext) -> Remarks:
     # Beside hand-written slices the link would do harm, as autodetect-mixed says.
     if lacks_nvml_link(node) and not any(map(node.lists_slice, node.records)):
@@ -76,9 +70,7 @@ def nvml_library(node: CheckContext) -> Remarks:
         yield Remark(node.conf.autodetect_statement, cause, f"link that name to {NVML_LINK}.1")
 
 
-@node_check(
-    "autodetect-available", NOTE, "This Slurm has AutoDetect=nvml, so you may not need our TaskProlog."
-)
+@node_check("autodetect-available", NOTE, "This Slurm has AutoDetect=nvml, so you may not need our hooks.")
 def autodetect_available(node: CheckContext) -> Remarks:
     if node.has_mig and _has_nvml_plugin(node) and not autodetect.lacks_nvml_link(node.survey.slurm):
         state = "uses" if node.detection == BY_NVML else "has"

@@ -39,9 +39,7 @@ _KEYS = {key.lower(): (key, span) for span, keys in _KEYS_BY_VERSIONS.items() fo
 _YES_OR_NO = ("yes", "up", "true", "1", "no", "down", "false", "0", "-")
 
 
-@file_check(
-    "no-isolation", WARNING, "No device cgroup confines jobs, so a job can use any slice that it names."
-)
+@file_check("no-isolation", WARNING, "No device cgroup confines jobs, so a job can use any slice.")
 def no_isolation(node: NodeFiles) -> Remarks:
     if not node.has_mig or node.survey.constrains_devices:
         return
@@ -51,16 +49,9 @@ def no_isolation(node: NodeFiles) -> Remarks:
         first = "fix parent-at-risk first, then "
     elif node.files.has_several_gpu_nodes:  # They will be confined too.
         first = 'make sure that "mig-resolve check --files-only" finds no parent-at-risk, then '
-    named = node.survey.slurm_conf.value("taskplugin").split(",")
-    plugins = [name for name in named if name and "none" not in name]
-    if not any("cgroup" in name for name in plugins):
-        fix = f"TaskPlugin={','.join([*plugins, 'task/cgroup'])}" if not first else None
-        yield Remark(
-            node.files.place_of("taskplugin"),
-            f"TaskPlugin lacks task/cgroup, {effect}",
-            f"{first}add task/cgroup",
-            fix,
-        )
+    if plugins := node.survey.slurm_conf.with_task_cgroup():
+        cause, fix = f"TaskPlugin lacks task/cgroup, {effect}", None if first else f"TaskPlugin={plugins}"
+        yield Remark(node.files.place_of("taskplugin"), cause, f"{first}add task/cgroup", fix)
     if not node.survey.cgroup_conf.is_yes("constraindevices"):
         said = node.survey.cgroup_conf.settings.get("constraindevices")
         place = said[-1].statement if said else Place(node.files.path("cgroup.conf"))

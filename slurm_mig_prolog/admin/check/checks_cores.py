@@ -43,9 +43,7 @@ def _no_such_cores(node: NodeFiles) -> Remarks:
             yield Remark(statement, cause, 'count cores, not threads, as "mig-resolve gres-conf" does')
 
 
-@file_check(
-    "cores-off-socket", ERROR, "Cores= does not fit the sockets in slurm.conf, and this Slurm refuses that."
-)
+@file_check("cores-off-socket", ERROR, "This Slurm refuses a Cores= that does not fit the node's sockets.")
 def cores_off_socket(node: NodeFiles) -> Remarks:
     for since, remark in _off_socket(node):
         if node.files.version >= since:
@@ -71,17 +69,10 @@ def _off_socket(node: NodeFiles) -> Iterator[tuple[tuple[int, int], Remark]]:
     """With the first Slurm that refuses the line."""
     for statement, text, geometry in _lines_with_cores(node):
         cores = parse_cores(text)
-        if not cores or max(cores) >= geometry.cores:
+        if not cores or max(cores) >= geometry.cores or not (since := geometry.refused_since(cores)):
             continue
         whole = geometry.whole_sockets(cores)
         sockets = len(whole) // geometry.cores_per_socket
-        if cores == whole and sockets in (1, geometry.sockets):
-            continue
-        since = (
-            versions.CORES_MUST_BE_ONE_SOCKET_OR_ALL
-            if cores == whole
-            else versions.CORES_MUST_BE_WHOLE_SOCKETS
-        )
         cause = f"cores {as_ranges(sorted(cores))} are not one whole socket"
         if geometry.cores_per_socket == 1:
             cure = 'give the node\'s line the Sockets= and CoresPerSocket= of "slurmd -C"'

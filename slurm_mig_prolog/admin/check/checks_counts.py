@@ -32,9 +32,7 @@ def bad_gres(node: NodeFiles) -> Remarks:
         yield Remark(node.gres_place, problem.cause, problem.cure)
 
 
-@file_check(
-    "count-mismatch", ERROR, "Gres= counts other GPUs than gres.conf lists, or than AutoDetect finds."
-)
+@file_check("count-mismatch", ERROR, "Gres= disagrees with gres.conf, or with what AutoDetect finds.")
 def count_mismatch(node: NodeFiles) -> Remarks:
     mixes_types = len({bool(record.type) for record in node.records}) > 1 or (
         UNTYPED in node.wanted and len(node.wanted) > 1

@@ -32,9 +32,7 @@ def no_instances(node: CheckContext) -> Remarks:
             yield Remark(None, cause, APPLY_LAYOUT)
 
 
-@node_check(
-    "mig-off", ERROR, "Slices are listed for a GPU whose MIG mode is off, as an H100's is after a reboot."
-)
+@node_check("mig-off", ERROR, "Slices are listed for a GPU whose MIG mode is off, as after a reboot.")
 def mig_off(node: CheckContext) -> Remarks:
     first_entries = {entry.named.instances[0][0]: entry for entry in reversed(node.flawed(Flaw.BARE_GPU))}
     for minor, entry in first_entries.items():
@@ -48,9 +46,7 @@ def mig_off(node: CheckContext) -> Remarks:
             )
 
 
-@node_check(
-    "swapped-gpus", ERROR, "GPUs have swapped their /dev/nvidiaN numbers since gres.conf was written."
-)
+@node_check("swapped-gpus", ERROR, "GPUs have swapped their /dev/nvidiaN numbers, so gres.conf is wrong.")
 def swapped_gpus(node: CheckContext) -> Remarks:
     moved = node.flawed(Flaw.MOVED)
     moves = {entry.address[0]: entry.meant.minor for entry in moved if entry.address and entry.meant}
@@ -126,9 +122,7 @@ def mig_gpu_as_whole(node: CheckContext) -> Remarks:
         yield Remark(entry.record.statement, cause, f"list its slices instead: {SEE_DIFF}")
 
 
-@node_check(
-    "ambiguous-instance", ERROR, "A line has only the cap of a GPU instance that holds several slices."
-)
+@node_check("ambiguous-instance", ERROR, "A line names only a GPU instance, which has several slices.")
 def ambiguous_instance(node: CheckContext) -> Remarks:
     for entry in node.flawed(Flaw.AMBIGUOUS):
         instance = entry.named.instances[0]
@@ -168,9 +162,7 @@ def denied_files(node: NodeFiles, denies: str) -> Remarks:
             yield node.correction(entry.record.statement, cause, cure, fix)
 
 
-@file_check(
-    "surplus-entry", WARNING, "gres.conf has a useless entry, which Slurm drops because Gres= counts fewer."
-)
+@file_check("surplus-entry", WARNING, "gres.conf has a useless entry, which Slurm drops.")
 def surplus_entry(node: NodeFiles) -> Remarks:
     for entry in node.flawed(Flaw.SURPLUS):
         files = quoted(",".join(entry.files))

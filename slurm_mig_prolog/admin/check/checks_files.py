@@ -41,9 +41,7 @@ def unreadable_file(node: CheckContext) -> Remarks:
         yield Remark(place, f"jobs cannot read {first_of(paths)}", cure)
 
 
-@node_check(
-    "wrong-file", ERROR, "A path is not a device file, or a cap has the major number of an earlier boot."
-)
+@node_check("wrong-file", ERROR, "A path is not a device file, or a cap is from an earlier boot.")
 def wrong_file(node: CheckContext) -> Remarks:
     cure = 'remove what is there, and run "mig-resolve make-caps"'
     for place, paths in _files_that_are(node, NOT_A_DEVICE):

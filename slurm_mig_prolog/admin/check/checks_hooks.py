@@ -53,9 +53,7 @@ def no_prolog(node: CheckContext) -> Remarks:
             yield Remark(node.files.place_of(key.lower()), cause, f"make it the {key}, or call it from yours")
 
 
-@node_check(
-    "task-prolog-alone", NOTE, "Without confinement and mig-prolog, an edit to gres.conf can mix up slices."
-)
+@node_check("task-prolog-alone", NOTE, "Without mig-prolog, an edit to gres.conf can mix up slices.")
 def task_prolog_alone(node: CheckContext) -> Remarks:
     is_exposed = node.has_mig and not node.detection and not node.survey.constrains_devices
     if is_exposed and not _calls(node, _paths(node, "Prolog"), facts.PROLOG):
@@ -68,8 +66,7 @@ def task_prolog_alone(node: CheckContext) -> Remarks:
 
 @node_check("dynamic-no-hook", ERROR, "The node has dynamic GPUs, but one of our three hooks does not run.")
 def dynamic_no_hook(node: CheckContext) -> Remarks:
-    hooks = {"Prolog": facts.PROLOG, "Epilog": facts.PROLOG, "TaskProlog": facts.TASK_PROLOG}
-    for key, program in hooks.items() if node.survey.dynamic_minors else ():
+    for key, program in facts.HOOKS.items() if node.survey.dynamic_minors else ():
         if not _calls(node, _paths(node, key), program):
             cause = f"dynamic slices need all three hooks, but the {key} does not run {program}"
             yield Remark(node.files.place_of(key.lower()), cause, f"make it the {key}, or call it from yours")

@@ -12,9 +12,7 @@ from .registry import file_check
 from .repair import changed
 
 
-@file_check(
-    "shared-multiple-files", ERROR, "Before 23.02.7, Slurm cannot combine MultipleFiles= with mps or shard."
-)
+@file_check("shared-multiple-files", ERROR, "Before 23.02.7, MultipleFiles= fails with mps or shard.")
 def shared_multiple_files(node: NodeFiles) -> Remarks:
     record = next((record for record in node.records if record.multiple_files), None)
     if record and node.splits_multiple_files:
@@ -24,9 +22,7 @@ def shared_multiple_files(node: NodeFiles) -> Remarks:
         yield Remark(record.statement, cause, cure)
 
 
-@file_check(
-    "shared-file-unlisted", ERROR, "An mps or shard line names a file that is not the File= of a GPU."
-)
+@file_check("shared-file-unlisted", ERROR, "An mps or shard line names a file that is no GPU's File=.")
 def shared_file_unlisted(node: NodeFiles) -> Remarks:
     """Slurm compares each shared file with a GPU's whole list, so none ever matches MultipleFiles=."""
     shares = [record for record in node.conf.records if record.name in SHARED and record.paths]

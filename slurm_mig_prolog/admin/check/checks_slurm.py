@@ -27,9 +27,7 @@ def gres_types(node: NodeFiles) -> Remarks:
         yield Remark(node.files.place_of("grestypes"), cause, "add it", None if "'" in fix else fix)
 
 
-@node_check(
-    "old-slurm", ERROR, "Slurm is older than 22.05, and runs a task even if the TaskProlog refuses it."
-)
+@node_check("old-slurm", ERROR, "Slurm is older than 22.05, and ignores the TaskProlog's refusal.")
 def old_slurm(node: CheckContext) -> Remarks:
     if node.has_mig and () < node.files.version < versions.TASK_PROLOG_CAN_REFUSE:
         cause = f"Slurm {release(node.files.version)} lets a task run that the TaskProlog refuses"

@@ -26,9 +26,7 @@ _KEYS = CLUSTER_KEYS | NODE_KEYS | CGROUP_KEYS
 for_all_nodes = functools.lru_cache(maxsize=1)
 
 
-@file_check(
-    "syntax", ERROR, "Slurm cannot read a line of slurm.conf, gres.conf or cgroup.conf as it was meant."
-)
+@file_check("syntax", ERROR, "Slurm cannot read a line of one of its files as it was meant.")
 def syntax(node: NodeFiles) -> Remarks:
     for path in node.files.read_as_one_line:
         cause = "its lines end in carriage returns, so Slurm reads it as one line"
@@ -50,9 +48,7 @@ def wrapped_line(node: NodeFiles) -> Remarks:
     yield from _gres_conf_faults(node.files)[FaultKind.WRAPPED]
 
 
-@file_check(
-    "bad-record", ERROR, "Slurm refuses the way in which Count=, File= and MultipleFiles= are combined."
-)
+@file_check("bad-record", ERROR, "Count=, File= and MultipleFiles= do not fit together.")
 def bad_record(node: NodeFiles) -> Remarks:
     for fault in node.conf.faults:
         if fault.kind is FaultKind.RECORD:
@@ -76,9 +72,7 @@ def nameless_line(node: NodeFiles) -> Remarks:
         yield Remark(statement, cause, "add Name=gpu, or join it to the next")
 
 
-@file_check(
-    "bad-node-range", WARNING, "A NodeName= of gres.conf has a bad range, so its line applies to no node."
-)
+@file_check("bad-node-range", WARNING, "A NodeName= of gres.conf has a bad range, and names no node.")
 def bad_node_range(node: NodeFiles) -> Remarks:
     yield from _ignored_ranges(node.files)
 

@@ -11,7 +11,7 @@ from ...nvidia import caps
 from ...slurm import autodetect
 from ...slurm.gres_conf import SHARED, Record
 from ...slurm.order import UNTYPED
-from ..gres_conf.text import node_prefix, with_gpu_counts, written
+from ..gres_conf.text import GpuLine, node_prefix, with_gpu_counts
 from ..gres_conf.topology import listed_cores
 from ..gres_conf.type_names import PROFILE, fits, infer_naming
 from ..words import counted
@@ -24,14 +24,12 @@ from .registry import file_check, node_check
 from .site_style import files_for
 
 
-@file_check(
-    "other-gres-name", WARNING, "Slices are listed under another Name= than gpu, so we do not bind them."
-)
+@file_check("other-gres-name", WARNING, "Slices are not listed as Name=gpu, so tasks get no UUIDs.")
 def other_gres_name(node: NodeFiles) -> Remarks:
     firsts = {record.name: record for record in reversed(_of_other_names(node)) if node.lists_slice(record)}
     for name, record in firsts.items():
         if name in node.files.gres_types:
-            cause = f"Slurm grants these slices as {quoted(name)}, but only gpu is bound to UUIDs"
+            cause = f"Slurm grants these slices as {quoted(name)}, but tasks get UUIDs only for gpu"
             cure = "write Name=gpu with a Type on each such line, and count them as gpu:TYPE:COUNT in Gres="
         else:
             cause = f"Slurm ignores each line with Name={quoted(name)}, which GresTypes lacks"
@@ -128,11 +126,6 @@ def _type_for(node: CheckContext, device: Row, lacking: Counter[str]) -> str:
 def _new_line(node: CheckContext, device: Row, kind: str) -> str:
     files = files_for(node, device)
     beside = [entry.record for entry in node.entries if entry.device and entry.device.minor == device.minor]
-    pairs = [
-        ("Name", "gpu"),
-        ("Type", kind),
-        ("MultipleFiles" if len(files) > 1 else "File", ",".join(files)),
-        ("Cores", listed_cores(beside[-1]) if beside else ""),
-    ]
+    line = GpuLine(kind, files, listed_cores(beside[-1]) if beside else "")
     by_node = node.may_share_gres_conf or any(r.statement.first_key == "nodename" for r in node.records)
-    return node_prefix(node.name if by_node else None) + written([pair for pair in pairs if pair[1]])
+    return node_prefix(node.name if by_node else None) + str(line)

@@ -56,7 +56,7 @@ class ClusterFiles:
 
     @read_once
     def gres_types(self) -> list[str]:
-        return [name for name in self.survey.slurm_conf.value("grestypes").split(",") if name]
+        return self.survey.slurm_conf.items("grestypes")
 
     @read_once
     def read_as_one_line(self) -> list[str]:

@@ -13,6 +13,7 @@ from ...nvidia import caps
 from ...system.machine import read_text
 
 TASK_PROLOG, PROLOG = "mig-task-prolog", "mig-prolog"
+HOOKS = {"TaskProlog": TASK_PROLOG, "Prolog": PROLOG, "Epilog": PROLOG}
 MAX_SCRIPTS = 200
 MAX_SCRIPT_BYTES = 1 << 20
 

@@ -51,6 +51,13 @@ class CpuGeometry:
         size = self.cores_per_socket
         return {socket * size + core for socket in {core // size for core in cores} for core in range(size)}
 
+    def refused_since(self, cores: set[int]) -> tuple[int, int] | None:
+        """The first Slurm that refuses a Cores= with these cores of the node. None if all take it."""
+        if cores != self.whole_sockets(cores):
+            return versions.CORES_MUST_BE_WHOLE_SOCKETS
+        is_one_or_all = len(cores) in (self.cores_per_socket, self.cores)
+        return None if is_one_or_all else versions.CORES_MUST_BE_ONE_SOCKET_OR_ALL
+
 
 def configured_geometry(line: Mapping[str, ConfValue] | None) -> CpuGeometry | None:
     """What a node's line in slurm.conf says, with Slurm's defaults; None for a node without a line."""
@@ -99,24 +106,16 @@ def slurm_takes_cores(survey: Survey, text: str) -> bool:
         geometry = configured_geometry(survey.slurm_conf.node(survey.node))
         if not geometry:
             return True
-        if max(cores) >= geometry.cores:
-            return False
-        if cores != geometry.whole_sockets(cores):
-            return survey.slurm.version() < versions.CORES_MUST_BE_WHOLE_SOCKETS
-        is_one_or_all = len(cores) in (geometry.cores_per_socket, geometry.cores)
-        return is_one_or_all or survey.slurm.version() < versions.CORES_MUST_BE_ONE_SOCKET_OR_ALL
+        since = geometry.refused_since(cores)
+        return max(cores) < geometry.cores and (not since or survey.slurm.version() < since)
     except Problem:
         return True
 
 
 def cores_near_gpus(survey: Survey) -> dict[int, str]:
     """GPU minor -> Cores=, one whole socket. Slurm 25.11 refuses several, unless they are all of them."""
-    affinity = survey.machine.ask(
-        "affinity",
-        "",
-        lambda: with_driver(_affinity, survey.settings.timeout),
-        list[_Affinity],
-    )
+    timeout = survey.settings.timeout
+    affinity = survey.machine.ask("affinity", "", lambda: with_driver(_affinity, timeout), list[_Affinity])
     try:
         cores = survey.machine.ask("cores", "", _cores_in_order, list[_Core])
     except OSError as error:

@@ -53,12 +53,17 @@ class GresChange:
         conf = self._read(survey)
         outdated = set() if detected else self._stale(survey, conf) | self._changing(survey)
         self._untyped = UNTYPED in self._old_counts
-        if is_new_node and UNTYPED not in _kept_types(survey, conf, outdated):
+        keeps_untyped = UNTYPED in _kept_types(survey, conf, outdated)
+        has_dynamic = any(plan.is_dynamic for plan in plans)
+        if has_dynamic and keeps_untyped:
+            # Pads ask for a dynamic GPU by its Type, and Slurm takes no GPU without one beside it.
+            raise Problem(
+                "dynamic slices need a Type on every GPU of the node", "add Type= to its lines in gres.conf"
+            )
+        if (is_new_node or has_dynamic) and not keeps_untyped:
             # Without Types nobody could ask for a size, whatever Gres= said while the GPUs were whole.
             self._untyped = False
             self._naming = Naming() if self._naming.slices == UNTYPED else self._naming
-        if any(plan.is_dynamic for plan in plans):
-            self._require_types(survey, conf, outdated)
         self.foreseen_dynamic = config_for(plans, survey)
         shards_differ = missing_shard_lines(conf, self.foreseen_dynamic) or stale_shard_records(
             conf, self.foreseen_dynamic
@@ -79,10 +84,8 @@ class GresChange:
         conf = self._read(survey)
         new: dict[int, list[GpuLine]] = {}
         text = GresText(survey, self._naming, any(map(listed_cores, conf.gpus)))
-        stale_shards, new_shards = (
-            stale_shard_records(conf, text.dynamic),
-            missing_shard_lines(conf, text.dynamic),
-        )
+        stale_shards = stale_shard_records(conf, text.dynamic)
+        new_shards = missing_shard_lines(conf, text.dynamic)
         for line in text.lines:
             new.setdefault(min(minors_of(survey, line.files)), []).append(line)
         minors = self._stale(survey, conf)
@@ -115,15 +118,6 @@ class GresChange:
         replaced.update({record.statement.line: [] for record in stale_shards})
         node_lines += [prefix + line for line in shard_lines(text.dynamic) if line not in new_shards]
         return GresEdit(minors, replaced, added, node_lines + added, self._counted(types))
-
-    def _require_types(self, survey: Survey, conf: GresConf, outdated: set[int]) -> None:
-        """Pads ask for a dynamic GPU by its Type, and Slurm takes no GPU without one beside it."""
-        if UNTYPED in _kept_types(survey, conf, outdated):
-            raise Problem(
-                "dynamic slices need a Type on every GPU of the node", "add Type= to its lines in gres.conf"
-            )
-        self._untyped = False
-        self._naming = Naming() if self._naming.slices == UNTYPED else self._naming
 
     def _read(self, survey: Survey) -> GresConf:
         conf = survey.gres_conf if survey.conf_path else files.read_gres_conf(self._own_file, survey.node)

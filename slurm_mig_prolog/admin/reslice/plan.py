@@ -60,7 +60,7 @@ def plan_reslice(request: ResliceRequest, survey: Survey) -> ReslicePlan:
     if survey.gres_conf.faults:
         raise survey.gres_conf.faults[0]
     record = _record(survey, dynamic)
-    old_gres = _configured_gres(survey, record)
+    old_gres = survey.gres_or(with_gpu_counts("", record.gpus if record else {}))
     detected = not lists_devices(survey)
     slices = plan_slices(survey, request.layout, request.gres_conf, old_gres, detected, is_new_node=False)
     differs, counts = bool(changing(slices.gpus)), slices.gres.foreseen_counts
@@ -149,10 +149,3 @@ def _record(survey: Survey, dynamic: bool) -> NodeRecord | None:
         if not dynamic or running_slurmd(survey.machine):
             raise
         return None
-
-
-def _configured_gres(survey: Survey, record: NodeRecord | None) -> str:
-    try:
-        return survey.node_gres[0]
-    except Problem:
-        return with_gpu_counts("", record.gpus if record else {})

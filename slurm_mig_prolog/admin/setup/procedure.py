@@ -21,7 +21,7 @@ from .remaining import Remaining, remaining_work
 
 def plan_setup(layout: str, gres_conf: str | None, survey: Survey) -> SlicePlan:
     """Changes nothing, and refuses what it can foresee."""
-    old_gres = _configured_gres(survey)
+    old_gres = survey.gres_or("")
     slices = plan_slices(survey, layout, gres_conf, old_gres, _is_detected(survey), is_new_node=True)
     if slices.steps:
         _refuse_node_in_service(survey)
@@ -52,14 +52,6 @@ def run_setup(plan: SlicePlan, survey: Survey, say: Callable[[str], None]) -> Re
     survey, edit = survey.reread(), steps.gres_edit()
     gres = plan.gres_with(edit.counts if edit else plan.gres.counts(survey), present_config(survey))
     return remaining_work(survey, gres, edit.node_lines if edit else [], _is_detected(survey), plan)
-
-
-def _configured_gres(survey: Survey) -> str:
-    """A new node may have no slurm.conf, or no line in it."""
-    try:
-        return survey.node_gres[0]
-    except Problem:
-        return ""
 
 
 def _is_detected(survey: Survey) -> bool:

@@ -26,7 +26,6 @@ from ..reslice.steps import SlicePlan
 UNITS = ("mig-resolve-layout", "mig-resolve-caps", "mig-resolve-check")
 _UNIT_DIRECTORIES = ("/etc/systemd/system", "/usr/local/lib/systemd/system", "/usr/lib/systemd/system")
 _ENABLED_DIRECTORY = "/etc/systemd/system/multi-user.target.wants"
-_HOOKS = {"TaskProlog": facts.TASK_PROLOG, "Prolog": facts.PROLOG, "Epilog": facts.PROLOG}
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ def remaining_work(
             notes.append(f"Put Gres={gres} in slurmd's --conf, and delete {survey.node} from Slurm.")
     elif gres:
         slurm_lines += _node_line(conf, survey.node, gres)
-    gres_types = [name for name in conf.value("grestypes").split(",") if name]
+    gres_types = conf.items("grestypes")
     filter_lua = None
     if gres and offered_sizes(gres):
         missing = [_setting(conf, needed.key, needed.value) for needed in missing_settings(conf)]
@@ -75,7 +74,7 @@ def remaining_work(
         slurm_lines.append(_setting(conf, "GresTypes", ",".join(["gpu", *others])))
 
     directory = _hooks_directory()
-    for key, program in _HOOKS.items():
+    for key, program in facts.HOOKS.items():
         scripts = [setting.value for setting in conf.settings.get(key.lower(), [])]
         if not scripts:
             slurm_lines.append(_setting(conf, key, f"{directory}/{program}"))
@@ -83,9 +82,8 @@ def remaining_work(
             more = ", and pass on its output and exit status" if key == "TaskProlog" else ""
             notes.append(f"Keep {key}={scripts[-1]}. Make that script call {directory}/{program}{more}.")
 
-    plugins = [name for name in conf.value("taskplugin").split(",") if name and "none" not in name]
-    if not any("cgroup" in name for name in plugins):
-        slurm_lines.append(_setting(conf, "TaskPlugin", ",".join([*plugins, "task/cgroup"])))
+    if plugins := conf.with_task_cgroup():
+        slurm_lines.append(_setting(conf, "TaskPlugin", plugins))
     if not cgroup_conf.is_yes("constraindevices"):
         cgroup_lines.append(_setting(cgroup_conf, "ConstrainDevices", "yes"))
     if survey.conf_path and survey.gres_conf.autodetect and not detected:
@@ -131,7 +129,7 @@ def _hooks_directory() -> str:
     command = os.path.abspath(sys.argv[0])
     while True:
         directory = os.path.dirname(command)
-        if all(os.path.exists(f"{directory}/{program}") for program in _HOOKS.values()):
+        if all(os.path.exists(f"{directory}/{program}") for program in facts.HOOKS.values()):
             return directory
         if not os.path.islink(command):
             return sysconfig.get_path("scripts")
