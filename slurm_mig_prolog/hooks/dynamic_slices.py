@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from ..dynamic.claims import read_claims
 from ..dynamic.instances import NoRoom
 from ..dynamic.node import UNFINISHED, DynamicNode, repaired_node
 from ..errors import Problem
@@ -25,7 +26,7 @@ def prolog(survey: Survey, job_id: int, node_map: NodeMap, warn: Warn) -> None:
     try:
         if _is_pad(survey.machine):
             store.write_job_devices(job_id, [])
-        elif _has_work(survey.machine):
+        elif _has_work(survey.machine, job_id):
             with repaired_node(survey, job_id, warn) as node:
                 _serve(survey, node, job_id, node_map, warn)
     except (Problem, OSError) as error:
@@ -36,7 +37,7 @@ def prolog(survey: Survey, job_id: int, node_map: NodeMap, warn: Warn) -> None:
 
 def epilog(survey: Survey, job_id: int, warn: Warn) -> None:
     try:
-        if _has_work(survey.machine):
+        if _has_work(survey.machine, job_id):
             with repaired_node(survey, job_id, warn):
                 pass
     except (Problem, OSError) as error:
@@ -47,8 +48,11 @@ def _is_pad(machine: Machine) -> bool:
     return (machine.getenv("SLURM_JOB_UID"), machine.getenv("SLURM_JOB_PARTITION")) == ("0", PAD_PARTITION)
 
 
-def _has_work(machine: Machine) -> bool:
-    return bool(machine.getenv("SLURM_JOB_GPUS")) or machine.exists(UNFINISHED)
+def _has_work(machine: Machine, job_id: int) -> bool:
+    """After a restart of slurmctld, the Epilog of a job with shards has no SLURM_JOB_GPUS (24.11, 26.05)."""
+    if machine.getenv("SLURM_JOB_GPUS") or machine.exists(UNFINISHED):
+        return True
+    return any(claim.job_id == job_id for claim in read_claims(machine))
 
 
 def _serve(survey: Survey, node: DynamicNode, job_id: int, node_map: NodeMap, warn: Warn) -> None:
@@ -89,7 +93,7 @@ def _step_aside(survey: Survey, job_name: str, problem: Problem, warn: Warn) -> 
     """Requeue the job if another attempt can go better. Slurm does that only for batch jobs."""
     drains = survey.settings.on_broken_device == "drain" and not isinstance(problem, NoRoom)
     try:
-        if drains and drain.drain(survey, problem.cause):
+        if drains and drain.drain(survey, f"mig-prolog made no slice: {problem.cause}"):
             warn(f"drained {survey.node}: {problem.cause}")
         if drains or isinstance(problem, NoRoom):
             survey.slurm.run("scontrol", "requeue", job_name)

@@ -46,8 +46,8 @@ def uuid_of(job):
 
 
 def fill(cluster):
-    """Four small jobs, from the card's first place to its last."""
-    jobs = [cluster.sbatch(ONE, "--time=30", script="probe; hold") for _ in range(4)]
+    """Three small jobs, in the order of their places. The last place stays free."""
+    jobs = [cluster.sbatch(ONE, "--time=30", script="probe; hold") for _ in range(3)]
     uuids = {uuid_of(job): job for job in jobs}
     return [
         uuids[piece.uuid] for piece in sorted(cluster.hardware.gpus[0].slices, key=lambda piece: piece.start)
@@ -57,10 +57,9 @@ def fill(cluster):
 def fragment(cluster):
     """Leave two places free that are not a pair. Returns the jobs that stay."""
     jobs = fill(cluster)
-    cluster.run(["scancel", jobs[0].id, jobs[2].id], check=True)
-    wait_until(lambda: len(slices_on(cluster)) == 2, "two Epilogs")
+    jobs[1].cancel()
     settle(cluster)
-    return jobs[1], jobs[3]
+    return jobs[0], jobs[2]
 
 
 def running_pad(cluster, other_than=None):
@@ -238,7 +237,7 @@ def test_a_slice_that_cannot_be_destroyed_stays_padded_until_it_can(cluster):
 def test_an_epilog_waits_for_slurmctld_and_still_sets_the_pad(cluster):
     jobs = fill(cluster)
     with paused(cluster, "epilog") as reached:
-        cluster.run(["scancel", jobs[0].id, jobs[2].id], check=True)
+        cluster.run(["scancel", jobs[1].id], check=True)
         reached()
         cluster.stop_slurmctld()
     wait_until(lambda: cluster.run("pgrep -x squeue").stdout, "the Epilog to ask")
@@ -246,7 +245,7 @@ def test_an_epilog_waits_for_slurmctld_and_still_sets_the_pad(cluster):
     cluster.start_slurmctld()
     settle(cluster)
     running_pad(cluster)
-    assert set(slices_on(cluster)) == {uuid_of(jobs[1]), uuid_of(jobs[3])}
+    assert set(slices_on(cluster)) == {uuid_of(jobs[0]), uuid_of(jobs[2])}
 
 
 def test_a_prolog_that_slurmctld_never_answers_ends_the_job_with_one_line(cluster):
@@ -272,6 +271,14 @@ def test_jobs_and_pads_outlast_a_restart_of_both_daemons(cluster):
     assert (step[0].devices, large.state, list(pads(cluster))) == ((uuid_of(first),), "PENDING", [pad.id])
     first.cancel()
     assert large.wait()[0].devices != (uuid_of(second),)
+
+
+def test_a_slice_is_destroyed_when_its_job_ends_after_a_restart_of_slurmctld(cluster):
+    job = cluster.hold(TWO)
+    cluster.restart_slurmctld()
+    job.cancel()
+    settle(cluster)
+    assert slices_on(cluster) == {}
 
 
 def test_a_running_job_keeps_its_slice_if_our_records_are_lost(cluster):
