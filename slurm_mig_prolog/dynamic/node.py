@@ -28,7 +28,7 @@ from .pads import Pad, set_pads
 
 Result = TypeVar("Result")
 
-# Exists while a hook runs, and afterwards if it left a pad or any work. Jobs without GPUs look only at this.
+# Exists while a hook runs, and afterwards if it left a pad or any work. Any job's hook then does it.
 UNFINISHED = f"{RUN_DIR}/dynamic-unfinished"
 
 _PATIENCE = 10  # times Timeout, for slurmctld to come back and for the hooks before us

@@ -11,7 +11,7 @@ from ..errors import Problem
 from ..nodemap import store
 from ..nodemap.model import NodeMap
 from ..nodemap.survey import Survey
-from ..slurm.grants import asks_for_gpus, job_report, parse_shares
+from ..slurm.grants import asks_for_gpus, job_grant, job_report, parse_shares
 from ..slurm.gres_conf import PAD_PARTITION
 from ..system.machine import Machine
 from . import drain
@@ -26,7 +26,7 @@ def prolog(survey: Survey, job_id: int, node_map: NodeMap, warn: Warn) -> None:
     try:
         if _is_pad(survey.machine):
             store.write_job_devices(job_id, [])
-        elif _has_work(survey.machine, job_id):
+        elif _has_work(survey.machine, job_id) or _may_hold_gpus(survey, job_id):
             with repaired_node(survey, job_id, warn) as node:
                 _serve(survey, node, job_id, node_map, warn)
     except (Problem, OSError) as error:
@@ -49,10 +49,18 @@ def _is_pad(machine: Machine) -> bool:
 
 
 def _has_work(machine: Machine, job_id: int) -> bool:
-    """After a restart of slurmctld, the Epilog of a job with shards has no SLURM_JOB_GPUS (24.11, 26.05)."""
+    """Just after slurmctld has restarted, a job's hooks may get no SLURM_JOB_GPUS (24.11, 26.05)."""
     if machine.getenv("SLURM_JOB_GPUS") or machine.exists(UNFINISHED):
         return True
     return any(claim.job_id == job_id for claim in read_claims(machine))
+
+
+def _may_hold_gpus(survey: Survey, job_id: int) -> bool:
+    """Without the lock, so that a job without GPUs never waits for the driver."""
+    try:
+        return bool(job_grant(survey.machine, survey.slurm, job_id, survey.node))
+    except Problem:
+        return True
 
 
 def _serve(survey: Survey, node: DynamicNode, job_id: int, node_map: NodeMap, warn: Warn) -> None:

@@ -273,12 +273,12 @@ def test_jobs_and_pads_outlast_a_restart_of_both_daemons(cluster):
     assert large.wait()[0].devices != (uuid_of(second),)
 
 
-def test_a_slice_is_destroyed_when_its_job_ends_after_a_restart_of_slurmctld(cluster):
+def test_jobs_end_and_start_just_after_a_restart_of_slurmctld(cluster):
     job = cluster.hold(TWO)
     cluster.restart_slurmctld()
     job.cancel()
-    settle(cluster)
-    assert slices_on(cluster) == {}
+    uuid = uuid_of(cluster.hold(FOUR))
+    assert slices_on(cluster) == {uuid: "4g.24gb"}
 
 
 def test_a_running_job_keeps_its_slice_if_our_records_are_lost(cluster):
