@@ -32,7 +32,8 @@ def _check(survey: Survey) -> None:
     is_our_drain = "DRAIN" in node.flags and node.reason.startswith((f"{PROGRAM}: ", f"{prolog.PROGRAM}: "))
     if not (survey.has_mig or is_our_drain) or (node.is_out_of_service and not is_our_drain):
         return
-    errors = [finding for finding in check.findings(survey) if finding.severity == ERROR]
+    findings = check.findings(survey)
+    errors = [finding for finding in findings if finding.severity == ERROR]
     known = [finding for finding in errors if finding.rule != NOT_CHECKED]
     if known:
         cause = f"{known[0].cause} [{known[0].rule}]"
@@ -40,6 +41,8 @@ def _check(survey: Survey) -> None:
             log(PROGRAM, WARNING, f"drained {survey.node}: {cause}")
     elif errors:
         raise Problem(f"could not check: {errors[0].cause}", errors[0].cure)
+    elif any(finding.rule == "stale-slurmd" for finding in findings):
+        return  # The files are repaired, but slurmd still runs on the old ones.
     # Someone may have drained it for a reason of their own while we checked.
     elif is_our_drain and read_node(survey.slurm, survey.node).reason == node.reason:
         survey.slurm.run("scontrol", "update", f"NodeName={survey.node}", "State=UNDRAIN")

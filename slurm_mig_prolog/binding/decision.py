@@ -5,6 +5,7 @@ The TaskProlog and mig-resolve both come through here, so they cannot disagree.
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -16,7 +17,7 @@ from ..nvidia import caps, procfs
 from ..settings import Settings
 from ..slurm.grants import job_grant
 from ..slurm.task import Task, read_task
-from ..system.machine import Machine
+from ..system.machine import DENIED, Machine
 from . import gridengine
 from .model import Access, Binding, Outcome, Refusal, Rule, bound, refused
 from .rules import GrantNeeded, bind, finish
@@ -96,27 +97,28 @@ def _under_slurm(survey: Survey, task: Task) -> Decision:
     machine, job_id = survey.machine, None if survey.overridden else task.job_id
     if job_id and task.gpu_count and (uuids := store.job_devices(machine, job_id)) is not None:
         return _with_own_devices(survey, task, uuids)
-    if job_id and machine.exists(store.job_path(job_id)):
-        stored = store.load(machine, task.node)
-        if stored and stored.hardware:
-            decision = _with_map(survey, task, stored.node_map)
-            if all(_is_current(machine, row) for row in decision.binding.rows) and not _misfits_cgroup(
-                decision
-            ):
-                return replace(decision, map_path=store.MAP_PATH)
-    else:
-        stored = store.stored_for_other_jobs(survey)
-    if stored:
-        decision = _with_map(survey, task, survey.hardware.join(stored.node_map))
-        if not _misfits_cgroup(decision):
-            return decision
-    return _with_map(survey, task, survey.map_for_tasks())
+    is_prepared = job_id and machine.exists(store.job_path(job_id))
+    stored = store.load(machine, task.node) if is_prepared else store.stored_if_in_use(survey)
+    if not stored:
+        return _with_map(survey, task, survey.map_for_tasks())
+
+    if is_prepared and stored.hardware:
+        decision = _with_map(survey, task, stored.node_map)
+        is_current = all(_is_current(machine, row) for row in decision.binding.rows)
+        if is_current and not _is_refused_under_cgroup(decision):
+            return replace(decision, map_path=store.MAP_PATH)
+    decision = _with_map(survey, task, survey.hardware.join(stored.node_map))
+    if _is_refused_under_cgroup(decision):
+        # slurmd may have loaded other files without a sign. The cgroup is then made from those.
+        with contextlib.suppress(Problem):
+            from_disk = _with_map(survey, task, survey.map_for_tasks())
+            if from_disk.binding.outcome is Outcome.BOUND and from_disk.binding.rule is Rule.CGROUP:
+                return from_disk
+    return decision
 
 
-def _misfits_cgroup(decision: Decision) -> bool:
-    """slurmd may have loaded other files since the job's Prolog. The cgroup is then made from those."""
-    binding = decision.binding
-    return binding.outcome is Outcome.REFUSED and binding.rule is Rule.CGROUP and not binding.rows
+def _is_refused_under_cgroup(decision: Decision) -> bool:
+    return decision.binding.outcome is Outcome.REFUSED and DENIED in decision.access.values()
 
 
 def _with_own_devices(survey: Survey, task: Task, uuids: list[str]) -> Decision:

@@ -28,5 +28,6 @@ def requeue_if_holding(survey: Survey, job_id: int, broken: Mapping[Row, str]) -
     grant = grant_by_name(survey.slurm, name, job_id, survey.node)
     if not any(row.index in grant for row in broken):
         return False
-    survey.slurm.run("scontrol", "requeue", name)
+    # A heterogeneous job, such as 7+1, can only be requeued whole.
+    survey.slurm.run("scontrol", "requeue", name.partition("+")[0])
     return True

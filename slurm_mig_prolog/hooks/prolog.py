@@ -25,7 +25,7 @@ from .refresh import DriverFailed, broken_devices, refresh
 
 PROGRAM = "mig-prolog"
 
-# bin/mig-prolog then does not mark the job as prepared, and its tasks work the map out themselves.
+# bin/mig-prolog then marks the job as unchecked, and its tasks work the map out themselves.
 NO_MAP = 3
 
 _DAY_SECONDS = 24 * 3600
@@ -61,6 +61,7 @@ def _prolog(survey: Survey, job_id: int) -> int:
         node_map = refresh(survey, job_id)
     except (Problem, OSError) as error:
         _warn(f"job={job_id} has no map, so each task will ask the driver: {error}")
+        # After DriverFailed the stored listing is current, so the job's tasks can build on it.
         return 0 if isinstance(error, DriverFailed) else NO_MAP
     if settings.on_broken_device == "drain" and settings.mode == "enforce":
         _drain_if_broken(survey, job_id, node_map)
@@ -140,15 +141,16 @@ def _remove_leftovers(survey: Survey) -> None:
         if re.fullmatch(r"\.?job-[0-9]+\.map.*", name) or (name.endswith(".tmp") and age > _DAY_SECONDS):
             remove(f"{RUN_DIR}/{name}")
 
-    jobs = {job for job in store.prepared_jobs(survey.machine) if f"job-{job}" in ages}
-    if len(ages) < _MANY_JOBS:
-        jobs = {job for job in jobs if ages[f"job-{job}"] > _DAY_SECONDS}
+    marks = {name: re.fullmatch(r"job-([0-9]+)(\.unchecked)?", name) for name in ages}
+    are_many = len(ages) >= _MANY_JOBS
+    jobs = {int(mark[1]) for name, mark in marks.items() if mark and (are_many or ages[name] > _DAY_SECONDS)}
     if jobs:
         running = {title.partition(".")[0] for title in running_steps(survey.machine)}
         jobs = {job for job in jobs if str(job) not in running}
     if jobs:  # They may be idle between two steps.
         for job in jobs - {job["id"] for job in listed_jobs(survey.slurm, survey.node)}:
             remove(store.job_path(job))
+            remove(f"{store.job_path(job)}.unchecked")
             remove(store.devices_path(job))
             remove(shared_grant.path_for(job))
 

@@ -39,7 +39,7 @@ class DriverFailed(Problem):
 def refresh(survey: Survey, job_id: int) -> NodeMap:
     """Returns the map in force. The driver is asked only if the devices have changed, or one is broken."""
     # Longer than Timeout, which the Prolog before us may spend on the driver.
-    with only_one("node map", survey.settings.timeout + 5):
+    with only_one("node map build", survey.settings.timeout + 5):
         stored = store.load(survey.machine, survey.node)
         if stored and _is_unchanged(survey):
             return stored.node_map  # Another job's Prolog has just done the work.
@@ -51,22 +51,23 @@ def refresh(survey: Survey, job_id: int) -> NodeMap:
         slurmd = running_slurmd(survey.machine)
         pid = slurmd["pid"] if slurmd else None
         choice = choose_listing(survey, stored.node_map if stored else None, job_id)
+        without_devices = store.dumps(store.StoredMap(choice.listing, pid, ""))
+        if not stored:  # The driver may hang until Slurm's time for us is up.
+            write_atomically(store.MAP_PATH, without_devices, durable=False)
 
         earlier = stored.node_map if stored and stored.hardware == hardware else None
         try:
             node_map = _with_devices(survey, choice.listing, earlier)
         except Problem as problem:
             remove(TABLE)
-            write_atomically(
-                store.MAP_PATH, store.dumps(store.StoredMap(choice.listing, pid, "")), durable=False
-            )
+            write_atomically(store.MAP_PATH, without_devices, durable=False)
             raise DriverFailed(problem.cause, problem.cure) from None
         _write(store.StoredMap(node_map, pid, hardware), survey, started, settings_time)
 
         is_sound = not any(row.fault for row in node_map.rows) and not broken_devices(
             survey.machine, node_map
         )
-        if choice.is_final and is_sound and not survey.settings.job_files:
+        if choice.may_be_cached and is_sound and not survey.settings.job_files:
             _write_fingerprint(survey, pid, hardware, started)
         return node_map
 

@@ -11,8 +11,11 @@ from dataclasses import dataclass, replace
 
 from ..errors import Problem, quoted
 from ..nvidia import caps
-from ..slurm.grants import job_grant
-from ..slurm.node_record import read_node
+from ..slurm import versions
+from ..slurm.grants import grant_by_name, job_grant
+from ..slurm.node_record import NodeRecord, read_node
+from ..slurm.order import UNTYPED
+from ..slurm.queue import listed_jobs
 from . import store
 from .device_files import Unclear
 from .join import device_files
@@ -24,7 +27,7 @@ from .survey import Survey
 @dataclass(frozen=True)
 class Choice:
     listing: NodeMap
-    is_final: bool  # if not, slurmd or slurmctld can change the answer without changing any file
+    may_be_cached: bool  # if not, slurmd or slurmctld can change the answer without changing any file
 
 
 def choose_listing(survey: Survey, stored: NodeMap | None, job_id: int) -> Choice:
@@ -32,51 +35,84 @@ def choose_listing(survey: Survey, stored: NodeMap | None, job_id: int) -> Choic
     if stored and not stored.has_mig:
         stored = None
     if not stored and not survey.has_mig:
-        return Choice(survey.map_for_tasks(), is_final=True)
+        return Choice(survey.map_for_tasks(), may_be_cached=True)
     try:
         on_disk = _complete(survey.listing)
     except Problem:
         if not stored:
             raise
-        return Choice(stored, is_final=False)
+        return Choice(stored, may_be_cached=False)
     if not on_disk.has_mig or (stored and _same(stored, on_disk)):
-        return Choice(on_disk, is_final=True)
+        return Choice(on_disk, may_be_cached=True)
 
     is_loaded = has_loaded(survey, survey.files_read)
-    listing = on_disk
-    # Slurm 22.05 gives no sign of a reconfigure. It has had one if the files on disk fit the slices better.
-    if stored and not is_loaded and _dead_rows(survey, stored) <= _dead_rows(survey, on_disk):
-        listing = stored
+    listing = on_disk if is_loaded or not stored else _likely_loaded(survey, stored, on_disk)
     if listing.detection:  # Slurm names the devices itself.
-        return Choice(listing, is_final=listing is on_disk)
+        return Choice(listing, may_be_cached=listing is on_disk)
     # Under a device cgroup, or with no order of Types to get wrong, slurmd's listing is all that counts.
     if is_loaded and (on_disk.constrain_devices or (not stored and len(survey.gpu_counts) < 2)):
-        return Choice(on_disk, is_final=True)
+        return Choice(on_disk, may_be_cached=True)
     try:
-        listing = _as_slurmctld_counts(survey, listing, stored, job_id)
+        node = read_node(survey.slurm, survey.node)
+        listing = _as_slurmctld_counts(survey, listing, node)
+        if stored and not listing.constrain_devices and not _same(stored, listing):
+            listing = _with_running_jobs_devices(survey, listing, stored, node, job_id)
     except Problem:
-        return Choice(stored or on_disk, is_final=False)
-    return Choice(listing, is_final=_same(listing, on_disk))
+        return Choice(stored or on_disk, may_be_cached=False)
+    return Choice(listing, may_be_cached=_same(listing, on_disk))
 
 
-def _as_slurmctld_counts(survey: Survey, listing: NodeMap, stored: NodeMap | None, job_id: int) -> NodeMap:
+def _likely_loaded(survey: Survey, stored: NodeMap, on_disk: NodeMap) -> NodeMap:
+    """For when some file has changed since slurmd is known to have read it."""
+    gres_files = {
+        survey.beside_conf("gres.conf"),
+        *(line.statement.path for line in survey.gres_conf.records),
+    }
+    if has_loaded(survey, gres_files):
+        return replace(on_disk, constrain_devices=stored.constrain_devices)
+    # Slurm 22.05 gives no sign of a reconfigure. It has had one if the files on disk fit the slices better.
+    # Under a device cgroup we need not guess: a task tries the files on disk if the stored listing fails.
+    if not stored.constrain_devices and _dead_rows(survey, on_disk) < _dead_rows(survey, stored):
+        return on_disk if survey.slurm.version() < versions.RECONFIGURE_RESTARTS_DAEMONS else stored
+    return stored
+
+
+def _as_slurmctld_counts(survey: Survey, listing: NodeMap, node: NodeRecord) -> NodeMap:
     """slurmctld grants indices, so its Type for each index is the one that a job must get.
 
     On 22.05 it keeps its order of Types until it restarts, whatever slurmd has loaded.
     """
-    node = read_node(survey.slurm, survey.node)
-    if tuple(kind for kind, count in node.gpus.items() for _ in range(count)) != listing.gres_types:
-        # A node with an untyped Gres= has no order to follow.
-        listing = _complete(survey.listing_with(node.gpus)) if all(listing.gres_types) else listing
-    if not stored or listing.constrain_devices or _same(stored, listing):
+    counts = {UNTYPED: sum(node.gpus.values())} if UNTYPED in listing.gres_types else node.gpus
+    if tuple(kind for kind, count in counts.items() for _ in range(count)) == listing.gres_types:
         return listing
+    return replace(_complete(survey.listing_with(counts)), constrain_devices=listing.constrain_devices)
+
+
+def _with_running_jobs_devices(
+    survey: Survey, listing: NodeMap, stored: NodeMap, node: NodeRecord, job_id: int
+) -> NodeMap:
+    """An index keeps its stored device while a job that was bound by the stored map holds it."""
     own = set(job_grant(survey.machine, survey.slurm, job_id, survey.node))
-    held = set(node.used_indices - own) if sum(node.used_gpus.values()) > len(own) else set()
-    if store.prepared_jobs(survey.machine) - {job_id}:
-        # Other jobs may hold shards of this job's devices.
-        held.update(i for i in own if stored.gres_types[i : i + 1] == listing.gres_types[i : i + 1])
-    live = [row for row in stored.rows if row.index in held and not _is_dead(survey, row)]
-    return keep_rows(listing, live, own, lambda row: _device(survey, row))
+    others = store.prepared_jobs(survey.machine) - {job_id}
+    if not others and sum(node.used_gpus.values()) <= len(own):
+        return listing
+    in_use = [row for row in stored.rows if row.index in node.used_indices and not _is_dead(survey, row)]
+    # A device of the right Type suits whoever holds its index. One of another Type suits only an older job.
+    kept = [row for row in in_use if _has_granted_type(row, listing)]
+    if len(kept) < len(in_use):
+        held = {
+            index
+            for job in listed_jobs(survey.slurm, survey.node)
+            if job["id"] in others and job["state"] != "COMPLETING"
+            for index in grant_by_name(survey.slurm, job["name"], job["id"], survey.node)
+        }
+        kept = [row for row in in_use if row in kept or row.index in held]
+    return keep_rows(listing, kept, own, lambda row: _device(survey, row))
+
+
+def _has_granted_type(row: Row, listing: NodeMap) -> bool:
+    granted = dict(enumerate(listing.gres_types)).get(row.index or 0)
+    return granted is not None and granted.lower() in (UNTYPED, row.type.lower())
 
 
 def keep_rows(

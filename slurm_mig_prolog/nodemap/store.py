@@ -57,11 +57,11 @@ def _header(body: str) -> str:
 
 def map_in_force(survey: Survey) -> NodeMap:
     """The map that running jobs are bound by. After an edit it differs from what Slurm's files say now."""
-    stored = stored_for_other_jobs(survey)
+    stored = stored_if_in_use(survey)
     return survey.hardware.join(stored.node_map) if stored else survey.node_map
 
 
-def stored_for_other_jobs(survey: Survey) -> StoredMap | None:
+def stored_if_in_use(survey: Survey) -> StoredMap | None:
     """The stored map while some job uses it. Once a site has removed Prolog=, nothing keeps it current."""
     machine = survey.machine
     if survey.overridden or not prepared_jobs(machine):
@@ -84,7 +84,8 @@ def job_path(job_id: int) -> str:
 
 
 def prepared_jobs(machine: Machine) -> set[int]:
-    matches = (re.fullmatch("job-([0-9]{1,10})", name) for name in machine.listdir(RUN_DIR))
+    """With those whose Prolog ran and gave up. bin/mig-prolog marks them with job-ID.unchecked."""
+    matches = (re.fullmatch(r"job-([0-9]{1,10})(\.unchecked)?", name) for name in machine.listdir(RUN_DIR))
     return {int(match[1]) for match in matches if match}
 
 

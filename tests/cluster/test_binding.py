@@ -235,4 +235,4 @@ def test_where_proc_hides_slurmstepd(boot, slurm, confinement):
     script = "probe; srun -n1 --gres=gpu:H100_3g.40gb:1 probe part; srun --gpu-bind=single:1 probe bound"
     tasks = cluster.sbatch("-n2", BOTH_3G, script=script).wait()
     assert devices(tasks) == [at(11, 12), at(11), at(11), at(12)]
-    assert "no slurmstepd in sight" in cluster.srun(ONE_2G, command="mig-resolve explain").stdout
+    assert "context             unknown" in cluster.srun(ONE_2G, command="mig-resolve explain").stdout

@@ -1,8 +1,8 @@
 """OnBrokenDevice=drain and mig-health-check take a node with a dead slice out of service."""
 
 import pytest
+from testnode import REFERENCE, cap_file, wait_until
 from testnode import REFERENCE_TABLE as TABLE
-from testnode import cap_file, wait_until
 
 ONE_1G = "--gres=gpu:H100_1g.10gb:1"
 THE_7G = "--gres=gpu:H100_7g.80gb:1"
@@ -31,6 +31,27 @@ def test_one_dead_slice_drains_the_node_and_fails_none_of_20_jobs(boot, slurm):
     assert cluster.node_field("Reason").startswith(
         "mig-prolog: GRES index 0 (gres.conf:1) is GPU 0 instance 7, which no longer exists"
     )
+
+
+def test_a_heterogeneous_job_is_requeued_whole(boot):
+    quick = "SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,bf_interval=1"
+    cluster = boot("24.11", hooks="all", hardware=[REFERENCE, REFERENCE], slurm_conf=quick)
+    cluster.settings(OnBrokenDevice="drain")
+    cluster.nodes["node02"].driver.destroy(0, 7)
+    parts = f"#SBATCH -wnode01 {THE_7G}\n#SBATCH hetjob\n#SBATCH -wnode02 {ONE_1G}\n"
+    job = cluster.sbatch(script=f"#!/bin/sh\n{parts}srun --het-group=1 probe; hold\n")
+    wait_until(lambda: (job.state, job.field("Restarts")) == ("PENDING", "1"), "the requeue")
+
+
+def test_the_health_check_leaves_a_drain_until_slurmd_has_loaded_the_repaired_files(boot):
+    cluster = boot(hooks="all")
+    cluster.run(f"mv {cap_file(3, 0, 0)} /dev/aside; {HEALTH_CHECK}", check=True)
+    cluster.run(f"mv /dev/aside {cap_file(3, 0, 0)}; sleep 1.1; echo >> /etc/slurm/gres.conf", check=True)
+    cluster.run(HEALTH_CHECK, check=True)
+    assert is_drained(cluster)
+    cluster.restart_slurmd()
+    cluster.run(HEALTH_CHECK, check=True)
+    assert not is_drained(cluster)
 
 
 def test_an_srun_on_a_slice_without_its_cap_file_is_refused_and_drains_the_node(boot):

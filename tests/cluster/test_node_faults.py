@@ -185,12 +185,13 @@ time.sleep(60)
     [
         f"rm -r {PACKAGE}",
         f"rm {PACKAGE}/nvidia/inventory.py",
-        f"echo 'def (' >> $(echo {PACKAGE}/binding/rules.py)",
-        f"sed -i 's/^def bind(/def older_bind(/' {PACKAGE}/binding/rules.py",
+        f"echo 'def (' >> $(echo {PACKAGE}/nodemap/join.py)",
+        f"sed -i 's/^def rows_of(/def older_rows_of(/' {PACKAGE}/nodemap/join.py",
+        "rm /opt/mig/bin/python*",
         "rm /opt/mig/bin/python*; for p in python python3; do cp /bin/false /opt/mig/bin/$p; done; "
         "sed -i '1s/python3.*/python3/' /opt/mig/bin/mig-resolve",
     ],
-    ids=["gone", "module-missing", "module-damaged", "half-upgraded", "python-broken"],
+    ids=["gone", "module-missing", "module-damaged", "half-upgraded", "python-gone", "python-broken"],
 )
 def test_a_broken_install_is_one_line_and_the_settings_still_hold(boot, damage):
     cluster = boot(hooks="all")
@@ -199,7 +200,7 @@ def test_a_broken_install_is_one_line_and_the_settings_still_hold(boot, damage):
     for hook in ("mig-prolog[", "mig-task-prolog["):
         logged = "".join(cluster.syslog.lines(hook))
         assert "Python failed" in logged
-        assert "/bin/false" in damage or ("Traceback" in logged and "Error: " in logged)
+        assert "bin/python*" in damage or ("Traceback" in logged and "Error: " in logged)
     cluster.settings(OnError="hide")
     assert cluster.srun(ONE_2G)[0].env["CUDA_VISIBLE_DEVICES"] == ""
     cluster.settings(Mode="off")

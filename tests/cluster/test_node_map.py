@@ -90,6 +90,53 @@ def test_types_reordered_and_reloaded_under_a_running_job(boot, slurm):
     assert device(cluster, THE_7G) == TABLE[13]
 
 
+def allocate(cluster, *request):
+    """A job whose Prolog runs only with its first step."""
+    said = cluster.run(["salloc", "--no-shell", *request], user="user", check=True).stderr
+    return f"--jobid={said.split('allocation ')[1].split()[0]}"
+
+
+def test_a_job_granted_after_a_reload_gets_its_type_though_another_prolog_ran_first(boot, slurm):
+    cluster = boot(slurm, hooks="all")
+    cluster.srun(ONE_1G)
+    cluster.rewrite(gres=REFERENCE.gres().replace("1g.10gb:8", "1g.10gb:7"))
+    cluster.restart_slurmctld()
+    cluster.restart_slurmd()
+    waiting = [allocate(cluster, request) for request in (THE_7G, ONE_2G)]
+    cluster.hold(ONE_1G)
+    assert [device(cluster, job) for job in waiting] == [TABLE[13], TABLE[8]]
+
+
+def test_a_job_whose_prolog_gave_up_still_follows_the_stored_map(boot):
+    cluster = boot("24.11", hooks="all", slurm_conf="PrologEpilogTimeout=6")
+    cluster.driver.hang("nvmlInit")
+    first = allocate(cluster, ONE_1G)
+    cluster.spawn(["srun", first, "--gres=none", "true"], user="user")
+    wait_until(lambda: cluster.syslog.lines("gave up"), "the Prolog to give up")
+    cluster.driver.heal()
+    cluster.rewrite(gres_conf=SWAPPED)
+    assert [device(cluster, first), device(cluster, ONE_1G)] == [TABLE[0], TABLE[1]]
+
+
+def test_a_loaded_gres_conf_counts_though_slurm_conf_has_changed_since(boot):
+    cluster = boot(hooks="all")
+    cluster.srun(ONE_1G)
+    cluster.rewrite(gres_conf=SWAPPED)
+    cluster.restart_slurmd()
+    cluster.run("sleep 1.1; echo '# a comment' >> /etc/slurm/slurm.conf", check=True)
+    assert device(cluster, ONE_1G) == TABLE[1]
+
+
+def test_a_dead_slices_line_replaced_without_a_restart_spares_the_other_slices(boot, slurm):
+    lines = REFERENCE.gres_conf().splitlines(keepends=True)
+    gres = REFERENCE.gres().replace("1g.10gb:8", "1g.10gb:7")
+    cluster = boot(slurm, "v2", hooks="all", gres=gres, gres_conf="".join(lines[1:]))
+    cluster.srun(ONE_1G)
+    cluster.driver.destroy(0, 8)
+    cluster.rewrite(gres_conf="".join([lines[0], *lines[2:]]))
+    assert device(cluster, THE_7G) == TABLE[13]
+
+
 def test_under_confinement_the_cgroup_wins_over_the_stored_map(boot):
     cluster = boot("24.11", "v2", hooks="all")
     job = cluster.hold(ONE_2G)
@@ -104,10 +151,10 @@ def test_under_confinement_the_cgroup_wins_over_the_stored_map(boot):
 def test_a_gres_conf_that_is_empty_during_the_first_prolog_is_not_remembered(boot):
     cluster = boot(hooks="all", slurm_conf="PrologFlags=Alloc")
     cluster.rewrite(gres_conf="")
-    said = cluster.run(["salloc", "--no-shell", ONE_2G], user="user", check=True).stderr
+    job = allocate(cluster, ONE_2G)
     wait_until(lambda: cluster.syslog.lines("has no map"), "the Prolog")
     cluster.rewrite(gres_conf=None)
-    assert device(cluster, f"--jobid={said.split('allocation ')[1].split()[0]}") == TABLE[8]
+    assert device(cluster, job) == TABLE[8]
 
 
 def test_a_full_run_directory(boot):

@@ -145,10 +145,9 @@ def test_the_manuals_trial_as_nobody_finds_what_only_root_can_run(bare_node, tra
     ],
     ids=["pipx", "conda-pack", "uv", "uv-relocatable"],
 )
-def test_the_hooks_read_other_installers_first_lines(bare_node, header):
-    node = bare_node(
-        SLURM,
-        HARDWARE,
-        files={**Config(hardware=HARDWARE).files(), "/opt/mig/bin/mig-resolve": f"{header}\n"},
-    )
+def test_the_hooks_work_with_other_installers_first_lines(bare_node, header):
+    node = bare_node(SLURM, HARDWARE, files=Config(hardware=HARDWARE).files())
+    body = node.read("/opt/mig/bin/mig-resolve").partition("\n")[2]
+    end_of_shell = "' '''\n" if header.startswith("#!/bin/sh") else ""
+    node.write("/opt/mig/bin/mig-resolve", f"{header}\n{end_of_shell}{body}", 0o755)
     assert_hook_binds(node, "/opt/mig/bin")
