@@ -74,13 +74,13 @@ def _spans(total: int, segments: Sequence[Segment]) -> list[tuple[str | None, in
 
 
 def _widened(rooms: list[int], needs: list[int], width: int) -> list[int]:
-    """Make room for every label if that is possible: first from the unused width, then from other cells."""
+    """Make room for every label if that is possible: first from other cells, then from the unused width."""
     needs = [max(need, 1) for need in needs]
     available = width - len(rooms) - 1
     if sum(needs) > available:
         return rooms
     widened = [max(room, need) for room, need in zip(rooms, needs)]
-    while sum(widened) > available:
+    while sum(widened) > min(available, max(sum(rooms), sum(needs))):
         roomiest = max(range(len(widened)), key=lambda cell: widened[cell] - needs[cell])
         widened[roomiest] -= 1
     return widened
