@@ -143,6 +143,24 @@ def test_a_line_without_a_name_stops_neither_slurm_nor_a_task(boot, slurm):
     assert cluster.srun("--gres=gpu:h100:1")[0].devices == (SMALL.uuids[2],)
 
 
+def test_a_count_that_is_too_low_is_a_warning_and_drains_nothing(boot):
+    cluster = boot("24.11", "v2", **files(gres=GRES.replace(":2", ":1")))
+    assert (rules(cluster), rules(cluster, "warning")) == (set(), {"uncounted-device"})
+    cluster.run("mig-health-check", check=True)
+    assert cluster.node_field("State") == "IDLE"
+    (task,) = cluster.srun("--gres=gpu:h100_3g_40gb:1")
+    assert task.devices == (SMALL.uuids[0],)
+
+
+def test_slices_under_another_name_are_granted_but_get_no_uuid(boot):
+    gres_conf = f"Name=mig File={CAP}[12,21]\n{WHOLE}\n"
+    options = files(gres_conf=gres_conf, gres="mig:2,gpu:h100:1", slurm_conf="GresTypes=gpu,mig")
+    cluster = boot("24.11", "v2", **options)
+    assert (rules(cluster), rules(cluster, "warning")) == (set(), {"other-gres-name"})
+    (task,) = cluster.srun("--gres=mig:1")
+    assert (task.devices, task.reachable) == ((), {SMALL.uuids[0]})
+
+
 def test_shards_are_an_error_just_where_they_break_multiple_files(boot, slurm):
     cluster = boot(slurm, "v2", hooks=None, **files(gres=f"{GRES},shard:3", **SHARDS))
     tasks = cluster.srun("--gres=gpu:h100:1", "--immediate=2", check=False, timeout=20)

@@ -1,10 +1,11 @@
 """What mig-resolve gres-conf prints must boot real Slurm, and agree with Slurm's own detection."""
 
+import json
 import re
 from dataclasses import replace
 
 import pytest
-from testnode import A30, A100_40, Ci, Gpu, Hardware, Slice
+from testnode import A30, A100_40, BootError, Ci, Gpu, Hardware, Slice
 from unit.fakes import command
 from unit.healthy import CAP, SMALL
 
@@ -55,6 +56,16 @@ def test_the_output_boots_passes_check_and_gives_each_job_its_device(boot, slurm
     for device in (MIXED.devices[1], MIXED.devices[4]):  # a compute instance, and the whole GPU
         (task,) = cluster.srun(f"--gres=gpu:{device.type.lower()}:1")
         assert (task.devices, task.reachable) == ((device.uuid,), {device.uuid})
+
+
+def test_cores_that_autodetect_does_not_find_are_refused_and_the_corrected_line_boots(boot, slurm):
+    options = {"hardware": SMALL, "gres": "gpu:3", "nvml_plugin": True, "start": False}
+    wrong = boot(slurm, gres_conf="AutoDetect=nvml\nName=gpu File=/dev/nvidia1 Cores=0-55\n", **options)
+    (finding,) = json.loads(on_two_sockets(wrong, "check", "--json", "--severity=error").stdout)["findings"]
+    assert finding["rule"] == "cores-not-detected"
+    with pytest.raises(BootError):
+        wrong.start()
+    boot(slurm, gres_conf=f"AutoDetect=nvml\n{finding['fix']}\n", **options).start()
 
 
 def test_the_output_names_the_files_that_autodetect_finds(boot, slurm):

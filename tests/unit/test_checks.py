@@ -102,8 +102,8 @@ CASES = [
     ("bad-gres", "bad count", healthy(gres="gpu:1g.10gb")),
     ("gres-types", "lacks gpu", healthy(more="GresTypes=nic")),
     ("count-mismatch", "will not use the node", healthy(gres=GRES.replace(":2", ":3"))),
-    ("count-mismatch", "every job can then open", healthy(gres=GRES.replace(":2", ":1"))),
-    ("count-mismatch", "Gres= has none", healthy(gres="nic:1")),
+    ("uncounted-device", "every job can then open", healthy(gres=GRES.replace(":2", ":1"))),
+    ("uncounted-device", "Gres= does not count the gpu:", healthy(gres="nic:1")),
     ("count-mismatch", "AutoDetect finds 2", healthy(**{**NVML, "gres": "gpu:40gb:3"})),
     ("mixed-types", "with and without", healthy(gres="gpu:h100_3g_40gb:2,gpu:1")),
     ("mixed-types", "has no Type", second_line(SECOND.replace("Type=h100_3g_40gb ", ""))),
@@ -200,7 +200,12 @@ AMONG_OTHERS = [
     ("syntax", "slurm.conf:4: error: the line has a no-break", healthy(geometry="CPUs=112\xa0Sockets=2")),
     ("syntax", '"on" is neither yes nor no', cgroup_conf("ConstrainDevices=on")),
     ("nvml-library", "link that", healthy(**NVML, facts={**SLURM_22, ("library", "libnvidia-ml.so"): False})),
-    ("count-mismatch", "counts 2 of 3", healthy(**{**NVML, "gres": "gpu:3g:2"})),
+    (
+        "cores-not-detected",
+        "GPU 1 near cores 56-111",
+        healthy(**{**NVML, "lines": ["AutoDetect=nvml", f"{WHOLE} Cores=0-55"]}),
+    ),
+    ("uncounted-device", "counts 2 of 3", healthy(**{**NVML, "gres": "gpu:3g:2"})),
     ("count-mismatch", "finds 0", healthy(lines=["AutoDetect=nvidia"], plugins=["nvidia"], gres="gpu:3g:2")),
     ("slurm-mig-fault", "wrong slices", healthy(**NVML, facts={("slurm version", ""): "slurm 23.02.6"})),
 ]
@@ -243,6 +248,10 @@ HEALTHY = {
         gres="gpu:1g_16gb:1",
     ),
     "with a rule that the settings silence": healthy(settings="Mode=log\nIgnoreRules=not-enforcing"),
+    "with a low count that the settings accept": healthy(
+        gres=GRES.replace(":2", ":1"), settings="IgnoreRules=count-mismatch"
+    ),
+    "with far cores and no AutoDetect": healthy(lines=[FIRST, SECOND, f"{WHOLE} Cores=0-55"]),
     "with a key of cgroup.conf that a later Slurm may know": healthy(
         files={"/etc/slurm/cgroup.conf": "ConstrainDevices=yes\nNewKey=1"},
         facts={("slurm version", ""): "slurm 26.11.0"},

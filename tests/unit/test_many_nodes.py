@@ -42,7 +42,7 @@ def test_equal_findings_on_lines_of_their_own_fold_into_one():
 
 
 def test_a_node_with_gpu_lines_and_no_gres_is_checked():
-    assert files_only("NodeName=node02").out.endswith("node02: errors\n")
+    assert files_only("NodeName=node02").out.endswith("node02: warnings\n")
 
 
 def test_a_node_list_chooses_the_nodes():

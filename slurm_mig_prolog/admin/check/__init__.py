@@ -67,6 +67,8 @@ def status(found: Collection[Finding]) -> int:
 
 def _checks_in_use(survey: Survey, ignore: Collection[str]) -> list[Check]:
     ignored = {*ignore, *survey.settings.ignore_rules}
+    if "count-mismatch" in ignored:  # Sites use that name for a count that is wrong in either direction.
+        ignored.add("uncounted-device")
     return [check for check in CHECKS.values() if check.name not in ignored]
 
 

@@ -1,17 +1,19 @@
-"""Cores=, and its old name CPUs=, against the sockets of the node's line in slurm.conf."""
+"""Cores=, and its old name CPUs=, against the sockets in slurm.conf and against what AutoDetect finds."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 
-from ...errors import quoted
+from ...errors import Problem, quoted
+from ...nodemap.model import BY_NVML
 from ...slurm import versions
 from ...slurm.files import Statement
-from ..gres_conf.topology import CpuGeometry, configured_geometry, listed_cores, parse_cores
+from ..gres_conf.topology import CpuGeometry, configured_geometry, cores_near_gpus, listed_cores, parse_cores
 from ..words import as_ranges, release
-from .context import NodeFiles
+from .context import CheckContext, NodeFiles
 from .finding import ERROR, NOTE, WARNING, Remark, Remarks
-from .registry import file_check
+from .registry import file_check, node_check
 from .repair import changed
 
 
@@ -56,6 +58,38 @@ def cores_after_upgrade(node: NodeFiles) -> Remarks:
         if node.files.version < since:
             yield remark._replace(cause=f"{remark.cause}, which Slurm {release(since)} refuses")
             return
+
+
+@node_check("cores-not-detected", ERROR, "AutoDetect finds other cores than Cores=, so Slurm drops the GPU.")
+def cores_not_detected(node: CheckContext) -> Remarks:
+    lines = list(_lines_with_cores(node))
+    if not lines or node.detection != BY_NVML:
+        return
+    try:
+        near = cores_near_gpus(node.survey)
+    except Problem:
+        return  # We cannot tell what AutoDetect finds.
+    minors = defaultdict(set)
+    for entry in node.entries:
+        if entry.device and entry.device.minor in near:
+            minors[entry.record.statement].add(entry.device.minor)
+    for statement, text, geometry in lines:
+        cores = parse_cores(text)
+        if not cores or max(cores) >= geometry.cores:
+            continue  # That is bad-cores.
+        # Within a socket, what Slurm detects depends on its version and on the NUMA nodes.
+        sockets = as_ranges(sorted(geometry.whole_sockets(cores)))
+        if wrong := [minor for minor in sorted(minors[statement]) if near[minor] != sockets]:
+            found = f"GPU {wrong[0]} near cores {near[wrong[0]]}"
+        elif not minors[statement] and near.keys() == node.gpus.keys() and sockets not in near.values():
+            found = "no GPU near these cores"
+        else:
+            continue
+        cause = (
+            f"the line has the cores {quoted(text)}, but AutoDetect finds {found}, so Slurm drops the line"
+        )
+        fix = changed(statement, "Cores", "", ("cpus",))
+        yield node.correction(statement, cause, "leave the cores to AutoDetect", fix)
 
 
 def _lines_with_cores(node: NodeFiles) -> Iterator[tuple[Statement, str, CpuGeometry]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from ...errors import Problem
 from ...nodemap.model import BY_NVML, Row
@@ -15,11 +15,11 @@ from ..gres_conf.type_names import detected_names
 from .checks_autodetect import lacks_nvml_link
 from .context import CheckContext, NodeFiles
 from .entries import Flaw
-from .finding import ERROR, SEE_DIFF, Remark, Remarks
+from .finding import ERROR, SEE_DIFF, WARNING, Remark, Remarks, Severity
 from .registry import file_check
 
 _INVALID = "Slurm will not use the node"
-_DROPPED = "Slurm drops the rest, which every job can then open"
+_DROPPED = "Slurm drops the uncounted devices, which every job can then open"
 _ASK_SLURMD = 'use the Types and counts that "slurmd -G" prints'
 
 
@@ -32,8 +32,17 @@ def bad_gres(node: NodeFiles) -> Remarks:
         yield Remark(node.gres_place, problem.cause, problem.cure)
 
 
-@file_check("count-mismatch", ERROR, "Gres= disagrees with gres.conf, or with what AutoDetect finds.")
+@file_check("count-mismatch", ERROR, "Slurm refuses the counts of Gres=, mostly for too few devices.")
 def count_mismatch(node: NodeFiles) -> Remarks:
+    return (remark for severity, remark in _wrong_counts(node) if severity is ERROR)
+
+
+@file_check("uncounted-device", WARNING, "Gres= counts too few devices, so every job can open the rest.")
+def uncounted_device(node: NodeFiles) -> Remarks:
+    return (remark for severity, remark in _wrong_counts(node) if severity is WARNING)
+
+
+def _wrong_counts(node: NodeFiles) -> Iterator[tuple[Severity, Remark]]:
     mixes_types = len({bool(record.type) for record in node.records}) > 1 or (
         UNTYPED in node.wanted and len(node.wanted) > 1
     )
@@ -55,7 +64,7 @@ def listed_counts(node: NodeFiles) -> Counter[str]:
     return Counter(spelling[record.type.lower()] if node.is_typed else UNTYPED for record in records)
 
 
-def _against_lines(node: NodeFiles) -> Remarks:
+def _against_lines(node: NodeFiles) -> Iterator[tuple[Severity, Remark]]:
     if not any(record.paths for record in node.records) and not node.needs_files:
         return
     relies_on_autodetect = autodetect.word_in(node.conf.autodetect) and not node.records
@@ -69,13 +78,19 @@ def _against_lines(node: NodeFiles) -> Remarks:
     wrong = [kind for kind in {**wanted, **listed} if wanted[kind] != listed[kind]]
     if not wrong or (not too_few and _drops_only_display_cards(node)):
         return
-    effect = _INVALID if too_few else _DROPPED
-    cause = f"Gres= has {_counted(wanted, wrong)} but gres.conf lists {_counted(listed, wrong)}, so {effect}"
-    if listed and isinstance(node, CheckContext) and _fits_the_hardware(node):
-        cure = "gres.conf fits the hardware, so change Gres="
-        yield node.gres_correction(cause, cure, with_gpu_counts(node.gres, listed))
+    severity, effect = (ERROR, _INVALID) if too_few else (WARNING, _DROPPED)
+    if any(wanted[kind] for kind in wrong):
+        cause = f"Gres= has {_counted(wanted, wrong)} but gres.conf lists {_counted(listed, wrong)}"
     else:
-        yield Remark(node.gres_place, cause, SEE_DIFF)
+        cause = f"Gres= does not count the {_counted(listed, wrong)} that gres.conf lists"
+    cause += f", so {effect}"
+    if not isinstance(node, CheckContext):
+        yield severity, Remark(node.gres_place, cause, f"on that node, {SEE_DIFF}")
+    elif listed and _fits_the_hardware(node):
+        cure = "gres.conf fits the hardware, so change Gres="
+        yield severity, node.gres_correction(cause, cure, with_gpu_counts(node.gres, listed))
+    else:
+        yield severity, Remark(node.gres_place, cause, SEE_DIFF)
 
 
 def _drops_only_display_cards(node: NodeFiles) -> bool:
@@ -92,7 +107,7 @@ def _counted(counts: Mapping[str, int], kinds: list[str]) -> str:
     return with_gpu_counts("", {kind[:100]: counts[kind] for kind in kinds[:16]}) or "none"
 
 
-def _against_detected(node: CheckContext) -> Remarks:
+def _against_detected(node: CheckContext) -> Iterator[tuple[Severity, Remark]]:
     """AutoDetect gives a Type any device whose name contains it, and starts with the longest of both."""
     found = [device for device in node.devices if node.detection == BY_NVML or not device.is_slice]
     written = {entry.device for entry in node.entries}
@@ -107,19 +122,18 @@ def _against_detected(node: CheckContext) -> Remarks:
         if node.wanted[kind] > (matches := len(matching) + listed[kind]):
             cause = f"Gres= has {_counted(node.wanted, [kind])} but AutoDetect finds {matches}, so {_INVALID}"
             cure = f"count them again, and write the Types in full: {detected}"
-            yield Remark(node.gres_place, cause, cure if detected else _ASK_SLURMD)
+            yield ERROR, Remark(node.gres_place, cause, cure if detected else _ASK_SLURMD)
     total = sum(node.wanted.values())
     takes_a_whole_gpu = any(not device.is_slice for device in names.keys() - free)
     if node.detection == BY_NVML and takes_a_whole_gpu and total < len(node.gpus):
         cause = (
             f"AutoDetect gives each whole GPU {len(node.gpus)} Links, but Gres= counts {total}, so {_INVALID}"
         )
-        yield Remark(
-            node.gres_place, cause, "count every GPU, or turn AutoDetect off and list those for jobs"
-        )
+        cure = "count every GPU, or turn AutoDetect off and list those for jobs"
+        yield ERROR, Remark(node.gres_place, cause, cure)
     elif 0 < total < len(node.devices_for_jobs) and node.has_mig:
         cause = f"Gres= counts {total} of {len(node.devices_for_jobs)} devices, so {_DROPPED}"
-        yield Remark(node.gres_place, cause, _ASK_SLURMD)
+        yield WARNING, Remark(node.gres_place, cause, _ASK_SLURMD)
 
 
 def _detected_names(node: CheckContext, device: Row) -> list[str]:

@@ -43,7 +43,7 @@ def unlisted_device(node: CheckContext) -> Remarks:
         return
     unlisted, gres_conf = _unlisted(node), Place(node.files.path("gres.conf"))
     if node.detection:
-        # With slices, too low a count is the error count-mismatch.
+        # With slices, too low a count is uncounted-device.
         total, count = len(node.devices_for_jobs), sum(node.wanted.values())
         if node.line and count < total and not (count and node.has_mig):
             cause = f"Gres= counts {count} of {total} devices, so every job can open the rest"
@@ -92,7 +92,7 @@ def _with_new_lines(node: CheckContext, unlisted: list[Row], gres_conf: Place) -
         counts[kind if node.is_typed else UNTYPED] += 1
         lines[device] = _new_line(node, device, kind)
     changes_gres = counts != Counter(node.wanted)
-    # A line without its count in Gres= would only turn this warning into an error.
+    # A line without its count in Gres= would only turn this warning into uncounted-device.
     is_safe_to_add = all(entry.meant for entry in node.entries if entry.flaw) and (
         node.has_own_gres or not changes_gres
     )
