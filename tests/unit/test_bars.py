@@ -23,6 +23,10 @@ def test_a_long_label_takes_room_from_its_neighbours():
     assert "1g.10gb+me" in draw(7, [Segment("1g.10gb", 1)] * 6 + MIXED[1:], 73)
 
 
+def test_a_long_label_leaves_its_bar_as_long_as_the_others():
+    assert len(draw(8, MIXED, 68)) == len(draw(8, [Segment("whole GPU", 8)], 68))
+
+
 def test_a_label_that_cannot_fit_never_names_another_profile():
     assert draw(2, [Segment("1g.10gb", 1), Segment("1g.10gb+me", 1)], 17) == "[1g.10gb| 1g+me ]"
 
