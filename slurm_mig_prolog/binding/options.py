@@ -36,13 +36,13 @@ def with_options(
 
     if (asked_format or settings.format) == "index" and held:
         # Spread closes no device to the task, so all that it held count.
-        obstacle = _why_zero_is_unsafe(held, node_map, access)
-        if not obstacle:
+        danger = _why_zero_is_unsafe(held, node_map, access)
+        if not danger:
             reason = f"{binding.reason}; 0 can mean no other device"
             return replace(binding, outcome=Outcome.BOUND, reason=reason, value="0")
         if asked_format:
             return _with_notice(
-                binding, f"MIG_RESOLVE_FORMAT=index is not safe here, so the UUID stays: {obstacle}"
+                binding, f"MIG_RESOLVE_FORMAT=index is not safe here, so the UUID stays: {danger}"
             )
     return binding
 

@@ -28,7 +28,7 @@ _EXPORTERS_NAME = re.compile(r"(?:MIG|GPU)-[-0-9a-f]{36}|[0-9]{1,3}(?:\.[0-9]{1,
 _EXPORTERS_TEXT = re.compile(r"(?:[0-9]{1,10}(?: [0-9]{1,10})?\n)+")
 
 
-class Claim(TypedDict):
+class FileClaim(TypedDict):
     version: int
     job: int
     uid: int
@@ -53,23 +53,23 @@ def release(job: int) -> None:
         _write(_drop(claims, [job]), claims)
 
 
-def sweep(folders: Iterable[str], live: set[int], listed_at: int) -> None:
+def sweep(directories: Iterable[str], live: set[int], listed_at: int) -> None:
     """Clear up after missed Epilogs and reboots. `live` are the node's jobs as of `listed_at`."""
     with _locked() as claims:
         ended = [job for job, held in claims.items() if job not in live and held["since"] < listed_at]
         _write(_drop(claims, ended), claims)
         claimed = {path for held in claims.values() for path in held["files"]}
-        for folder in folders:
-            for name in filter(_EXPORTERS_NAME.fullmatch, os.listdir(folder)):
-                path = os.path.join(folder, name)
+        for directory in directories:
+            for name in filter(_EXPORTERS_NAME.fullmatch, os.listdir(directory)):
+                path = os.path.join(directory, name)
                 if path not in claimed and _names_only_ended_jobs(path, live):
                     remove(path)
 
 
-def parse(text: str) -> Claim | None:
+def parse(text: str) -> FileClaim | None:
     """None for a claim that is damaged or of another version."""
     try:
-        held: Claim = json.loads(text)
+        held: FileClaim = json.loads(text)
         numbers = (held["job"], held["uid"], held["since"])
         sound = all(type(number) is int for number in numbers) and all(
             _EXPORTERS_NAME.fullmatch(os.path.basename(path)) and kind in (JOBSTATS, DCGM)
@@ -85,7 +85,7 @@ def _path(job: int) -> str:
 
 
 @contextlib.contextmanager
-def _locked() -> Iterator[dict[int, Claim]]:
+def _locked() -> Iterator[dict[int, FileClaim]]:
     with only_one("job files", _LOCK_SECONDS):
         claims = {}
         for name in filter(_CLAIM_NAME.fullmatch, os.listdir(RUN_DIR)):
@@ -96,7 +96,7 @@ def _locked() -> Iterator[dict[int, Claim]]:
         yield claims
 
 
-def _drop(claims: dict[int, Claim], jobs: list[int]) -> set[str]:
+def _drop(claims: dict[int, FileClaim], jobs: list[int]) -> set[str]:
     """Returns the paths that they had claimed."""
     paths: set[str] = set()
     for job in jobs:
@@ -106,7 +106,7 @@ def _drop(claims: dict[int, Claim], jobs: list[int]) -> set[str]:
     return paths
 
 
-def _write(paths: set[str], claims: dict[int, Claim]) -> None:
+def _write(paths: set[str], claims: dict[int, FileClaim]) -> None:
     by_age = sorted(claims.values(), key=lambda held: held["since"])
     for path in sorted(paths):
         holders = [held for held in by_age if path in held["files"]]
