@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import re
 import signal
@@ -39,9 +38,6 @@ class _OutOfTime(BaseException):
 
 
 def main() -> int:
-    # We end within a moment. Looking for garbage, now and at exit, would take a tenth of that time.
-    gc.disable()
-    gc.freeze()
     take_variables()
     machine = Machine()
     job_id = whole_number(machine.getenv("SLURM_JOB_ID") or "")
