@@ -57,12 +57,25 @@ local function node_count(options)
     return (most == "" or most == least) and tonumber(least) or nil
 end
 
+-- A step inherits its job's number of nodes, but uses no more nodes than it has tasks.
+local function is_one_on_each_node(options, request)
+    if request.option ~= "gpus" then
+        return request.count == 1
+    end
+    local nodes = node_count(options) or 1
+    return request.count == nodes
+        or is_step(options) and request.count < nodes and request.count == tonumber(options["ntasks"])
+end
+
+local function is_per_node_or_job(request)
+    return request.option == "gres" or request.option == "gpus" or request.option == "gpus-per-node"
+end
+
 local function why_not(options, slice, others)
     local how = "use --gres=gpu:" .. slice.kind .. ":1"
-    local per_node = slice.option == "gpus" and slice.count / (node_count(options) or 1) or slice.count
-    if slice.option ~= "gres" and slice.option ~= "gpus" and slice.option ~= "gpus-per-node" then
+    if not is_per_node_or_job(slice) then
         return "cannot be had with --" .. slice.option .. "; " .. how
-    elseif per_node ~= 1 then
+    elseif not is_one_on_each_node(options, slice) then
         return "is made for each job, one on each node; " .. how .. " or a larger size, and --nodes for more"
     elseif others > 0 then
         return "cannot be combined with other GPUs or shards; " .. how .. " alone"
@@ -92,6 +105,12 @@ local function rewrite(options, requests, replaced, gres)
     options["gres"] = gres
 end
 
+-- SLURM_SHARDS_ON_NODE alone proves nothing: it may be inherited from the job that submitted this one.
+local function shards_of_jobs_slice(options)
+    local file = is_step(options) and io.open("/run/slurm-mig-prolog/job-" .. options["jobid"] .. ".devices")
+    return file and file:close() and os.getenv("SLURM_SHARDS_ON_NODE")
+end
+
 local function pre_submit(options)
     local requests, slice, gpus = requests_in(options), nil, {}
     for _, request in ipairs(requests) do
@@ -111,11 +130,13 @@ local function pre_submit(options)
     end
 
     -- "srun --gpus=1" in a job that has a slice means that slice.
-    local held, only = os.getenv("SLURM_SHARDS_ON_NODE"), #gpus == 1 and gpus[1]
-    if held and is_step(options) and only and only.name == "gpu" and only.kind == "" and only.count == 1 then
-        if only.option == "gres" or only.option == "gpus" or only.option == "gpus-per-node" then
-            rewrite(options, requests, only, "shard:" .. held)
+    local held, only = shards_of_jobs_slice(options), #gpus == 1 and gpus[1]
+    if held and only and only.name == "gpu" and only.kind == "" then
+        if not (is_per_node_or_job(only) and is_one_on_each_node(options, only)) then
+            slurm.log_error("%s", "this job has one slice on each node, which its tasks share; leave out --" .. only.option)
+            return slurm.ERROR
         end
+        rewrite(options, requests, only, "shard:" .. held)
     end
     return slurm.SUCCESS
 end

@@ -55,7 +55,9 @@ def main() -> int:
 
 def _prolog(survey: Survey, job_id: int) -> int:
     settings = survey.settings
-    if settings.mode == "off":
+    # Mode does not apply to dynamic slices: without us, such a job could only reach its neighbours' slices.
+    is_dynamic = survey.machine.exists(DYNAMIC_PATH)
+    if settings.mode == "off" and not is_dynamic:
         return NO_MAP
     try:
         node_map = refresh(survey, job_id)
@@ -65,11 +67,11 @@ def _prolog(survey: Survey, job_id: int) -> int:
         return 0 if isinstance(error, DriverFailed) else NO_MAP
     if settings.on_broken_device == "drain" and settings.mode == "enforce":
         _drain_if_broken(survey, job_id, node_map)
-    if survey.machine.exists(DYNAMIC_PATH):
+    if is_dynamic:
         from . import dynamic_slices
 
         dynamic_slices.prolog(survey, job_id, node_map, _warn)
-    if settings.job_files:
+    if settings.job_files and settings.mode != "off":
         _add_job_files(survey, job_id, node_map)
     try:
         _remove_leftovers(survey)

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import sys
+from dataclasses import replace
 
 from ..binding.decision import VARIABLE, Decision, decide
 from ..binding.model import Outcome
 from ..errors import one_line
+from ..nodemap import store
 from ..nodemap.survey import Survey
 from ..settings import read_settings
+from ..slurm.task import read_task
 from ..system.machine import Machine
 from ..system.syslog import INFO, WARNING, log
 from . import take_variables
@@ -27,9 +30,13 @@ def main() -> int:
 def bind_this_task() -> int:
     machine = Machine()
     settings = read_settings(machine)
+    task = read_task(machine)
+    if task.job_id and machine.exists(store.devices_path(task.job_id)):
+        # On a dynamic GPU, Slurm's own value leads to a neighbour's slice. So no setting may leave it.
+        settings = replace(settings, mode="enforce", on_error=settings.on_error.replace("keep", "hide"))
     if settings.mode == "off":
         return 0
-    decision = decide(Survey(machine, settings))
+    decision = decide(Survey(machine, settings), task)
     if not decision.task.may_hold_gpus or decision.binding.outcome is Outcome.UNTOUCHED:
         return 0
     for message in settings.messages:

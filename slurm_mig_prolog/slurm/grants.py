@@ -78,7 +78,9 @@ def parse_shares(report: str, job_id: int, node: str) -> dict[int, int | None]:
 
 def asks_for_gpus(report: str) -> bool:
     """A job with --exclusive holds GPUs without asking for any."""
-    return bool(re.search(r"^ +TresPer\w+=\S*gres[/:](gpu|shard)", report, re.MULTILINE))
+    return bool(
+        re.search(r"^ +(TresPer\w+=\S*gres[/:](gpu|shard)|NtasksPerTRES[=:][1-9])", report, re.MULTILINE)
+    )
 
 
 def job_report(slurm: Installation, name: str) -> str:

@@ -6,7 +6,7 @@ import random
 import pytest
 from dynamic_site import FILTER, OLD_SLURM, dynamic_cluster, gres, leftovers, slices_on
 from slicing import changes, layout
-from testnode import H100_80, Gpu, Hardware, wait_until
+from testnode import H100_80, SETTINGS, Gpu, Hardware, wait_until
 from testnode.driver import parse_state
 from testnode.sandbox import USERS
 
@@ -67,6 +67,41 @@ def test_a_job_on_two_nodes_gets_a_slice_on_each(cluster):
     assert sizes_of(cluster, job) == ["4g.40gb"] * 2
 
 
+@pytest.mark.parametrize("mode", ["log", "off"])
+def test_mode_does_not_apply_to_dynamic_slices(cluster, mode):
+    cluster.settings(Mode=mode)
+    try:
+        job = cluster.hold(gres("2g.20gb"))
+        tasks = job.held()
+        cluster.settings(Mode=mode, Timeout=20)  # The next step then starts Python.
+        tasks += cluster.srun(f"--jobid={job.id}")
+    finally:
+        cluster.remove(SETTINGS)
+    assert [[uuid[:4] for uuid in task.devices] for task in tasks] == [["MIG-"]] * 2
+
+
+def test_a_step_may_count_its_gpus_as_one_on_each_of_its_nodes(cluster):
+    steps = "srun --gpus=2 probe; srun -n1 --gpus=2g.20gb:1 probe; ! srun --gpus-per-task=1 -n1 probe"
+    tasks = cluster.sbatch("-N2", "--gpus=2g.20gb:2", script=steps).wait()
+    assert [len(task.devices) for task in tasks] == [1, 1, 1]
+    assert "one slice on each node, which its tasks share; leave out --gpus-per-task" in tasks.stdout
+
+
+def test_a_job_on_a_fixed_device_ignores_the_shards_of_the_job_that_submitted_it(cluster):
+    job = cluster.sbatch(
+        "--gres=gpu:h100_3g.40gb:1", script="srun --gpus=1 probe", env={"SLURM_SHARDS_ON_NODE": "13"}
+    )
+    assert len(job.wait()[0].devices) == 1
+
+
+def test_on_error_keep_does_not_leave_a_job_without_a_slice_its_neighbours(cluster):
+    cluster.settings(OnError="keep")
+    try:
+        assert cluster.srun("--gres=shard:1")[0].env["CUDA_VISIBLE_DEVICES"] == ""
+    finally:
+        cluster.remove(SETTINGS)
+
+
 def test_each_task_of_an_array_gets_its_own_slice(cluster):
     job = cluster.sbatch("--array=1-2", gres("1g.20gb"), "-w", "node01", script="hold")
     wait_until(lambda: list(slices_on(cluster).values()) == ["1g.20gb"] * 2, "two slices")
@@ -111,9 +146,12 @@ def test_fixed_devices_on_the_same_node_keep_working(cluster):
     assert cluster.srun("--gres=gpu:h100:1")[0].devices == (NODES[1].gpus[2].uuid,)
 
 
-@pytest.mark.parametrize(("option", "size"), [("--gres=gpu:1", "7g.80gb"), ("--gres=shard:20", "2g.20gb")])
+@pytest.mark.parametrize(
+    ("option", "size"),
+    [("--gres=gpu:1", "7g.80gb"), ("-n1 --ntasks-per-gpu=1", "7g.80gb"), ("--gres=shard:20", "2g.20gb")],
+)
 def test_a_job_without_a_size_gets_the_largest_that_it_pays_for(cluster, option, size):
-    assert sizes_of(cluster, cluster.hold(option, "-w", "node01")) == [size]
+    assert sizes_of(cluster, cluster.hold(*option.split(), "-w", "node01")) == [size]
 
 
 @pytest.mark.parametrize(

@@ -65,6 +65,15 @@ def test_tasks_are_bound_where_the_image_lacks_the_files_of_denied_slices(images
     assert ([task.devices for task in tasks], tasks.stdout) == ([TABLE[11:12], TABLE[12:13]], "")
 
 
+def test_a_job_that_the_prolog_could_give_no_dynamic_slice_is_refused(images):
+    job = images.hold(ONE_2G, user="root", env={"IMAGE": "dash"})
+    images.write(f"/run/slurm-mig-prolog/job-{job.id}.devices", 'refused: ["no room", "try again"]\n')
+    tasks = images.srun(f"--jobid={job.id}", user="root", env={"IMAGE": "dash"}, check=False)
+    job.cancel()
+    images.cancel_all()
+    assert (tasks.returncode, "has no dynamic slice" in tasks.stdout) == (1, True)
+
+
 def test_with_the_mount_file_of_the_last_release_a_task_runs_unbound(images):
     assert srun(images, "old").stdout == ""
     tasks = srun(images, "old", ONE_2G)

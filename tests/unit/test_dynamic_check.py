@@ -53,6 +53,7 @@ CASES = [
     ("dynamic-slurm-conf", {"old": "Nodes=node01", "new": "Nodes=node02"}),
     ("dynamic-slurm-conf", {"old": "Nodes=ALL", "new": "Nodes=ALL PriorityTier=65533"}),
     ("dynamic-slurm-conf", {"old": "Nodes=ALL", "new": "Nodes=ALL OverSubscribe=EXCLUSIVE"}),
+    ("dynamic-slurm-conf", {"old": "Nodes=ALL", "new": "Nodes=ALL ExclusiveUser=YES"}),
     ("dynamic-slurm-conf", {"more": "SelectTypeParameters=CR_Core,MULTIPLE_SHARING_GRES_PJ"}),
     ("dynamic-no-hook", {"old": "Epilog=/opt/mig/bin/mig-prolog"}),
     ("dynamic-filter", {"filter_sizes": None}),
@@ -61,7 +62,6 @@ CASES = [
     ("dynamic-type-clash", {"more": "NodeName=node02 Gres=gpu:dynamic0:1,migsize:2g.12gb:no_consume:6"}),
     ("dynamic-mismatch", {"lines": LINES[:1]}),
     ("dynamic-mismatch", {"gres": GRES.replace(":4,", ":3,")}),
-    ("dynamic-mismatch", {"settings": "Mode=log\n"}),
 ]
 
 

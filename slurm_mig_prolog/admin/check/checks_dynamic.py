@@ -17,7 +17,6 @@ from ...dynamic.gres import (
 from ...dynamic.slurm_conf import missing_settings, partitions_with, why_pads_cannot_start, words_of
 from ...errors import Problem
 from ...nodemap.survey import DYNAMIC_PATH
-from ...settings import PATH as SETTINGS_PATH
 from ...slurm import versions
 from ...slurm.gres_conf import PAD_PARTITION, SHARED, SIZE_GRES, dynamic_type, is_dynamic_type
 from .context import CheckContext, NodeFiles
@@ -77,6 +76,9 @@ def dynamic_slurm_conf(node: NodeFiles) -> Remarks:
         if partition.values.get("oversubscribe") == "exclusive":
             cause = f"each job of {partition.name} takes all the GPUs, and so cannot get a dynamic slice"
             yield Remark(partition.statement, cause, "take the node out of that partition")
+        if partition.values.get("exclusiveuser") in ("yes", "up", "true", "1"):
+            cause = f"ExclusiveUser of {partition.name} blocks root's pads, so jobs will find no room"
+            yield Remark(partition.statement, cause, "remove it, or take the node out of that partition")
 
 
 @file_check("dynamic-type-clash", ERROR, "The name of a dynamic size means something else on another node.")
@@ -114,7 +116,7 @@ def dynamic_filter(node: NodeFiles) -> Remarks:
         yield Remark(place, cause, cure)
 
 
-@node_check("dynamic-mismatch", ERROR, "Gres=, gres.conf or the settings do not fit the node's dynamic GPUs.")
+@node_check("dynamic-mismatch", ERROR, "Gres= or gres.conf does not fit the node's dynamic GPUs.")
 def dynamic_mismatch(node: CheckContext) -> Remarks:
     try:
         config = read_config(node.machine)
@@ -140,7 +142,3 @@ def dynamic_mismatch(node: CheckContext) -> Remarks:
     shards = sum(node.counts("shard").values())
     if offered_sizes(node.gres) != own_sizes(config) or shards != config.geometry.shards * len(config.minors):
         yield node.gres_correction(f"Gres= has other shards or sizes than {DYNAMIC_PATH}", "correct it", gres)
-    if (mode := node.survey.settings.mode) != "enforce":
-        yield Remark(
-            Place(SETTINGS_PATH), f"under Mode={mode} no job gets its dynamic slice", "remove that line"
-        )

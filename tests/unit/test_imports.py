@@ -1,0 +1,17 @@
+"""What a hook's Python loads, it loads for every task or job of the node."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+NOT_FOR_HOOKS = {"admin", "cli", "dynamic", "snapshot", "psutil", "rich", "yaml"}
+
+
+@pytest.mark.parametrize("hook", ["task_prolog", "prolog"])
+def test_a_hook_loads_no_admin_tool_and_nothing_of_dynamic_slices(hook):
+    code = f"import sys, slurm_mig_prolog.hooks.{hook}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[2], text=True)
+    packages = {name.removeprefix("slurm_mig_prolog.").partition(".")[0] for name in loaded.split()}
+    assert ("hooks" in packages, packages & NOT_FOR_HOOKS) == (True, set())
