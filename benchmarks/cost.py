@@ -83,6 +83,10 @@ class Benchmark:
             for name, request, limit in (("A GPU task", [ONE], 3.5), ("A task without GPUs", [], 1.3)):
                 times = self.turns(cluster, *request, ours=[TASK_PROLOG], empty=[EMPTY])
                 self.ratio(name, times["ours"], times["empty"], limit)
+                if request:
+                    print(
+                        f"  {'without waiting for logger':46}{times['ours exits'] / times['empty exits']:7.3g} x"
+                    )
             cluster.driver.log_calls()
             for request, _ in SRUNS.values():
                 cluster.srun(*request)
