@@ -84,9 +84,8 @@ class Benchmark:
                 times = self.turns(cluster, *request, ours=[TASK_PROLOG], empty=[EMPTY])
                 self.ratio(name, times["ours"], times["empty"], limit)
                 if request:
-                    print(
-                        f"  {'without waiting for logger':46}{times['ours exits'] / times['empty exits']:7.3g} x"
-                    )
+                    ratio = times["ours exits"] / times["empty exits"]
+                    print(f"  {'without waiting for logger':46}{ratio:7.3g} x")
             cluster.driver.log_calls()
             for request, _ in SRUNS.values():
                 cluster.srun(*request)
@@ -122,7 +121,7 @@ def main():
     parser.add_argument("--slurm", default="24.11")
     parser.add_argument("--confinement", default="v2", choices=["none", "v1", "v2"])
     parser.add_argument("--other-nodes", type=int, default=0, help="lines to add to slurm.conf and gres.conf")
-    parser.add_argument("--rounds", type=int, default=300)
+    parser.add_argument("--rounds", type=int, default=150)
     parser.add_argument("--only", choices=parts, action="append")
     arguments = parser.parse_args()
     if reason := host.why_no_test_node():

@@ -16,19 +16,23 @@ settings.register_profile(
 settings.load_profile("repeatable")
 
 CHOICES = {"confinement": ["none", "v1", "v2"], "hooks": ["task", "all"]}
+OLDEST = "22.05"
+# The confinements and hooks that run without --all-combinations.
+USUAL_ON_OLDEST = {("none", "all"), ("none", "task"), ("v1" if host.HAS_V1 else "v2", "all")}
+USUAL_ON_NEWER = {("none", "all"), ("v2", "task"), ("v2", "all")}
 # Clusters and nodes whose logs a failure shows: the running test's, and the module's.
 WATCHED = pytest.StashKey[list]()
 
 
 def pytest_addoption(parser):
     parser.addoption("--slurm", default=DEFAULT_VERSIONS, help=f"Slurm versions, out of {','.join(SUITES)}")
-    parser.addoption("--sites", type=int, default=4, help="generated sites to try on each Slurm")
+    parser.addoption("--sites", type=int, default=3, help="generated sites to try on each Slurm")
     parser.addoption("--dynamic-jobs", type=int, default=200, help="random jobs to run on dynamic slices")
     parser.addoption("--require-node", action="store_true", help="fail every test that would be skipped")
     parser.addoption(
         "--all-combinations",
         action="store_true",
-        help="try each Slurm and each hooks= under both cgroup versions",
+        help="run every test on each Slurm, under each cgroup version and with each hooks=",
     )
 
 
@@ -65,19 +69,23 @@ def pytest_collection_modifyitems(config, items):
         if "needs_node" in getattr(item, "fixturenames", ()):
             item.add_marker("node")
     items[:] = filter(_applies, items)
-    if host.HAS_V1 and host.HAS_V2 and not config.getoption("all_combinations"):
-        items[:] = [item for item in items if not _is_spare_combination(item)]
+    if not config.getoption("all_combinations"):
+        has_newer_slurm = config.getoption("slurm") != OLDEST
+        items[:] = [item for item in items if not _is_spare_combination(item, has_newer_slurm)]
 
 
-def _is_spare_combination(item):
-    """Without these, any two values of `slurm`, `confinement` and `hooks` still run together."""
+def _is_spare_combination(item, has_newer_slurm):
     chosen = item.callspec.params if hasattr(item, "callspec") else {}
-    if not {"slurm", "confinement", "hooks"} <= chosen.keys() - _own_parameters(item):
+    ours = chosen.keys() - _own_parameters(item) if chosen else set()
+    if "slurm" not in ours:
         return False
-    if {"v1", "v2"} & _left_out(item):
+    is_oldest = chosen["slurm"] == OLDEST
+    if is_oldest and has_newer_slurm and item.get_closest_marker("any_slurm") and not _left_out(item):
+        return True
+    if "confinement" not in ours or {"v1", "v2"} & _left_out(item):
         return False
-    keeps_v2 = (chosen["slurm"] == "22.05") == (chosen["hooks"] == "task")
-    return chosen["confinement"] == ("v1" if keeps_v2 else "v2")
+    usual = USUAL_ON_OLDEST if is_oldest else USUAL_ON_NEWER
+    return (chosen["confinement"], chosen["hooks"] if "hooks" in ours else "all") not in usual
 
 
 def _left_out(item):

@@ -6,6 +6,8 @@ import pytest
 from testnode import REFERENCE_TABLE as TABLE
 from unit.fakes import command
 
+pytestmark = pytest.mark.any_slurm
+
 ONE_2G = "--gres=gpu:H100_2g.20gb:1"
 # The binding's own tests cover the other combinations.
 both_ways = pytest.mark.parametrize(

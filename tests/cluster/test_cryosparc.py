@@ -11,6 +11,8 @@ from testnode import wait_until
 from testnode.jobs import Tasks
 from testnode.site import CHECKOUT, NEWER, NEWER_1G
 
+pytestmark = pytest.mark.any_slurm
+
 INFO = json.loads((CHECKOUT / "contrib/cryosparc/cluster_info.json").read_text())
 SCRIPT = (CHECKOUT / "contrib/cryosparc/cluster_script.sh").read_text()
 JINJA = jinja2.Environment(undefined=jinja2.StrictUndefined)

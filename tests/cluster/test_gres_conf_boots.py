@@ -12,6 +12,8 @@ from unit.healthy import CAP, SMALL
 from slurm_mig_prolog.admin.words import fold
 from slurm_mig_prolog.slurm.hostlist import expand
 
+pytestmark = pytest.mark.any_slurm
+
 MIXED = Hardware(
     [
         Gpu(minor=2, slices=[Slice("3g.40gb", cis=[Ci(1), Ci(2)]), Slice("2g.20gb"), Slice("1g.10gb+me")]),

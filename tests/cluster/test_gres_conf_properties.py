@@ -6,7 +6,7 @@ from functools import cache
 
 import pytest
 from sites import damaged_sites, examples, healthy_sites
-from test_check_properties import Outcome, outcomes, set_up
+from test_check_properties import BootResult, outcomes, set_up
 
 GRES_CONF = "/etc/slurm/gres.conf"
 
@@ -41,7 +41,7 @@ def test_a_healthy_node_is_left_alone(boot, slurm, generate):
     else:
         own = [line for line in site.lines[1:] if "=node02 " not in line]
         assert node["gres_conf"] == [re.sub(r"NodeName=\S+ ", "", line) for line in own]
-    assert outcomes(cluster, site, ["node01"]) == {"node01": Outcome.WORKS}
+    assert outcomes(cluster, site, ["node01"]) == {"node01": BootResult.WORKS}
 
 
 def apply_changes(cluster, changes):
@@ -86,4 +86,4 @@ def test_the_diff_follows_the_hardware_and_harms_no_other_node(boot, slurm, gene
             cluster.rewrite(node_lines=None, gres=gres)
     apply_changes(cluster, [change for change in found["changes"] if not change["advice"]])
     assert gres_conf(cluster, "--diff") == {"changes": []}
-    assert set(outcomes(cluster, site, cluster.nodes).values()) == {Outcome.WORKS}
+    assert set(outcomes(cluster, site, cluster.nodes).values()) == {BootResult.WORKS}

@@ -4,6 +4,8 @@ import pytest
 from testnode import REFERENCE
 from testnode import REFERENCE_TABLE as TABLE
 
+pytestmark = pytest.mark.any_slurm
+
 ONE_2G = "--gres=gpu:H100_2g.20gb:1"
 HOOK = "/opt/mig/bin/mig-task-prolog"
 TRAP = "/home/user/trap"

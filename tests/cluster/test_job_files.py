@@ -4,6 +4,8 @@ import pytest
 from testnode import FIFTY_SIX, SETTINGS, Gpu, Hardware, Slice, wait_until
 from watching import AUTODETECTED, FORGED_NAME, LARGE_SLICE, ON_SMALL, PAIR, SHARDED, SMALL_SLICE, WHOLE_GPU
 
+pytestmark = pytest.mark.any_slurm
+
 JOBSTATS, DCGM = "/run/gpustat", "/run/dcgm/jobs"
 BOTH = f"jobstats,dcgm:{DCGM}"
 SMALL_GRES = "--gres=gpu:H100_1g.10gb:1"

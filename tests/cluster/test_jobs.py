@@ -7,6 +7,8 @@ import pytest
 from testnode import Nvml, wait_until
 from watching import AUTODETECTED, FORGED_NAME, LARGE_SLICE, ON_SMALL, PAIR, SHARDED, SMALL, SMALL_SLICE
 
+pytestmark = pytest.mark.any_slurm
+
 SMALL_GRES = "--gres=gpu:H100_1g.10gb:1"
 newest = pytest.mark.parametrize("slurm", ["24.11"])
 

@@ -26,6 +26,8 @@ from testnode import (
     wait_until,
 )
 
+pytestmark = pytest.mark.any_slurm
+
 TWO = Hardware([Gpu(slices=[Slice("3g.40gb")] * 2), Gpu(slices=[Slice("7g.80gb")])])
 SEVEN_EACH = layout(all="{1g.10gb: 7}")
 ODD = Hardware(

@@ -3,6 +3,8 @@
 import pytest
 from testnode import REFERENCE_TABLE as TABLE
 
+pytestmark = pytest.mark.any_slurm
+
 ONE_2G, THREE_2G = "--gres=gpu:H100_2g.20gb:1", "--gres=gpu:H100_2g.20gb:3"
 A, B, C = THREE = TABLE[8:11]
 SPREAD, INDEX = {"MIG_RESOLVE_SPREAD": "1"}, {"MIG_RESOLVE_FORMAT": "index"}

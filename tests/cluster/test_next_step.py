@@ -6,6 +6,8 @@ import pytest
 from testnode.jobs import Tasks
 from watching import ON_SMALL, SMALL_SLICE
 
+pytestmark = pytest.mark.any_slurm
+
 SMALL_GRES = "--gres=gpu:H100_1g.10gb:1"
 # Runs explain's last line, with the probe for the user's program.
 FOLLOW = 'eval "$(mig-resolve explain | tail -1 | sed s/PROGRAM/probe/)"'

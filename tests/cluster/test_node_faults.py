@@ -6,6 +6,8 @@ from testnode import REFERENCE_TABLE as TABLE
 
 from slurm_mig_prolog.settings import parse_settings
 
+pytestmark = pytest.mark.any_slurm
+
 ONE_2G = "--gres=gpu:H100_2g.20gb:1"
 THE_7G = "--gres=gpu:H100_7g.80gb:1"
 PACKAGE = "/opt/mig/lib/python3*/site-packages/slurm_mig_prolog"

@@ -9,6 +9,8 @@ import yaml
 from testnode import REFERENCE_TABLE as TABLE
 from testnode.site import CHECKOUT, CONTRIB, NEWER_1G
 
+pytestmark = pytest.mark.any_slurm
+
 APP = "/home/user/jupyter_mig"
 RENDER = (CHECKOUT / "tests/testnode/ondemand.rb").read_text()
 # What OnDemand's "basic" template offers an app's scripts, and the order in which it runs them.

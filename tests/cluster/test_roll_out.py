@@ -3,8 +3,11 @@
 import re
 from pathlib import Path
 
+import pytest
 from testnode import REFERENCE_TABLE as TABLE
 from testnode import SETTINGS
+
+pytestmark = pytest.mark.any_slurm
 
 CONTRIB = Path(__file__).parents[2] / "contrib"
 ONE_2G = "--gres=gpu:H100_2g.20gb:1"

@@ -7,6 +7,8 @@ from testnode import REFERENCE_TABLE as TABLE
 from testnode.jobs import Tasks
 from testnode.site import CHECKOUT
 
+pytestmark = pytest.mark.any_slurm
+
 BLOCKS = re.findall(r"```bash\n(.*?)```", (CHECKOUT / "docs/user-guide.md").read_text(), re.DOTALL)
 JOB_SCRIPTS = {
     "train.py": TABLE[8:9],
