@@ -96,7 +96,7 @@ def test_a_table_or_map_that_cannot_be_trusted_is_ignored_and_then_rebuilt(uncon
     same_time = f"touch -r {RUN}/node-map.json $TABLE"
     for damage in (
         f"sed -i {swap} $TABLE",
-        f"sed -i {swap} $TABLE {RUN}/node-map.json; touch $TABLE",
+        f"sed -i {swap} $TABLE {RUN}/node-map.json; {same_time} -d '+1 second'",
         f"sed -i '{swap}; $d' $TABLE; {same_time}",
         f"sed -i '{swap}; s/table 1/table 2/' $TABLE; {same_time}",
         f"sed -i '{swap}; s/node01/node02/' $TABLE; {same_time}",
