@@ -163,6 +163,12 @@ def test_a_job_that_no_slice_fits_ends_with_one_line(cluster, option, said):
     assert (list(tasks), said in line) == ([], True)
 
 
+def test_an_exclusive_job_for_a_fixed_slice_beside_a_dynamic_gpu_ends_with_one_line(cluster):
+    tasks = cluster.srun("--exclusive", "-n1", "--gres=gpu:h100_3g.40gb:1", check=False)
+    (line,) = tasks.stdout.splitlines()
+    assert (list(tasks), "--exclusive" in line) == ([], True)
+
+
 def test_an_exclusive_job_without_gpus_runs_and_gets_none(cluster):
     assert cluster.srun("--exclusive", "-n1", "-w", "node01")[0].devices == ()
 
