@@ -20,6 +20,8 @@ OLDEST = "22.05"
 # The confinements and hooks that run without --all-combinations.
 USUAL_ON_OLDEST = {("none", "all"), ("none", "task"), ("v1" if host.HAS_V1 else "v2", "all")}
 USUAL_ON_NEWER = {("none", "all"), ("v2", "task"), ("v2", "all")}
+# For each worker. An idle cluster's daemons still use the CPU, and a new cluster boots quickly.
+MAX_IDLE_CLUSTERS = 6
 # Clusters and nodes whose logs a failure shows: the running test's, and the module's.
 WATCHED = pytest.StashKey[list]()
 
@@ -196,6 +198,9 @@ def shared(cluster_pool, pytestconfig):
             if taken[key].reset():
                 cluster_pool[key] = taken[key]
                 unless_kept.pop_all()
+        if len(cluster_pool) > MAX_IDLE_CLUSTERS:
+            longest_idle = next(iter(cluster_pool))
+            cluster_pool.pop(longest_idle).close()
 
     with contextlib.ExitStack() as stack:
         yield take
