@@ -33,7 +33,7 @@ def common_files():
     return {
         *(f"/usr/bin/mig-{name}" for name in ("resolve", "task-prolog", "prolog", "health-check")),
         *(f"{LIB}/{name}" for name in [*tracked("slurm_mig_prolog"), "pynvml.py"]),
-        *(f"{DOC}/{name}" for name in tracked("README.md", ":(glob)docs/*.md")),
+        *(f"{DOC}/{name}" for name in tracked("README.md", "CHANGELOG.md", ":(glob)docs/*.md")),
         *(f"{SHARE}/{name}" for name in tracked("contrib")),
         *(f"/usr/share/man/man{name[-1]}/{Path(name).name}.gz" for name in tracked("docs/man")),
         *(
