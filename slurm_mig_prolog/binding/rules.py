@@ -303,10 +303,16 @@ def _without_count(
 
 
 def _cuda_agrees(task: Task, indices: str | None, rows: Sequence[Row]) -> bool:
-    """Whether CUDA_VISIBLE_DEVICES holds these indices, or the UUIDs that the TaskProlog made of them."""
+    """Whether CUDA_VISIBLE_DEVICES holds these indices, or the UUIDs that were made of them.
+
+    The TaskProlog makes live UUIDs. Under Flags=env_uuid, Slurm puts in those that gres.conf has.
+    """
     if not task.cuda_devices:
         return False
-    return task.cuda_devices == indices or {row.uuid for row in rows}.issuperset(task.cuda_devices.split(","))
+    named = set(task.cuda_devices.split(","))
+    by_slurm = {row.typed_uuid for row in rows if row.typed_uuid}.union((indices or "").split(","))
+    is_from_slurm = named <= by_slurm and len(named) == len((indices or "").split(","))
+    return is_from_slurm or named <= {row.uuid for row in rows}
 
 
 def _indices(name: str, text: str | None, rule: Rule) -> list[int]:

@@ -18,10 +18,11 @@ from .model import NodeMap, Row
 
 def rows_of(units: Iterable[Unit]) -> tuple[Row, ...]:
     """A row for each of Slurm's indices, with only what gres.conf says."""
-    return tuple(
-        Row(files, index, record.type, f"{os.path.basename(record.statement.path)}:{record.statement.line}")
-        for index, (record, files) in enumerate(units)
-    )
+    rows = []
+    for index, (record, files) in enumerate(units):
+        source = f"{os.path.basename(record.statement.path)}:{record.statement.line}"
+        rows.append(Row(files, index, record.type, source, record.uuid))
+    return tuple(rows)
 
 
 def device_files(machine: Machine, paths: Iterable[str], caps_major: int | None) -> DeviceFiles:
@@ -90,7 +91,7 @@ class Hardware:
         return tuple(self._described(Row(caps.needed_files(*address)), *address) for address in in_order)
 
     def _joined(self, listed: Row) -> Row:
-        row = Row(listed.files, listed.index, listed.type, listed.source)
+        row = Row(listed.files, listed.index, listed.type, listed.source, listed.typed_uuid)
         files = device_files(self._machine, row.files, self._major)
         device = files.device(self._instances)
         if not isinstance(device, Unclear):

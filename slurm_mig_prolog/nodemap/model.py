@@ -23,6 +23,7 @@ class Row:
     index: Optional[int] = None
     type: str = ""
     source: str = ""  # such as "gres.conf:15"
+    typed_uuid: str = ""  # UUID= of gres.conf. Slurm may tell it to a task, though it is stale.
 
     # From the driver
     minor: Optional[int] = None

@@ -87,7 +87,7 @@ class Survey:
     @read_once
     def gres_conf(self) -> GresConf:
         lines = lines_by_node(self._optional_statements("gres.conf"))
-        return GresConf(lines.about(self.node), self.node)
+        return GresConf(lines.about(self.node), self.node, self.slurm.version_if_known)
 
     @read_once
     def node(self) -> str:
@@ -225,8 +225,8 @@ class Survey:
         """The node map as far as Slurm's files give it, without the driver."""
         if not self.conf_path:
             return NodeMap(self.node, has_mig=self.has_mig, detection=NO_SLURM)
-        if self.gres_conf.faults:
-            raise self.gres_conf.faults[0]
+        if self.gres_conf.unreadable:
+            raise self.gres_conf.unreadable[0]
         try:
             counts = self.gpu_counts
         except Problem:
@@ -240,6 +240,8 @@ class Survey:
         listed = {} if self.detection else counts
         units = self._units_for(listed)
         first_uncertain_index, shortfall = first_shortfall(listed, units)
+        if shortfall and self.gres_conf.faults:  # A misspelt key, such as Typ=, is the likely cause.
+            raise self.gres_conf.faults[0]
         return NodeMap(
             self.node,
             rows_of(units),

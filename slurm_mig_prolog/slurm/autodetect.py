@@ -9,7 +9,7 @@ from .installation import Installation
 NVML_LINK = "libnvidia-ml.so"
 
 # Slurm takes the first of these that the value contains, and ignores any other value, such as "all".
-_WORDS = ("full", "nvml", "rsmi", "oneapi", "nrt", "nvidia")
+_WORDS = ("full", "nvml", "rsmi", "oneapi", "nrt", "nvidia", "amd", "tpu")  # The last two are from 26.11.
 
 
 def word_in(value: str) -> str:

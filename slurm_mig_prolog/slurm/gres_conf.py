@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import Enum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from ..errors import Problem, quoted
 from . import autodetect, hostlist, versions
@@ -19,7 +18,8 @@ SHARED = ("mps", "shard")  # the resources that divide a GPU further
 SIZE_GRES = "migsize"  # the resource whose Types are a node's sizes of dynamic slices
 PAD_PARTITION = "migpad"  # only for root's jobs that hold the shards of a fragmented dynamic GPU
 
-RECORD_KEYS = frozenset((
+_KEYS_OF_26_11 = frozenset(("uuid", "chunksizes", "chunkorder", "dmemregion"))
+RECORD_KEYS = _KEYS_OF_26_11.union((
     "autodetect", "count", "cpus", "cores", "file", "files",
     "flags", "link", "links", "multiplefiles", "name", "type",
 ))  # fmt: skip
@@ -62,30 +62,52 @@ class Record:
         return [self.paths] if self.multiple_files else [(path,) for path in self.paths]
 
     @property
+    def uuid(self) -> str:
+        """UUID= as it is typed. Without AutoDetect, Slurm never compares it with the hardware."""
+        return self.statement.values.get("uuid", "")
+
+    @property
     def links(self) -> list[str]:
         text = self.statement.values.get("links", self.statement.values.get("link"))
         return text.split(",") if text else []
 
 
 class GresConf:
-    """The records that apply to a node, in the order that Slurm draws on them, and every bad line."""
+    """The records that apply to a node, in the order that Slurm draws on them, and every bad line.
 
-    def __init__(self, statements: Iterable[Statement], node: str) -> None:
-        self.faults: list[Fault] = []
+    A key that we do not know is stepped over: a later Slurm may know it. `slurm_version` is called only
+    to tell whether such a key is among the `faults`, and returns () if the version is unknown.
+    """
+
+    def __init__(
+        self, statements: Iterable[Statement], node: str, slurm_version: Callable[[], tuple[int, ...]] = tuple
+    ) -> None:
+        self.unreadable: list[Fault] = []  # the lines whose meaning we cannot tell
         self.nameless: list[Statement] = []  # Slurm logs these and goes on.
         self.autodetect = ""
         self.autodetect_statement: Statement | None = None
+        self._statements = tuple(statements)
+        self._slurm_version = slurm_version
         self._node = node
         self._detects_by_node = False
         self._file_count = 0
         for_all: list[Record] = []
         for_node: list[Record] = []
-        for statement in statements:
+        for statement in self._statements:
             try:
                 self._read(statement, for_all, for_node)
             except Fault as fault:
-                self.faults.append(fault)
+                self.unreadable.append(fault)
         self.records = for_all + for_node
+
+    @cached_property
+    def faults(self) -> list[Fault]:
+        """The lines that the installed Slurm refuses, in the order of the file."""
+        faults = {fault.statement: fault for fault in self.unreadable}
+        for statement in self._statements:
+            if statement not in faults and (fault := _refused_key(statement, self._slurm_version)):
+                faults[statement] = fault
+        return [faults[statement] for statement in self._statements if statement in faults]
 
     @property
     def gpus(self) -> list[Record]:
@@ -141,10 +163,16 @@ class LinesByNode:
     def __init__(self, statements: tuple[Statement, ...]) -> None:
         self._statements = statements
         host_lists = {}
+        seen_keys = {"nodename", *RECORD_KEYS - _KEYS_OF_26_11}
         for place, statement in enumerate(statements):
-            with contextlib.suppress(Fault):
-                if _opening_key(statement) == statement.first_key == "nodename":
-                    host_lists[place] = statement.values["nodename"]
+            try:
+                opening = _opening_key(statement)
+            except Fault:
+                continue
+            # Slurm may refuse a new key. The first line that has it is enough to tell.
+            if opening == statement.first_key == "nodename" and seen_keys.issuperset(statement.values):
+                host_lists[place] = statement.values["nodename"]
+            seen_keys.update(statement.values)
         self._index = hostlist.Index(host_lists)
         self._for_all = [place for place in range(len(statements)) if place not in host_lists]
 
@@ -165,7 +193,7 @@ def any_flag_drops_the_default_variables(version: tuple[int, ...]) -> bool:
 def parse_count(text: str) -> int | None:
     """A GRES count, such as 4 or 2k."""
     factor = _SUFFIXES.get(text[-1:].lower(), 1)
-    number = whole_number(text[:-1] if factor > 1 else text)
+    number = whole_number((text[:-1] if factor > 1 else text).removeprefix("+"))
     return None if number is None else number * factor
 
 
@@ -182,7 +210,7 @@ def unreadable(statement: Statement) -> Fault:
 
 
 def _opening_key(statement: Statement) -> str:
-    """The key that opens the line's record: "name", "nodename", or "" for AutoDetect alone."""
+    """The key that opens the line's record: "name", "nodename", or "" for a line without one."""
     if statement.text.startswith("\ufeff"):
         raise Fault(
             FaultKind.SYNTAX,
@@ -213,19 +241,37 @@ def _opening_key(statement: Statement) -> str:
             f"the line starts with {keys[0]}=, as a line wrapped by mail does",
             "join it to the line above, or put Name= first",
         )
-    for key in keys[opening == "nodename" :]:
-        if key.lower() == "nodename":
-            raise Fault(
-                FaultKind.UNKNOWN_KEY,
-                statement,
-                "the line has NodeName= after another key",
-                "put NodeName= first",
-            )
-        if key.lower() not in RECORD_KEYS:
-            raise Fault(
-                FaultKind.UNKNOWN_KEY, statement, f"Slurm has no key {quoted(key)}", "remove or correct it"
-            )
+    if opening not in ("name", "nodename"):
+        if any(key.lower() in RECORD_KEYS or key.lower() == "nodename" for key in keys):
+            raise _no_such_key(statement, keys[0])  # We cannot tell which nodes or devices the line is for.
+        return ""
+    if any(key.lower() == "nodename" for key in keys[1:]):
+        raise Fault(
+            FaultKind.UNKNOWN_KEY,
+            statement,
+            "the line has NodeName= after another key",
+            "put NodeName= first",
+        )
     return opening
+
+
+def _refused_key(statement: Statement, slurm_version: Callable[[], tuple[int, ...]]) -> Fault | None:
+    for key, _ in statement.pairs:
+        if key.lower() in _KEYS_OF_26_11:
+            if () < slurm_version() < versions.GRES_CONF_KNOWS_UUID:
+                detail = f"Slurm has no key {quoted(key)} before 26.11"
+                return Fault(FaultKind.UNKNOWN_KEY, statement, detail, "remove it, or upgrade Slurm first")
+        elif is_unknown_key(key) and slurm_version()[:2] <= versions.NEWEST_KNOWN_SERIES:
+            return _no_such_key(statement, key)
+    return None
+
+
+def is_unknown_key(key: str) -> bool:
+    return key.lower() not in RECORD_KEYS and key.lower() != "nodename"
+
+
+def _no_such_key(statement: Statement, key: str) -> Fault:
+    return Fault(FaultKind.UNKNOWN_KEY, statement, f"Slurm has no key {quoted(key)}", "remove or correct it")
 
 
 def _record_of(statement: Statement) -> Record:

@@ -4,8 +4,8 @@ A name says what holds from that version on: `slurm.version() >= versions.NAME`.
 saw it on those versions only; the boundary is then the first of them that behaves the new way.
 """
 
-# The last series whose source we have read, and that our tests can run.
-NEWEST_KNOWN_SERIES = (26, 5)
+# The last series whose source we have read. Of 26.11 that was a release candidate, which we have not run.
+NEWEST_KNOWN_SERIES = (26, 11)
 
 # Configuration files
 
@@ -25,6 +25,9 @@ CGROUP_CONF_REFUSES_KMEM = (24, 11)
 # The series after the last one that we saw refuse the key.
 CGROUP_CONF_MAY_KNOW_CONTROLLERS = (23, 2)
 CGROUP_CONF_MAY_KNOW_SLICE = (25, 5)
+# Slurm's source: UUID=, ChunkSizes=, ChunkOrder= and DmemRegion=; and ConstrainDeviceMemory= in cgroup.conf.
+GRES_CONF_KNOWS_UUID = (26, 11)
+CGROUP_CONF_KNOWS_DEVICE_MEMORY = (26, 11)
 
 # AutoDetect
 

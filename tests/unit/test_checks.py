@@ -254,7 +254,7 @@ HEALTHY = {
     "with far cores and no AutoDetect": healthy(lines=[FIRST, SECOND, f"{WHOLE} Cores=0-55"]),
     "with a key of cgroup.conf that a later Slurm may know": healthy(
         files={"/etc/slurm/cgroup.conf": "ConstrainDevices=yes\nNewKey=1"},
-        facts={("slurm version", ""): "slurm 26.11.0"},
+        facts={("slurm version", ""): "slurm 27.05.0"},
     ),
     "without GPUs": healthy(NO_GPUS, lines=[], gres="nic:1", facts={("driver", ""): Problem("no driver")}),
 }

@@ -32,6 +32,7 @@ _KEYS_BY_VERSIONS = {
         _NEVER,
     ): "EnableControllers SignalChildrenProcesses SystemdTimeout",
     (versions.CGROUP_CONF_MAY_KNOW_SLICE, _NEVER): "CgroupJobIdPaths CgroupSlice EnableExtraControllers",
+    (versions.CGROUP_CONF_KNOWS_DEVICE_MEMORY, _NEVER): "ConstrainDeviceMemory",
     (_ALWAYS, versions.CGROUP_CONF_REFUSES_TASK_AFFINITY): "CgroupReleaseAgentDir TaskAffinity",
 }
 _KEYS = {key.lower(): (key, span) for span, keys in _KEYS_BY_VERSIONS.items() for key in keys.split()}

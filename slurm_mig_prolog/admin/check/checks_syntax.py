@@ -97,10 +97,10 @@ def bad_setting(node: NodeFiles) -> Remarks:
 def _gres_conf_faults(files: ClusterFiles) -> dict[FaultKind, list[Remark]]:
     """By kind. One bad line stops slurmd on every node."""
     remarks: dict[FaultKind, list[Remark]] = {kind: [] for kind in FaultKind}
-    as_written = {
-        fault.statement: fault for fault in GresConf(files.parsed("gres.conf").statements, "").faults
-    }
-    beyond_repair = {fault.statement for fault in GresConf(files.repaired_gres_conf, "").faults}
+    written = GresConf(files.parsed("gres.conf").statements, "", lambda: files.version)
+    repaired = GresConf(files.repaired_gres_conf, "", lambda: files.version)
+    as_written = {fault.statement: fault for fault in written.faults}
+    beyond_repair = {fault.statement for fault in repaired.faults}
     for line in files.gres_lines.values():
         first = line.pieces[0]
         faults = [as_written[piece] for piece in line.pieces if piece in as_written]
