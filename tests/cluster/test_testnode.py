@@ -16,6 +16,7 @@ from testnode import (
     Nvml,
     Slice,
     host,
+    wait_until,
 )
 
 BARE = {"hooks": None, "product": False}
@@ -139,3 +140,16 @@ def test_a_closed_cluster_leaves_no_process_or_cgroup(boot):
     cluster.close()
     assert not init.exists()
     assert not [*host.CGROUPS.glob(name), *host.CGROUPS.glob(f"*/{name}")]
+
+
+@pytest.mark.not_on("22.05", reason="no other test needs its slurmdbd")
+def test_accounting_enforces_a_limit_and_records_a_job(boot, slurm):
+    cluster = boot(slurm, accounting=True)
+    cluster.sacctmgr("modify qos normal set MaxTRESPerJob=gres/gpu=1 Flags=DenyOnLimit")
+    wait_until(lambda: "QOSMaxGRESPerJob" in cluster.run("srun --test-only -G2 true", user="user").stderr)
+    cluster.srun("--gres=gpu:1")
+    wait_until(
+        lambda: (
+            "gres/gpu=1" in cluster.run("sacct -aXnP -u user -s CD -S now-1hour -E now -o AllocTRES").stdout
+        )
+    )

@@ -5,7 +5,7 @@ import re
 import time
 from dataclasses import fields, replace
 
-from . import host
+from . import accounting, host
 from .config import Config
 from .driver import DIRECTORY as DRIVER_DIRECTORY
 from .jobs import PROBE, Job, Tasks
@@ -52,6 +52,8 @@ class Cluster:
         self.nodes = {}
         self._daemons = {}
         files = {**self.config.files(), "/usr/local/bin/hold": HOLD, **options.pop("files", {})}
+        if self.config.accounting:
+            options["layers"] = [*accounting.layers(slurm), *options.get("layers", ())]
         try:
             for name, hardware in self.config.nodes.items():
                 place = {"name": name, "cgroups": self.config.cgroups, "beside": self.nodes.get("node01")}
@@ -163,6 +165,13 @@ class Cluster:
             wait_until(lambda: not self._queue("--states=COMPLETING"), "the job's Epilog")
         return Tasks(self, done.returncode, done.stdout, done.stderr).checked(check)
 
+    # Accounting
+
+    def sacctmgr(self, words):
+        """Change the database. slurmctld hears of it a moment later."""
+        self.node.written.add("slurmdbd")
+        return self.run(f"sacctmgr -i {words}", check=True).stdout
+
     # Daemons
 
     def start(self):
@@ -174,6 +183,8 @@ class Cluster:
             self._start(name, ["munged", "--foreground", "--force", "--origin=127.0.0.1"])
         for name, node in self.nodes.items():
             self._await(node.path("/run/munge/munge.socket.2").exists, "munged", name)
+        if self.config.accounting:
+            self._start_accounting()
         if self.config.configless:
             self._move_config_to_controller()
         self.start_slurmctld()
@@ -241,6 +252,14 @@ class Cluster:
             if node.hardware != self.config.nodes[name] or "DRAIN" in self.node_field("State", name):
                 return False
         return True
+
+    def _start_accounting(self):
+        self.node.write("/etc/slurm/slurmdbd.conf", accounting.DBD_CONF, 0o600)
+        database = self._start("node01", accounting.MARIADB)
+        self._await(lambda: "ready for connections" in database.log, "mariadbd")
+        self._daemons["node01", "slurmdbd"] = self.node.daemon("slurmdbd", accounting.SLURMDBD)
+        self._await(lambda: self.run("sacctmgr show cluster").returncode == 0, "slurmdbd")
+        self.run(["bash", "-ec", accounting.ADD_USERS], check=True)
 
     def _move_config_to_controller(self):
         self.node.run("cp -a /etc/slurm /etc/slurmctld", check=True)

@@ -35,6 +35,12 @@ SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0
 GresTypes=gpu
 """
+ACCOUNTING = """\
+AccountingStorageType=accounting_storage/slurmdbd
+AccountingStorageHost=node01
+AccountingStorageEnforce=associations,limits,qos
+AccountingStorageTRES=gres/gpu
+"""
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,7 @@ class Config:
     configless: bool = False
     dynamic: bool = False
     interactive_step: bool = False
+    accounting: bool = False
 
     @property
     def nodes(self):
@@ -90,6 +97,7 @@ class Config:
         defaults += "SlurmctldParameters=enable_configless\n" if self.configless else ""
         defaults += "LaunchParameters=use_interactive_step\n" if self.interactive_step else ""
         defaults += "MaxNodeCount=16\nTreeWidth=65533\n" if self.dynamic else ""
+        defaults += ACCOUNTING if self.accounting else ""
         replaced = {_key(line) for line in self.slurm_conf.splitlines()}
         lines = [line for line in defaults.splitlines() if _key(line) not in replaced]
         if self.node_lines is not None:
