@@ -3,7 +3,7 @@
 import argparse
 from concurrent.futures import ThreadPoolExecutor
 
-from . import DEFAULT_VERSIONS, accounting, host, installers, product, programs, roots
+from . import DEFAULT_VERSIONS, accounting, host, installers, product, programs, pyxis, roots, spank
 
 
 def prepare(slurm):
@@ -13,6 +13,8 @@ def prepare(slurm):
     roots.nvml_plugin(slurm)
     product.installed(slurm)
     roots.packages(slurm, "ruby")
+    spank.plugin(slurm)
+    pyxis.layers(slurm)
     if slurm != "22.05":
         accounting.layers(slurm)
 

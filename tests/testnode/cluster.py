@@ -54,6 +54,7 @@ class Cluster:
         files = {**self.config.files(), "/usr/local/bin/hold": HOLD, **options.pop("files", {})}
         if self.config.accounting:
             options["layers"] = [*accounting.layers(slurm), *options.get("layers", ())]
+        options["layers"] = [*self.config.layers(), *options.get("layers", ())]
         try:
             for name, hardware in self.config.nodes.items():
                 place = {"name": name, "cgroups": self.config.cgroups, "beside": self.nodes.get("node01")}

@@ -5,15 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from . import host
+from . import host, pyxis, spank
 from .hardware import Hardware
 from .reference import REFERENCE
 
 TASK_PROLOG = "TaskProlog=/opt/mig/bin/mig-task-prolog\n"
+PROLOG_AND_EPILOG = "Prolog=/opt/mig/bin/mig-prolog\nEpilog=/opt/mig/bin/mig-prolog\n"
 HOOKS = {
     None: "",
     "task": TASK_PROLOG,
-    "all": TASK_PROLOG + "Prolog=/opt/mig/bin/mig-prolog\nEpilog=/opt/mig/bin/mig-prolog\n",
+    "all": TASK_PROLOG + PROLOG_AND_EPILOG,
+    "plugin": PROLOG_AND_EPILOG,
+    "plugin-alone": "",
+    "pyxis": PROLOG_AND_EPILOG,
+    "pyxis-alone": "",
 }
 RESOURCES = "CPUs=112 Sockets=2 CoresPerSocket=56 ThreadsPerCore=1 RealMemory=1030000"
 BASE = """\
@@ -89,7 +94,25 @@ class Config:
             "/etc/slurm/slurm.conf": self._slurm_conf(),
             "/etc/slurm/gres.conf": gres_conf if self.gres_conf is None else self.gres_conf,
             "/etc/slurm/cgroup.conf": self._cgroup_conf() if self.cgroup_conf is None else self.cgroup_conf,
+            **self._plugin_files(),
         }
+
+    def layers(self):
+        layers = [spank.plugin(self.slurm)] if self._has_plugin else []
+        return layers + (pyxis.layers(self.slurm) if self._has_pyxis else [])
+
+    @property
+    def _has_pyxis(self):
+        return self.hooks in ("pyxis", "pyxis-alone")
+
+    @property
+    def _has_plugin(self):
+        return self.hooks in ("plugin", "plugin-alone") or self._has_pyxis
+
+    def _plugin_files(self):
+        if self._has_pyxis:
+            return {spank.PLUGSTACK_CONF: pyxis.PLUGSTACK, "/usr/local/bin/srun": pyxis.SRUN}
+        return {spank.PLUGSTACK_CONF: spank.RUN_SCRIPT} if self._has_plugin else {}
 
     def _slurm_conf(self):
         defaults = BASE + HOOKS[self.hooks]

@@ -17,7 +17,7 @@ def why_no_test_node():
         return "the test node needs Debian"
     if os.geteuid() != 0:
         return "the test node needs root"
-    for program in ("debootstrap", "gcc", "unshare", "nsenter"):
+    for program in ("debootstrap", "gcc", "make", "unshare", "nsenter"):
         if not shutil.which(program):
             return f"the test node needs {program}, which scripts/test installs"
     if not os.access(V2_ROOT if HAS_V2 else CGROUPS / "devices", os.W_OK):
