@@ -16,7 +16,7 @@ from ..errors import Problem
 from ..nodemap import store
 from ..nodemap.survey import Survey
 from ..nvidia import caps, procfs
-from ..slurm.queue import NodeJob, node_jobs
+from ..slurm.queue import QueuedJob, listed_jobs
 from ..system.files import RUN_DIR, remove, write_atomically
 from ..system.locks import only_one
 from . import instances
@@ -60,12 +60,13 @@ class DynamicNode:
         self._claims = read_claims(survey.machine)
         self._leftovers: dict[int, list[Leftover]] = {}  # by minor
         self._was_unfinished = survey.machine.exists(UNFINISHED)
-        self.jobs: dict[int, NodeJob] = {}
+        self.jobs: dict[int, QueuedJob] = {}
 
     def repair(self) -> None:
         write_atomically(UNFINISHED, "", durable=False)
         self._release({self._job_id})  # In a Prolog too: a requeued job keeps its id.
-        self.jobs = self.patiently(lambda: node_jobs(self._survey.slurm, self._survey.node))
+        listed = self.patiently(lambda: listed_jobs(self._survey.slurm, self._survey.node))
+        self.jobs = {job.id: job for job in listed}
         self._release({claim.job_id for claim in self._claims} - self.jobs.keys())
         self._refuse_jobs_whose_slice_is_gone()
         self._destroy_unclaimed()

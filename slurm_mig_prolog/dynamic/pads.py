@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ..slurm.gres_conf import PAD_PARTITION, dynamic_type
 from ..slurm.installation import Installation
+from ..slurm.queue import read_jobs
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,11 @@ def set_pads(slurm: Installation, node: str, wanted: Mapping[int, Pad]) -> None:
 def _present_pads(slurm: Installation, node: str) -> list[tuple[str, str]]:
     """The id and the --gres of each that waits or runs."""
     only_ours = ("--user=root", f"--partition={PAD_PARTITION}", f"--name={_name(node)}")
-    listed = slurm.run("squeue", "--noheader", "--all", *only_ours, "--format=%A %T %b")
-    return re.findall(r"^([0-9]+) (?:PENDING|CONFIGURING|RUNNING) (?:gres/)?(\S+)$", listed, re.MULTILINE)
+    return [
+        (str(job.id), ",".join(job.requests).removeprefix("gres/"))
+        for job in read_jobs(slurm, *only_ours)
+        if job.state in ("PENDING", "CONFIGURING", "RUNNING")
+    ]
 
 
 def _submit(slurm: Installation, node: str, gres: str, minutes: int | None) -> None:

@@ -24,7 +24,7 @@ def drain(survey: Survey, reason: str) -> bool:
 def requeue_if_holding(survey: Survey, job_id: int, broken: Mapping[Row, str]) -> bool:
     """Raises a Problem for a job that Slurm cannot requeue: one of srun or salloc, or with --no-requeue."""
     # The id of an array's last task is also the array's, so use the name, such as 7_2.
-    name = own_job(listed_jobs(survey.slurm, survey.node), job_id)["name"]
+    name = own_job(listed_jobs(survey.slurm, survey.node), job_id).name
     grant = grant_by_name(survey.slurm, name, job_id, survey.node)
     if not any(row.index in grant for row in broken):
         return False

@@ -150,7 +150,7 @@ def _remove_leftovers(survey: Survey) -> None:
         running = {title.partition(".")[0] for title in running_steps(survey.machine)}
         jobs = {job for job in jobs if str(job) not in running}
     if jobs:  # They may be idle between two steps.
-        for job in jobs - {job["id"] for job in listed_jobs(survey.slurm, survey.node)}:
+        for job in jobs - {job.id for job in listed_jobs(survey.slurm, survey.node)}:
             remove(store.job_path(job))
             remove(f"{store.job_path(job)}.unchecked")
             remove(store.devices_path(job))

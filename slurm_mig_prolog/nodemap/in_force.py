@@ -103,8 +103,8 @@ def _with_running_jobs_devices(
         held = {
             index
             for job in listed_jobs(survey.slurm, survey.node)
-            if job["id"] in others and job["state"] != "COMPLETING"
-            for index in grant_by_name(survey.slurm, job["name"], job["id"], survey.node)
+            if job.id in others and job.state != "COMPLETING"
+            for index in grant_by_name(survey.slurm, job.name, job.id, survey.node)
         }
         kept = [row for row in in_use if row in kept or row.index in held]
     return keep_rows(listing, kept, own, lambda row: _device(survey, row))

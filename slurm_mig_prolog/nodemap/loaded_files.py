@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import time
 from collections.abc import Iterable
 
@@ -59,12 +58,10 @@ def _reloaded(survey: Survey) -> int:
     """
 
     def reloaded() -> int:
-        said = re.search(
-            r"^Boot time\s*= (\S+)$", survey.slurm.run("scontrol", "show", "slurmd"), re.MULTILINE
-        )
+        said = survey.slurm.shown_value("slurmd", "Boot time")
         try:
             # scontrol ran without TZ, and so in the machine's zone.
-            return (_in_machine_zone(said[1] if said else "") + 1) * 10**9
+            return (_in_machine_zone(said) + 1) * 10**9
         except Problem:
             return 0
 

@@ -8,11 +8,13 @@ records: we ask in a way that gives one record, and refuse it if it has two line
 from __future__ import annotations
 
 import re
+from typing import Optional, TypedDict
 
 from ..errors import Problem
 from ..system.machine import Machine
 from . import hostlist
 from .installation import Installation
+from .queue import find_jobs, listed_jobs
 from .shared_grant import ask_once
 from .syntax import whole_number
 from .task import parse_indices
@@ -21,6 +23,19 @@ _HEADER = re.compile(r"^JobId=", re.MULTILINE)
 _NODE_LINE = re.compile(r"^ +Nodes=(\S+) CPU_IDs=\S* Mem=\S* GRES=(\S*)", re.MULTILINE)
 # Shards and MPS count in the GPUs' order. Later versions show a share of each, as in "(0/4,1/4)".
 _DEVICES = re.compile(r"(?:^|,)(?:gpu|shard|mps)(?::[^(),]*)?\((?:IDX:([-,0-9]+)|([0-9]+/[0-9/,]+))\)")
+# A completing job has already lost its GRES in slurmctld's report.
+_WITHOUT_GRANT = ("COMPLETING", "PENDING")
+
+
+class Job(TypedDict):
+    """A job on this node, as a snapshot keeps it: without its owner's name."""
+
+    id: int
+    name: str  # as squeue shows it: 7, 7_2 or 7+0
+    uid: int
+    state: str
+    indices: Optional[list[int]]
+    fault: Optional[str]  # why the indices are not known
 
 
 class UnclearGrant(Problem):
@@ -36,15 +51,32 @@ def job_grant(
         report = job_report(slurm, str(job_id))
         # An array's id, or the first of a heterogeneous job, also brings up the other members.
         if len(_HEADER.findall(report)) > 1:
-            listed = slurm.run("squeue", "--noheader", "--all", f"--jobs={job_id}", "--format=%A %i")
-            found = re.search(rf"^{job_id} ([0-9_+]+)$", listed, re.MULTILINE)
-            report = job_report(slurm, found[1]) if found else ""
+            names = [job.name for job in find_jobs(slurm, str(job_id)) if job.id == job_id and job.nodes]
+            report = job_report(slurm, names[0]) if names else ""
         return parse_grant(report, job_id, node)
 
     def read_shared() -> list[int]:
         return ask_once(job_id, prolog_time, slurm.timeout, read) if prolog_time else read()
 
     return machine.ask("grant", f"{job_id} {node}", read_shared, list[int])
+
+
+def jobs_with_grants(machine: Machine, slurm: Installation, node: str) -> list[Job]:
+    def read() -> list[Job]:
+        jobs = []
+        for job in listed_jobs(slurm, node):
+            indices, fault = None, None
+            try:
+                if job.state not in _WITHOUT_GRANT:
+                    indices = grant_by_name(slurm, job.name, job.id, node)
+            except UnclearGrant as problem:
+                fault = problem.cause
+            jobs.append(
+                Job(id=job.id, name=job.name, uid=job.uid, state=job.state, indices=indices, fault=fault)
+            )
+        return jobs
+
+    return machine.ask("queue", node, read, list[Job])
 
 
 def grant_by_name(slurm: Installation, name: str, job_id: int, node: str) -> list[int]:
@@ -84,7 +116,7 @@ def asks_for_gpus(report: str) -> bool:
 
 
 def job_report(slurm: Installation, name: str) -> str:
-    return slurm.run("scontrol", "-d", "show", "job", name)
+    return slurm.show("job", name)
 
 
 def _imitated(job_id: int) -> Problem:

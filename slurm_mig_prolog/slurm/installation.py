@@ -93,8 +93,16 @@ class Installation:
 
     def controller_started(self) -> str:
         """Live only. From 23.11, "scontrol reconfigure" starts slurmctld again."""
-        found = re.search(r"^BOOT_TIME *= *(\S+)", self.run("scontrol", "show", "config"), re.MULTILINE)
-        return found[1] if found else "unknown"
+        return self.shown_value("config", "BOOT_TIME") or "unknown"
+
+    def show(self, *subject: str) -> str:
+        """Live only. The report of "scontrol show", with details, of this cluster alone in a federation."""
+        return self.run("scontrol", "--all", "--details", "--local", "show", *subject)
+
+    def shown_value(self, subject: str, key: str) -> str:
+        """Live only. A value of "scontrol show config" or "scontrol show slurmd"; empty if it has none."""
+        found = re.search(rf"^{re.escape(key)} *= *(.*)", self.show(subject), re.MULTILINE)
+        return found[1].strip() if found else ""
 
     def program(self, name: str) -> str:
         """A command's path. PATH is the job's own in a TaskProlog, so it comes last."""

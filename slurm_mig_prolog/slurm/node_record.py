@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..errors import Problem, quoted
@@ -14,13 +15,20 @@ from .order import UNTYPED, wanted_counts
 from .task import parse_indices
 
 # One entry of GresUsed=. Shards and MPS count in the GPUs' order. 22.05 shows their indices, and later
-# versions a share of each GPU of the Type, as in "shard:a100:1(1/4,0/4)".
+# versions a share of each GPU of the Type, as in "shard:a100:1(1/4,0/4)". A share is "-/4" where a job
+# holds the whole GPU, and "d/4" or "d1/4" where the GPU is drained.
 _IN_USE = re.compile(
     r"(?:^|,)(?P<name>gpu|shard|mps)(?::(?P<type>[^:,]+))?:(?P<count>[0-9]+)"
-    r"(?:\((?:IDX:(?P<ranges>[-,0-9]+)|(?P<shares>[0-9]+/[0-9/,]+))\))?"
+    r"(?:\((?:IDX:(?P<ranges>[-,0-9]+)|(?P<shares>[-d0-9]+/[-d0-9/,]+))\))?"
 )
-_FIELD = re.compile(r"(?:^|\s)(\w+)=(\S*)")
-_REASON = re.compile(r"^ +Reason=(.*?)(?: \[[^][]*@[^][]*\])?$", re.MULTILINE)
+# One entry of 26.11's DrainedTRES=, such as "gres/gpu(IDX:0,2-3)(the reason)".
+_DRAINED = re.compile(r"(?:^|\),)gres/gpu(?::[^(]+)?\(IDX:([-,0-9]+)\)\(")
+# These come last in a record. scontrol prints them as they are, so they may span lines.
+_FREE_TEXT = re.compile(r"^   (?=(?:Reason|Comment|Extra|InstanceId|InstanceType)=)", re.MULTILINE)
+# These values may hold spaces, and fill their line.
+_WHOLE_LINE = ("AvailableFeatures=", "ActiveFeatures=", "OS=", "DrainedTRES=")
+_REASON = re.compile(r"Reason=(.*?)(?: \[[^][]*@[^][]*\])?$", re.MULTILINE)
+_NODE_NAME = re.compile(r"\w[\w.-]*")
 
 _OUT_OF_SERVICE = frozenset(("DOWN", "DRAIN", "FAIL"))
 _TAKES_NO_JOBS = _OUT_OF_SERVICE | {"FUTURE", "INVALID_REG", "NOT_RESPONDING", "UNKNOWN"}
@@ -45,6 +53,7 @@ class NodeRecord:
     # The GPUs that jobs hold, or hold shards of. All of them where slurmctld only gives a count.
     used_indices: frozenset[int] = frozenset()
     used_gpus: Mapping[str, int] = field(default_factory=dict)  # how many those really are, by Type
+    drained_gpus: Mapping[str, int] = field(default_factory=dict)  # that no job holds, by Type
     free_cpus: int = 0
     free_memory_mib: int = 0
     sizes: Mapping[str, int] = field(default_factory=dict)  # the shards of each size of dynamic slice
@@ -88,7 +97,9 @@ class NodeRecord:
 
     @property
     def unused_gpus(self) -> dict[str, int]:
-        unused = {kind: max(n - self.used_gpus.get(kind, 0), 0) for kind, n in self.offered_gpus.items()}
+        """Those that a new job can get."""
+        taken = Counter(self.used_gpus) + Counter(self.drained_gpus)
+        unused = {kind: max(count - taken[kind], 0) for kind, count in self.offered_gpus.items()}
         return unused | self._as_slices(self.free_shards)
 
     def _as_slices(self, shards_by_gpu: Sequence[int]) -> dict[str, int]:
@@ -98,25 +109,51 @@ class NodeRecord:
 
 
 def read_node(slurm: Installation, name: str) -> NodeRecord:
-    if not re.fullmatch(r"\w[\w.-]*", name):
+    if not _NODE_NAME.fullmatch(name):
         raise UnknownNode(name)
     try:
-        return _parse(slurm.run("scontrol", "--all", "--details", "show", "node", name))
+        return _parse(slurm.show("node", name))
     except Problem as problem:
         # scontrol exits with 1 whatever went wrong, so ask for the whole list.
         raise (problem if name in read_nodes(slurm) else UnknownNode(name)) from None
 
 
 def read_nodes(slurm: Installation) -> dict[str, NodeRecord]:
-    """Every node by its name, with one call of scontrol."""
-    report = slurm.run("scontrol", "--all", "--details", "show", "node")
-    records = map(_parse, re.split(r"^(?=NodeName=)", report, flags=re.MULTILINE)[1:])
-    return {record.name: record for record in records}
+    """Every node by its name, with a few calls however many there are."""
+    report = slurm.show("node")
+    texts = re.split(r"^(?=NodeName=)", report, flags=re.MULTILINE)[1:]
+    names = [_fields(text)["NodeName"] for text in texts]
+    doubtful = set()
+    if _FREE_TEXT.search(report):
+        # A comment may look like another record. sinfo's list has no free text, but lacks a node
+        # that is in no partition. So we ask again about each name that it lacks, or that comes twice.
+        real = set(slurm.run("sinfo", "--noheader", "--all", "--local", "--Node", "--format=%N").split())
+        doubtful = {name for name, count in Counter(names).items() if count > 1 or name not in real}
+    nodes = {}
+    for name, text in dict(zip(names, texts)).items():
+        if name not in doubtful:
+            nodes[name] = _parse(text)
+        elif _NODE_NAME.fullmatch(name):
+            with contextlib.suppress(Problem):
+                nodes[name] = _parse(slurm.show("node", name))
+    return nodes
+
+
+def _fields(report: str) -> dict[str, str]:
+    """The fields of the first record, up to its free text. Of that, only the reason's first line."""
+    fixed, *free = _FREE_TEXT.split(report, maxsplit=1)
+    fields: dict[str, str] = {}
+    for line in map(str.lstrip, fixed.split("\n")):
+        for word in [line] if line.startswith(_WHOLE_LINE) else line.split():
+            key, _, value = word.partition("=")
+            fields.setdefault(key, value)
+    if free and (reason := _REASON.match(free[0])):
+        fields["Reason"] = reason[1]
+    return fields
 
 
 def _parse(report: str) -> NodeRecord:
-    # The first of each key counts. Reason= and Comment= come last, and may hold any text.
-    fields = dict(reversed(_FIELD.findall(report)))
+    fields = _fields(report)
 
     def number(key: str) -> int:
         return int(fields.get(key) or 0)
@@ -128,7 +165,7 @@ def _parse(report: str) -> NodeRecord:
         used_gpus[UNTYPED if UNTYPED in gpus else kind] += count
         used_indices.update(indices or range(sum(gpus.values())))
     sizes = wanted_counts(fields.get("Gres", ""), SIZE_GRES)
-    reason = _REASON.search(report)
+    drained_gpus = _drained_gpus(fields.get("DrainedTRES", ""), gpus, used_indices)
     return NodeRecord(
         name=fields.get("NodeName", ""),
         state=fields.get("State", ""),
@@ -137,14 +174,17 @@ def _parse(report: str) -> NodeRecord:
             name for name in fields.get("Partitions", "").split(",") if name != PAD_PARTITION
         ),
         memory_mib=number("RealMemory"),
-        reason=reason[1] if reason else "",
+        reason=fields.get("Reason", ""),
         slurmd_started=fields.get("SlurmdStartTime", "").removeprefix("None"),
         used_indices=frozenset(used_indices),
         used_gpus=used_gpus,
+        drained_gpus=drained_gpus,
         free_cpus=(number("CPUEfctv") or number("CPUTot")) - number("CPUAlloc"),
         free_memory_mib=number("RealMemory") - number("MemSpecLimit") - number("AllocMem"),
         sizes=sizes,
-        free_shards=tuple(_free_shards(gres_used, gpus, max(sizes.values()))) if sizes else (),
+        free_shards=tuple(_free_shards(gres_used, gpus, fields.get("DrainedTRES", ""), max(sizes.values())))
+        if sizes
+        else (),
     )
 
 
@@ -158,14 +198,26 @@ def _gpus_in_use(gres_used: str) -> Iterator[tuple[str, int, list[int]]]:
         indices = parse_indices(entry["ranges"]) if entry["ranges"] else []
         if entry["shares"]:
             shares = list(enumerate(entry["shares"].split(","), first_index[entry["name"]]))
-            indices = [index for index, share in shares if not share.startswith("0/")]
+            indices = [index for index, share in shares if re.match(r"d?[1-9]", share)]
             first_index[entry["name"]] += len(shares)
         if int(entry["count"]):
             count = int(entry["count"]) if entry["name"] == "gpu" else len(indices) or 1
             yield entry["type"] or UNTYPED, count, indices
 
 
-def _free_shards(gres_used: str, gpus: Mapping[str, int], shards_of_a_gpu: int) -> Iterator[int]:
+def _drained_gpus(drained_tres: str, gpus: Mapping[str, int], left_out: Collection[int] = ()) -> Counter[str]:
+    """By Type. slurmctld gives only indices, which run through the Types in the order of Gres=."""
+    drained = {index for ranges in _DRAINED.findall(drained_tres) for index in parse_indices(ranges)}
+    types = enumerate(Counter(gpus).elements()) if drained else ()
+    return Counter(kind for index, kind in types if index in drained and index not in left_out)
+
+
+def _free_shards(
+    gres_used: str, gpus: Mapping[str, int], drained_tres: str, shards_of_a_gpu: int
+) -> Iterator[int]:
     used = {(entry["name"], entry["type"]): int(entry["count"]) for entry in _IN_USE.finditer(gres_used)}
+    drained = _drained_gpus(drained_tres, gpus)
     for kind in filter(is_dynamic_type, gpus):
-        yield 0 if used.get(("gpu", kind)) else shards_of_a_gpu - used.get(("shard", kind), 0)
+        yield (
+            0 if used.get(("gpu", kind)) or drained[kind] else shards_of_a_gpu - used.get(("shard", kind), 0)
+        )

@@ -16,7 +16,9 @@ class SlurmPartition:
 
 def read_partitions(slurm: Installation, with_hidden: bool) -> list[SlurmPartition]:
     """sinfo also hides the partitions that are closed to the caller's groups."""
-    listed = slurm.run("sinfo", "--noheader", "--format=%P %a", *(["--all"] if with_hidden else []))
+    listed = slurm.run(
+        "sinfo", "--noheader", "--local", "--format=%P %a", *(["--all"] if with_hidden else [])
+    )
     rows = (line.rpartition(" ") for line in dict.fromkeys(listed.splitlines()))
     return [
         SlurmPartition(name.removesuffix("*"), name.endswith("*"), state == "up") for name, _, state in rows

@@ -81,6 +81,38 @@ def test_a_node_without_a_free_cpu_has_nothing_free(login):
     assert counts(login)[SMALL_TYPE] == (1, 2, 0)
 
 
+def test_free_text_of_a_node_changes_no_count(boot, slurm):
+    cluster = boot(slurm, "none", hardware=[SMALL, SMALL])
+    before, records = counts(cluster), cluster.run("scontrol -d show node", check=True).stdout
+    for text in (
+        "try MemSpecLimit=4G",
+        "x\nNodeName=ghost Gres=gpu:ghost:z State=IDLE Partitions=main",
+        "before the repair:\n\n" + records.replace("node01", "ghost").replace("IDLE", "DOWN"),
+    ):
+        for key in ("Comment", "Extra"):
+            cluster.run(["scontrol", "update", "NodeName=node0[1-2]", f"{key}={text}"], check=True)
+        assert counts(cluster) == before
+    cluster.run("scontrol update NodeName=node01 State=DRAIN Reason='try MemSpecLimit=4G'", check=True)
+    assert counts(cluster)[SMALL_TYPE] == (1, 2, 0)
+
+
+@newest
+def test_the_options_for_a_type_with_shell_characters_are_safe_to_paste(boot, slurm):
+    gres_conf = SMALL.gres_conf().replace(SMALL_TYPE, "it's;x_1g.10gb")
+    cluster = boot(
+        slurm,
+        "none",
+        hardware=SMALL,
+        gres_conf=gres_conf,
+        gres=SMALL.gres().replace(SMALL_TYPE, "it's;x_1g.10gb"),
+    )
+    row = cluster.run("mig-resolve avail", user="user", check=True).stdout.splitlines()[1]
+    pasted = cluster.run(
+        f"srun {row.rpartition('  ')[2]} printenv CUDA_VISIBLE_DEVICES", user="user", check=True
+    )
+    assert pasted.stdout.split() == [SMALL_SLICE]
+
+
 def test_a_gpu_is_not_free_while_a_job_holds_one_of_its_shards(shared, slurm):
     cluster = shared(slurm, "none", **SHARDED)
     cluster.hold("--gres=shard:2")

@@ -7,10 +7,10 @@ from watching import ON_SMALL
 READ = """
 import json
 from slurm_mig_prolog.slurm.installation import Installation
-from slurm_mig_prolog.slurm.queue import running_jobs, waiting_jobs
+from slurm_mig_prolog.slurm.queue import listed_jobs, waiting_jobs
 from slurm_mig_prolog.system.machine import Machine
 jobs = {}
-print(json.dumps([vars(job) for job in jobs], default=sorted))
+print(json.dumps([dict(job._asdict(), user=job.user, gpu_types=sorted(job.gpu_types)) for job in jobs]))
 """
 SLURM = "Installation(Machine(), None, 30)"
 
@@ -38,7 +38,19 @@ def test_every_way_to_ask_for_a_gpu_gives_its_type(shared, slurm):
 def test_a_running_job_has_its_owner_and_end_time(shared, slurm):
     cluster = shared(slurm, "none", **ON_SMALL)
     limited, endless = cluster.hold("--time=5"), cluster.hold(user="other")
-    assert read(cluster, f"running_jobs({SLURM}, 'node01')") == [
-        {"name": str(limited.id), "user": "user", "end_time": limited.field("EndTime")},
-        {"name": str(endless.id), "user": "other", "end_time": ""},
+    jobs = read(cluster, f"listed_jobs({SLURM}, 'node01')")
+    assert [(job["name"], job["user"], job["end_time"]) for job in jobs] == [
+        (str(limited.id), "user", limited.field("EndTime")),
+        (str(endless.id), "other", ""),
+    ]
+
+
+def test_a_uid_above_two_billion_is_read(boot, slurm):
+    cluster = boot(slurm, "none", **ON_SMALL)
+    cluster.run("echo large:x:3000000000:100::/tmp:/bin/sh >> /etc/passwd", check=True)
+    cluster.run(
+        "setpriv --reuid=3000000000 --regid=100 --clear-groups sbatch -H -G1 -D/tmp --wrap=true", check=True
+    )
+    assert [(job["uid"], job["user"]) for job in read(cluster, f"waiting_jobs({SLURM})")] == [
+        (3000000000, "large")
     ]

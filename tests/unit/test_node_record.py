@@ -26,10 +26,14 @@ class Controller:
     def __init__(self, state="MIXED", is_up=True, gres=GRES, used=USED):
         self.report, self.is_up = REPORT.format(state=state, gres=gres, used=used), is_up
 
-    def run(self, *words):
+    def show(self, *words):
         if not self.is_up or words[-1] not in ("node", "node01"):
             raise Problem("scontrol failed")
         return self.report
+
+    def run(self, *words):
+        assert words[0] == "sinfo"
+        return "node01\n"
 
 
 def test_a_record_has_the_types_in_order_and_the_indices_in_use():
@@ -51,12 +55,36 @@ def test_a_record_has_the_types_in_order_and_the_indices_in_use():
         ),
         ("gpu:1,nic:mlx:1", "gpu:(null):0(IDX:N/A),nic:mlx:1(IDX:0)", set(), {"": 1}),
         ("gpu:3", "gpu:1", {0, 1, 2}, {"": 2}),
+        ("gpu:4,shard:20", "gpu:(null):1(IDX:0),shard:8(-/5,5/5,3/5,0/5)", {0, 1, 2}, {"": 1}),
     ],
-    ids=["typed", "shard-22.05", "shard", "typed-shard", "other-gres", "only-a-count"],
+    ids=["typed", "shard-22.05", "shard", "typed-shard", "other-gres", "only-a-count", "whole-beside-shards"],
 )
 def test_gpus_and_their_shards_count_as_in_use(gres, used, indices, unused):
     record = read_node(Controller(gres=gres, used=used), "node01")
     assert (record.used_indices, record.unused_gpus) == (indices, unused)
+
+
+@pytest.mark.parametrize(
+    ("gres", "used", "drained", "unused"),
+    [
+        ("gpu:a:8", "gpu:a:0(IDX:N/A)", "gres/gpu(IDX:3)(ecc),cpu(IDX:0,2-3)(x),mem(CNT:9)(y)", {"a": 7}),
+        ("gpu:a:2,gpu:b:3", "gpu:a:1(IDX:0)", "gres/gpu(IDX:0,2)(a),gres/gpu(IDX:4)(b c)", {"a": 1, "b": 1}),
+        ("gpu:3,shard:15", "gpu:0,shard:3(d/5,d3/5,0/5)", "gres/gpu(IDX:0-1)(ecc)", {"": 1}),
+        ("gpu:2", "gpu:0", "cpu(IDX:0)(as gres/gpu(IDX:1)(x) did, with MemSpecLimit=4G)", {"": 2}),
+        (
+            "gpu:dynamic0:1,gpu:dynamic1:1,migsize:1g:no_consume:1,migsize:7g:no_consume:7",
+            "shard:dynamic0:0(d/7),shard:dynamic1:2(2/7)",
+            "gres/gpu(IDX:0)(ecc)",
+            {"1g": 5, "7g": 0},
+        ),
+    ],
+    ids=["one", "also-in-use", "shards", "in-a-reason", "dynamic-slices"],
+)
+def test_a_drained_device_is_not_free(gres, used, drained, unused):
+    """The forms are those in the GRES guide of Slurm 26.11."""
+    controller = Controller("MIXED+DEGRADED", gres=gres, used=f"{used}\n   DrainedTRES={drained}")
+    record = read_node(controller, "node01")
+    assert (record.takes_jobs, record.unused_gpus) == (True, unused)
 
 
 def test_a_comment_does_not_change_a_record():

@@ -1,4 +1,4 @@
-"""Counting each Type's devices and waiting jobs, with three calls to Slurm however large the cluster is."""
+"""Counting each Type's devices and waiting jobs, with a few calls to Slurm however large the cluster is."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ...slurm.installation import Installation
 from ...slurm.node_record import NodeRecord, read_nodes
 from ...slurm.order import UNTYPED
 from ...slurm.partitions import SlurmPartition, read_partitions
-from ...slurm.queue import WaitingJob, waiting_jobs
+from ...slurm.queue import QueuedJob, waiting_jobs
 from ..nodes import choose_gpu_nodes
 
 _SLICE_SIZE = re.compile(r"[0-9]g[._]?([0-9]{1,4})gb", re.IGNORECASE)
@@ -67,7 +67,7 @@ def memory_in_name(gpu_type: str) -> int | None:
 
 
 def _offer(
-    gpu_type: str, nodes: list[NodeRecord], partitions: list[SlurmPartition], jobs: list[WaitingJob]
+    gpu_type: str, nodes: list[NodeRecord], partitions: list[SlurmPartition], jobs: list[QueuedJob]
 ) -> Offer:
     running = {partition.name for partition in partitions if partition.is_up}
     free = 0
@@ -95,7 +95,7 @@ def _offer(
     )
 
 
-def _count_waiting(jobs: list[WaitingJob], nodes: list[NodeRecord], partitions: list[SlurmPartition]) -> int:
+def _count_waiting(jobs: list[QueuedJob], nodes: list[NodeRecord], partitions: list[SlurmPartition]) -> int:
     """The jobs that could start on one of these nodes."""
     names = {node.name for node in nodes}
     queues = {each.name for each in partitions} & {name for node in nodes for name in node.partition_names}

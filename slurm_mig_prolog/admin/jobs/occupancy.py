@@ -14,8 +14,8 @@ from ...nodemap.survey import Survey
 from ...nvidia import caps
 from ...nvidia.processes import read_usage
 from ...slurm.daemons import running_steps
+from ...slurm.grants import Job, jobs_with_grants
 from ...slurm.owners import Owner, read_owners
-from ...slurm.queue import Job, jobs_with_grants
 from ..devices import hidden_notice, is_hidden
 from ..words import as_ranges
 

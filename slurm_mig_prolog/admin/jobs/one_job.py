@@ -17,7 +17,7 @@ from ...nodemap.model import Row
 from ...nodemap.survey import Survey
 from ...slurm import hostlist
 from ...slurm.owners import read_owners
-from ...slurm.queue import FoundJob, find_jobs
+from ...slurm.queue import QueuedJob, find_jobs
 from ...system.child import in_child
 from ..devices import is_uuid
 from ..execute.command import environment_at_start
@@ -34,7 +34,7 @@ class JobProcess:
 
 @dataclass(frozen=True)
 class JobView:
-    job: FoundJob
+    job: QueuedJob
     occupancy: Occupancy  # only the devices that the job holds, or has processes on
     processes: list[JobProcess]
     next_step: NextStep
@@ -65,7 +65,7 @@ def view_job(survey: Survey, name: str) -> JobView:
     return JobView(job, occupancy, processes, _next_step(survey, job, occupancy, processes))
 
 
-def _running_here(survey: Survey, name: str) -> FoundJob:
+def _running_here(survey: Survey, name: str) -> QueuedJob:
     if not re.fullmatch(r"[1-9][0-9]{0,8}(?:[_+][0-9]{1,9})?", name):
         raise WrongCall(f"{quoted(name)} is not a job id", "write it as squeue does, such as 7, 7_2 or 7+1")
     jobs = find_jobs(survey.slurm, name)
@@ -104,7 +104,7 @@ def _is_right(survey: Survey, variables: dict[str, str], held: list[Row]) -> boo
     return False if "SLURM_GPUS_ON_NODE" in variables and not is_uuid(value) else None
 
 
-def _next_step(survey: Survey, job: FoundJob, occupancy: Occupancy, processes: list[JobProcess]) -> NextStep:
+def _next_step(survey: Survey, job: QueuedJob, occupancy: Occupancy, processes: list[JobProcess]) -> NextStep:
     for process in processes:
         if process.is_right is False:
             return why_no_task_is_bound(survey) or after_overwriting(survey, process.value)

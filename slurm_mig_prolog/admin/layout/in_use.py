@@ -10,7 +10,7 @@ from ...nodemap.survey import Survey
 from ...nvidia.partitions import GpuLayout
 from ...nvidia.processes import read_usage
 from ...slurm.daemons import running_slurmd, running_steps
-from ...slurm.queue import Job, jobs_with_grants
+from ...slurm.grants import Job, jobs_with_grants
 from ..nodes import require_own_node
 from ..words import first_of
 

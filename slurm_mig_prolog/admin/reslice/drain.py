@@ -11,7 +11,7 @@ from collections.abc import Callable
 from ...errors import Problem, one_line, quoted
 from ...slurm.installation import Installation
 from ...slurm.node_record import NodeRecord, read_node
-from ...slurm.queue import running_jobs
+from ...slurm.queue import listed_jobs
 from ..words import counted, first_of
 from .jobs import MOST_NAMED, owner_and_end
 from .markers import DRAINED
@@ -67,7 +67,7 @@ class Drain:
         described: set[str] = set()
         while True:
             try:
-                jobs, record = running_jobs(self._slurm, self._node), self.record()
+                jobs, record = listed_jobs(self._slurm, self._node), self.record()
             except Problem as problem:
                 # A wait of days must outlast a restart of slurmctld.
                 jobs, text = [], f"waiting for slurmctld: {problem.cause}"

@@ -8,21 +8,21 @@ from ...slurm import hostlist
 from ...slurm.installation import Installation
 from ...slurm.node_record import NodeRecord, read_nodes
 from ...slurm.order import UNTYPED
-from ...slurm.queue import RunningJob, WaitingJob, running_jobs, waiting_jobs
+from ...slurm.queue import QueuedJob, listed_jobs, waiting_jobs
 from ..words import counted, first_of
 
 MOST_NAMED = 8
 
 
 def jobs_to_wait_for(slurm: Installation, node: str) -> str:
-    jobs = running_jobs(slurm, node)
+    jobs = listed_jobs(slurm, node)
     if not jobs:
         return "its jobs (it has none now)"
     last = max(jobs, key=lambda job: (not job.end_time, job.end_time))
     return f"its {counted(len(jobs), 'job')} ({owner_and_end(last)})"
 
 
-def owner_and_end(job: RunningJob) -> str:
+def owner_and_end(job: QueuedJob) -> str:
     end = f"may run until {job.end_time}" if job.end_time else "has no time limit"
     return f"job {job.name} of {job.user} {end}"
 
@@ -50,7 +50,7 @@ def stranded_jobs(slurm: Installation, node: NodeRecord, new_counts: Mapping[str
     return warnings
 
 
-def _needs(job: WaitingJob, node: NodeRecord, other_partitions: set[str]) -> bool:
+def _needs(job: QueuedJob, node: NodeRecord, other_partitions: set[str]) -> bool:
     """Whether the job can get its Type only on this node."""
     if job.required_nodes and hostlist.position(job.required_nodes, node.name) is not None:
         return True

@@ -137,7 +137,7 @@ def require_deletable(record: NodeRecord, survey: Survey) -> None:
 def _refuse_own_job(survey: Survey) -> None:
     """By the process, since sudo and ssh drop the job's variables."""
     own = read_owners(survey.machine, [os.getpid()])[os.getpid()]["job"]
-    if own and any(job["id"] == own for job in listed_jobs(survey.slurm, survey.node)):
+    if own and any(job.id == own for job in listed_jobs(survey.slurm, survey.node)):
         raise Problem(f"this is a job on {survey.node}, and would wait for itself", "run it outside any job")
 
 

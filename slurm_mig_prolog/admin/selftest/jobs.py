@@ -14,7 +14,7 @@ from typing import Any
 
 from ...errors import Problem
 from ...slurm.installation import Installation
-from ...slurm.queue import requested_types
+from ...slurm.queue import read_jobs
 from . import job_report
 
 _MAX_OUTPUT = 1 << 20
@@ -86,11 +86,8 @@ class SrunGroup:
 
     def waiting(self) -> list[tuple[str, str]]:
         """The Type of each job that is pending, and Slurm's reason."""
-        listed = self._slurm.run(
-            "squeue", "--noheader", "--all", *self._own_jobs, "--states=PD", "--format=%b %r"
-        )
-        rows = (line.partition(" ") for line in listed.splitlines())
-        return [(gpu_type, reason) for gres, _, reason in rows for gpu_type in requested_types(gres)]
+        jobs = read_jobs(self._slurm, *self._own_jobs, "--states=PD")
+        return [(gpu_type, job.reason) for job in jobs for gpu_type in job.gpu_types]
 
     def close(self) -> None:
         """Let the tasks that run finish, and cancel the rest."""

@@ -3,7 +3,7 @@
 It asks only Slurm, so it works on a login node. Each row is one Type:
 
   MEMORY    the size in the Type's name; a little less is usable
-  FREE      no job holds them, and their node can start a job now
+  FREE      not held or drained, on a node that can start a job now
   TOTAL     all of them, also those on drained and down nodes
   WAITING   pending jobs that ask for this Type
   ASK WITH  the options to give to sbatch, srun or salloc
@@ -15,6 +15,7 @@ that takes one size leaves fewer of the others.
 from __future__ import annotations
 
 import argparse
+import shlex
 from dataclasses import asdict
 
 from ...admin.avail.offers import Offer, read_availability
@@ -52,4 +53,4 @@ def _memory(offer: Offer) -> str:
 
 
 def _options(offer: Offer) -> str:
-    return f"--gres={offer.gres}" + (f" -p {offer.partition}" if offer.partition else "")
+    return shlex.join([f"--gres={offer.gres}", *(["-p", offer.partition] if offer.partition else [])])

@@ -28,7 +28,7 @@ from ...admin.nodes import require_own_node
 from ...errors import WrongCall
 from ...nodemap.survey import Survey
 from ...slurm.daemons import running_slurmd
-from ...slurm.queue import Job
+from ...slurm.grants import Job
 from ...system.machine import Machine
 from ..output import say, show, show_json, show_table
 from ..render.advice import show_next_step

@@ -25,11 +25,11 @@ def add_job(survey: Survey, job_id: int, node_map: NodeMap) -> list[Problem]:
     directories, faults = _directories(survey.settings.job_files)
     listed_at = claims.now()
     jobs = listed_jobs(survey.slurm, survey.node)
-    live, timeout = {job["id"] for job in jobs}, survey.settings.timeout
+    live, timeout = {job.id for job in jobs}, survey.settings.timeout
     in_child(lambda: claims.sweep(directories, live, listed_at), timeout, "the job files' directory")
 
     job = own_job(jobs, job_id)
-    rows = node_map.at(grant_by_name(survey.slurm, job["name"], job_id, survey.node))
+    rows = node_map.at(grant_by_name(survey.slurm, job.name, job_id, survey.node))
     if any(row.is_dynamic for row in rows):
         own = store.job_devices(survey.machine, job_id) or []
         rows = tuple(row for row in survey.job_slices if row.uuid in own)
@@ -42,7 +42,7 @@ def add_job(survey: Survey, job_id: int, node_map: NodeMap) -> list[Problem]:
         if not row.fault
         for name in _names(kind, row, indices)
     }
-    in_child(lambda: claims.claim(job_id, job["uid"], files), timeout, "the job files' directory")
+    in_child(lambda: claims.claim(job_id, job.uid, files), timeout, "the job files' directory")
     return faults
 
 
