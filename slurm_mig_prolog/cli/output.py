@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shutil
 import sys
-import textwrap
 from collections.abc import Sequence
 from enum import Enum
 
@@ -21,21 +21,16 @@ def show(line: str = "") -> None:
     print(_printable(line))
 
 
-def show_wrapped(text: str, label: str = "") -> None:
-    """On a terminal, break the text between words and keep it beside its label. A pipe gets one line."""
-    if not sys.stdout.isatty():
-        show(label + text)
-        return
-    lines = textwrap.wrap(
-        _printable(text),
-        shutil.get_terminal_size().columns,
-        initial_indent=label,
-        subsequent_indent=" " * len(label),
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
-    for line in lines:
-        show(line)
+def show_wrapped(text: str, label: str = "", indent: int = 0) -> None:
+    """A terminal gets lines that end at a space or a comma, beside their label. A pipe gets one line."""
+    line = label
+    # "2 x 3g.40gb" counts as one word. textwrap cannot break the value of Gres= at its commas.
+    for word in re.findall(r"(?:[0-9]+ x )?[^ ,]*,? *", _printable(text)):
+        if word and line[len(label) :].strip() and len(line + word.rstrip()) > _columns():
+            show(line.rstrip())
+            line = " " * (len(label) + indent)
+        line += word
+    show(line)
 
 
 def show_styled(*pieces: tuple[str, str]) -> None:
@@ -52,30 +47,25 @@ def show_json(document: object) -> None:
 
 
 def show_table(headers: Sequence[str], rows: Sequence[Sequence[object]], spare: Sequence[str] = ()) -> None:
-    """A table, plain and whole in a pipe. A narrow terminal loses the `spare` columns, first to last."""
-    cells = [
-        list(headers),
-        *([_cell_text(cell) for cell in row] for row in rows),
-    ]
+    """A pipe gets the whole table. A narrow terminal loses the `spare` columns, first to last."""
+    cells = [list(headers), *([_cell_text(cell) for cell in row] for row in rows)]
     widths = {column: max(len(row[column]) for row in cells) for column in range(len(headers))}
-    if not sys.stdout.isatty():
-        for row in cells:
-            print("  ".join(row[column].ljust(width) for column, width in widths.items()).rstrip())
-        return
-
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
     for header in spare:
-        if sum(widths.values()) + 2 * (len(widths) - 1) > shutil.get_terminal_size().columns:
+        if sum(widths.values()) + 2 * (len(widths) - 1) > _columns():
             del widths[headers.index(header)]
-    table = Table(box=None, pad_edge=False, header_style="none" if os.environ.get("NO_COLOR") else "bold")
-    for column, width in widths.items():
-        table.add_column(headers[column], overflow="fold", no_wrap=width < max(widths.values()))
-    for row in cells[1:]:
-        table.add_row(*(Text(row[column]) for column in widths))
-    Console(highlight=False).print(table)
+    heading, *lines = (
+        "  ".join(row[column].ljust(width) for column, width in widths.items()).rstrip() for row in cells
+    )
+    if sys.stdout.isatty():
+        show_styled((heading, "bold"))
+    else:
+        print(heading)
+    for line in lines:
+        print(line)
+
+
+def _columns() -> int:
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
 
 
 def _cell_text(cell: object) -> str:

@@ -364,3 +364,15 @@ def test_a_gpu_that_a_job_holds_is_refused_though_no_process_uses_it(boot):
     cluster.settings(Timeout=1)
     assert "which GPUs they hold is unknown" in refusal(apply(cluster, text=layout({0: "{7g.80gb: 1}"})))
     assert counts(cluster.hardware) == {"1g.10gb": 7, "7g.80gb": 1}
+
+
+def test_list_draws_the_slices_in_the_order_of_layout_show(bare_node):
+    node = bare_node("24.11", Hardware([Gpu(mig=True)]))
+    slices = "[{profile: 3g.40gb, start: 4}, {profile: 2g.20gb, start: 2}, 1g.10gb]"
+    node.run(
+        "mig-resolve layout apply -", input=f"version: 1\ngpus: [{{gpu: 0, slices: {slices}}}]", check=True
+    )
+    node.run("mig-resolve layout save", check=True)
+    for command in ("layout show", "list"):
+        bar = node.run(f"mig-resolve {command}").stdout.splitlines()[0]
+        assert re.findall(r"\dg\.\d+gb", bar) == ["1g.10gb", "2g.20gb", "3g.40gb"], command

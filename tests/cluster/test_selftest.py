@@ -107,13 +107,16 @@ def test_it_tests_another_node_with_scarce_memory_and_no_libcuda(boot, slurm):
     cluster.remove("/usr/lib/libcuda.so.1")
     cluster.settings(Format="index")
     cluster.run("scontrol create res=trial start=now duration=9 users=user nodes=node02", check=True)
-    rows = selftest(cluster, "--node=node02", "--reservation=trial", "--account=lab")
+    rows = selftest(cluster, "--nodelist=node02", "--reservation=trial", "--account=lab")
     assert {(row["passed"], row["cuda"]) for row in rows} == {(True, "absent")}
     assert cluster.job(rows[0]["job"]).field("Account") == "lab"
-    assert "knows no GPU on node01; name a MIG node with --node" in cluster.run("mig-resolve selftest").stderr
+    assert (
+        "knows no GPU on node01; name a MIG node with --nodelist"
+        in cluster.run("mig-resolve selftest").stderr
+    )
 
     cluster.run("scontrol update nodename=node02 state=drain reason=test", check=True)
-    assert "DRAIN" in cluster.run("mig-resolve selftest --node node02").stderr
+    assert "DRAIN" in cluster.run("mig-resolve selftest -w node02").stderr
 
 
 @newest

@@ -65,7 +65,7 @@ def nodes_to_test(survey: Survey, partition: str | None, nodelist: str | None) -
     chosen = choose_gpu_nodes(nodes, partition, nodelist)
     if not chosen:
         where = (f" on {nodelist}" if nodelist else "") + (f" in partition {partition}" if partition else "")
-        raise Problem(f"slurmctld knows no GPU{where}", "name a MIG node with --node or --nodelist")
+        raise Problem(f"slurmctld knows no GPU{where}", "name a MIG node with --nodelist")
     return [node.name for node in chosen]
 
 

@@ -32,12 +32,7 @@ COMMANDS = {
         "explain", "show why this task has its devices, and what to do next", for_admins=False
     ),
     "jobs": Command("jobs", "show which jobs and processes are on each device"),
-    "selftest": Command(
-        "selftest",
-        "run real jobs, and check that each gets its own device",
-        replays=False,
-        takes_other_node=True,
-    ),
+    "selftest": Command("selftest", "run real jobs, and check that each gets its own device", replays=False),
     "setup": Command("setup", "take a new node from bare GPUs to ready", replays=False),
     "layout": Command("layout", "list the MIG profiles; save, show or apply a layout"),
     "make-caps": Command("make_caps", "create the missing files in /dev/nvidia-caps", replays=False),

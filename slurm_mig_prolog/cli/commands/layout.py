@@ -41,8 +41,8 @@ from ...admin.words import counted
 from ...errors import Problem, WrongCall
 from ...nodemap.survey import Survey
 from ...slurm.daemons import running_slurmd
-from ..output import say, show, show_json
-from ..render.plans import draw_plan, layout_path, plan_json, show_plan_text
+from ..output import say, show, show_json, show_wrapped
+from ..render.plans import draw_plan, layout_path, plan_json
 from ..render.profiles import profiles_json, show_profiles
 from . import add_common_options
 
@@ -168,7 +168,7 @@ def _apply(arguments: argparse.Namespace, survey: Survey) -> int:
     else:
         show(f"changed {counted(changed, 'GPU')}" if changed else "the hardware already matches the layout")
         if verdict:
-            show_plan_text(verdict, indent=2)
+            show_wrapped(verdict, indent=2)
     if changed and running_slurmd(survey.machine):
         say("slurmd still has the old devices; restart it before the next job")
     for warning in other_ids(after, just_built=bool(changed)):

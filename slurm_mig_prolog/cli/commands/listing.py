@@ -15,10 +15,12 @@ from ...admin.devices import files_have_changed, hidden_notice, is_hidden
 from ...dynamic.config import read_config
 from ...dynamic.gres import own_sizes
 from ...dynamic.view import held_slices
+from ...errors import Problem
 from ...nodemap.model import NO_SLURM, NodeMap, Row
 from ...nodemap.store import map_in_force
 from ...nodemap.survey import Survey
 from ...nvidia.inventory import Gpu
+from ...nvidia.partitions import read_working_gpus
 from ..output import say, show, show_json, show_table, show_wrapped
 from ..render.bars import Bar, Segment, show_bars
 from ..render.rows import memory_text, profile_text, row_json
@@ -53,7 +55,8 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
     # To a job, the other slices of its GPU would look like free space.
     if len(rows) == len(everything) and survey.inventory["gpus"]:
         gpus = sorted(survey.inventory["gpus"], key=lambda gpu: gpu["minor"])
-        show_bars([_bar(gpu, job_slices) for gpu in gpus])
+        starts = _placements(survey)
+        show_bars([_bar(gpu, job_slices, starts) for gpu in gpus])
         show()
     show_table(
         ["INDEX", "TYPE", "GPU", "GI", "CI", "PROFILE", "MEMORY", "UUID"],
@@ -88,8 +91,20 @@ def _report_shortfall(node_map: NodeMap) -> int:
     return 1
 
 
-def _bar(gpu: Gpu, job_slices: list[Row]) -> Bar:
-    """From the profiles' sizes, since only root may ask where an instance lies."""
+def _placements(survey: Survey) -> dict[tuple[int, int | None], int]:
+    """(GPU minor, GI) -> its start, so that the bars are in the order of "layout show". Only root may ask."""
+    inventory = survey.inventory
+    is_mixed = any(len({piece["profile"] for piece in gpu["slices"]}) > 1 for gpu in inventory["gpus"])
+    if not is_mixed or inventory["faults"]:
+        return {}
+    try:
+        gpus, _ = read_working_gpus(survey.machine, survey.settings.timeout, survey.dynamic_minors)
+    except Problem:
+        return {}
+    return {(gpu.minor, instance.id): instance.start or 0 for gpu in gpus for instance in gpu.instances}
+
+
+def _bar(gpu: Gpu, job_slices: list[Row], starts: dict[tuple[int, int | None], int]) -> Bar:
     title = f"GPU {gpu['minor']}"
     if not gpu["mig"]:
         return Bar(title, 7, [Segment("whole GPU", 7)])
@@ -97,5 +112,6 @@ def _bar(gpu: Gpu, job_slices: list[Row]) -> Bar:
     profiles |= {
         row.gi or 0: _GI_PROFILE.search(row.profile) for row in job_slices if row.minor == gpu["minor"]
     }
-    pieces = [Segment(found[0], int(found[1])) if found else Segment("?", 1) for found in profiles.values()]
+    in_order = [profiles[gi] for gi in sorted(profiles, key=lambda gi: starts.get((gpu["minor"], gi), gi))]
+    pieces = [Segment(found[0], int(found[1])) if found else Segment("?", 1) for found in in_order]
     return Bar(title, min(gpu["max_slices"], _MAX_UNITS), pieces)

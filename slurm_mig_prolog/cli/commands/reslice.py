@@ -28,14 +28,13 @@ from ...admin.words import for_admin
 from ...errors import Problem, WrongCall, quoted
 from ...nodemap.survey import Survey
 from ...system.locks import only_one
-from ..output import say, show, show_json
+from ..output import say, show, show_json, show_wrapped
 from ..render.plans import (
     add_plan_options,
     ask_to_go_on,
     plan_json,
     require_way_to_ask,
     show_plan,
-    show_plan_text,
     show_warnings,
 )
 
@@ -95,7 +94,7 @@ def _reslice(arguments: argparse.Namespace, survey: Survey) -> int:
         else:
             for line in text:
                 # A line for one of Slurm's files stays whole, to be copied.
-                (show if problem else show_plan_text)(line)
+                (show if problem else show_wrapped)(line)
         sys.stdout.flush()
 
     if not plan.steps:

@@ -29,7 +29,7 @@ from dataclasses import asdict
 from ...admin.selftest.runner import NodeResult, Progress, Selftest, have_passed, nodes_to_test
 from ...admin.selftest.verdicts import Comparison
 from ...admin.words import counted, fold
-from ...errors import WrongCall, quoted
+from ...errors import quoted
 from ...nodemap.survey import Survey
 from ...slurm.syntax import whole_number
 from ..output import say, show, show_json, show_table, show_wrapped
@@ -62,12 +62,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, survey: Survey) -> int:
-    if arguments.node and arguments.nodelist:
-        raise WrongCall("--node and --nodelist both name nodes", "use only --nodelist")
-    if arguments.node:
-        nodes = nodes_to_test(survey, None, arguments.node)
-    else:
-        nodes = nodes_to_test(survey, arguments.partition, arguments.nodelist)
+    nodes = nodes_to_test(survey, arguments.partition, arguments.nodelist)
     srun_options = {name: getattr(arguments, name) for name in _PASSED_ON}
     with _progress() as progress:
         results = Selftest(survey, srun_options, arguments.timeout, progress).run(nodes)

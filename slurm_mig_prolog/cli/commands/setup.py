@@ -19,8 +19,8 @@ import os
 from ...admin.setup.procedure import foresee_remaining, plan_setup, run_setup
 from ...admin.setup.remaining import MissingLine, Remaining
 from ...nodemap.survey import Survey
-from ..output import say, show, show_json
-from ..render.plans import add_plan_options, ask_to_go_on, plan_json, show_plan, show_plan_text, show_warnings
+from ..output import say, show, show_json, show_wrapped
+from ..render.plans import add_plan_options, ask_to_go_on, plan_json, show_plan, show_warnings
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -34,7 +34,7 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
         if plan.steps:
             show_plan(plan, plan.steps)
         else:
-            show_plan_text(f"{survey.node} has this layout, so there is nothing to change.")
+            show_wrapped(f"{survey.node} has this layout, so there is nothing to change.")
         show_warnings(plan.warnings)
     if plan.steps and arguments.dry_run:
         result, remaining = "planned", foresee_remaining(plan, survey)
@@ -75,7 +75,7 @@ def _show_remaining(remaining: Remaining, why_not_written: str, node: str, chang
     for title, lines in sections.items():
         if lines:
             show()
-            show_plan_text(title)
+            show_wrapped(title)
         for line in lines:
             if line.advice:
                 show(f"# {line.advice}")
@@ -87,9 +87,9 @@ def _show_remaining(remaining: Remaining, why_not_written: str, node: str, chang
         show(command)
     for note in remaining.notes:
         show()
-        show_plan_text(note)
+        show_wrapped(note)
     show()
     if changed or any(sections.values()):
-        show_plan_text('Then restart slurmctld and slurmd, and run "mig-resolve check".')
+        show_wrapped('Then restart slurmctld and slurmd, and run "mig-resolve check".')
     else:
-        show_plan_text('No line is missing. Next, run "mig-resolve check".')
+        show_wrapped('No line is missing. Next, run "mig-resolve check".')

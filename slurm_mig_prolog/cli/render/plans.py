@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import argparse
 import os
-import re
-import shutil
 import sys
 from collections.abc import Sequence
 
@@ -14,7 +12,7 @@ from ...admin.layout.plan import GpuPlan, label, summary
 from ...admin.reslice.steps import SlicePlan, Step
 from ...errors import Problem, WrongCall
 from ...nvidia.partitions import GpuInstance, GpuLayout
-from ..output import show
+from ..output import show, show_wrapped
 from .bars import Bar, Segment, show_bars
 
 
@@ -58,30 +56,17 @@ def show_plan(slices: SlicePlan, steps: Sequence[Step]) -> None:
     if any(plan.differs for plan in slices.gpus):
         draw_plan(slices.gpus)
     if old_gres and old_gres != new_gres:
-        show_plan_text(f"old Gres={old_gres}", indent=9)
+        show_wrapped(f"old Gres={old_gres}", indent=9)
     if old_gres != new_gres:
-        show_plan_text(f"new Gres={new_gres or '(known once MIG is on)'}", indent=9)
+        show_wrapped(f"new Gres={new_gres or '(known once MIG is on)'}", indent=9)
     show("The plan:")
     for number, step in enumerate(steps, 1):
-        show_plan_text(f"  {number}. {step.text}", indent=5)
+        show_wrapped(f"  {number}. {step.text}", indent=5)
 
 
 def show_warnings(warnings: Sequence[str]) -> None:
     for warning in warnings:
-        show_plan_text(f"Warning: {warning}", indent=2)
-
-
-def show_plan_text(text: str, indent: int = 0) -> None:
-    """A terminal gets lines that end at a space or a comma. A pipe gets one line."""
-    columns = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
-    line = ""
-    # "2 x 3g.40gb" counts as one word. textwrap cannot break the value of Gres= at its commas.
-    for word in re.findall(r"(?:[0-9]+ x )?[^ ,]*,? *", text):
-        if line.strip() and len(line + word.rstrip()) > columns:
-            show(line.rstrip())
-            line = " " * indent
-        line += word
-    show(line)
+        show_wrapped(f"Warning: {warning}", indent=2)
 
 
 def draw_plan(plans: Sequence[GpuPlan]) -> None:
@@ -97,7 +82,7 @@ def draw_plan(plans: Sequence[GpuPlan]) -> None:
     show()
     for plan in plans:
         if plan.differs:
-            show_plan_text(f"{plan.gpu.name}: {_change(plan)}", indent=2)
+            show_wrapped(f"{plan.gpu.name}: {_change(plan)}", indent=2)
 
 
 def plan_json(plans: Sequence[GpuPlan]) -> list[dict[str, object]]:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from ...admin.words import as_ranges
 from ...nvidia.partitions import GpuLayout, Profile
-from ..output import show, show_table
-from .plans import gpu_json, show_plan_text
+from ..output import show, show_table, show_wrapped
+from .plans import gpu_json
 
 Offers = Sequence[tuple[GpuLayout, list[Profile]]]
 
@@ -19,12 +19,12 @@ def show_profiles(offers: Offers) -> None:
         if count:
             show()
         numbers = as_ranges(other.position for other, _ in offers if other.model == model)
-        show_plan_text(f"{model} (gpu: {numbers})")
+        show_wrapped(f"{model} (gpu: {numbers})")
         if gpu.mig is None:
             show("This card has no MIG mode.")
         elif not profiles:
             command = f"nvidia-smi -i {gpu.position} -mig 1"
-            show_plan_text(f'This driver lists no profiles while MIG is off. Turn it on with "{command}".')
+            show_wrapped(f'This driver lists no profiles while MIG is off. Turn it on with "{command}".')
         else:
             rows = [
                 (p.name, p.id, p.memory_mib and f"{p.memory_mib} MiB", p.most, as_ranges(p.starts), p.size)
