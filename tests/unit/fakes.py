@@ -132,6 +132,8 @@ class FakeMachine(Machine):
             return {"runnable": True, "readable": True, "calls": [os.path.basename(subject)]}
         if kind == "driver":
             return self._inventory()
+        if kind == "partitions":
+            raise Problem("the driver shows the layout only to root")
         if kind == "grant":
             raise Problem("slurmctld does not answer")
         raise NotImplementedError(f"FakeMachine knows no {kind!r}: give it in facts=")
