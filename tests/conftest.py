@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 from hypothesis import HealthCheck, settings
-from testnode import DEFAULT_VERSIONS, Cluster, Node, host
+from testnode import DEFAULT_VERSIONS, Cluster, Node, host, pyxis
 from testnode.roots import SUITES
 from testnode.site import site_options
 
@@ -16,10 +16,13 @@ settings.register_profile(
 settings.load_profile("repeatable")
 
 CHOICES = {"confinement": ["none", "v1", "v2"], "hooks": ["task", "all"]}
+PLUGIN_HOOKS = ["pyxis-alone", "pyxis"]
 OLDEST = "22.05"
 # The confinements and hooks that run without --all-combinations.
 USUAL_ON_OLDEST = {("none", "all"), ("none", "task"), ("v1" if host.HAS_V1 else "v2", "all")}
 USUAL_ON_NEWER = {("none", "all"), ("v2", "task"), ("v2", "all")}
+USUAL_ON_OLDEST.add(("none", "pyxis-alone"))
+USUAL_ON_NEWER.add(("v2", "pyxis"))
 # For each worker. An idle cluster's daemons still use the CPU, and a new cluster boots quickly.
 MAX_IDLE_CLUSTERS = 6
 # Clusters and nodes whose logs a failure shows: the running test's, and the module's.
@@ -30,6 +33,8 @@ def pytest_addoption(parser):
     parser.addoption("--slurm", default=DEFAULT_VERSIONS, help=f"Slurm versions, out of {','.join(SUITES)}")
     parser.addoption("--sites", type=int, default=3, help="generated sites to try on each Slurm")
     parser.addoption("--dynamic-jobs", type=int, default=200, help="random jobs to run on dynamic slices")
+    parser.addoption("--pyxis", metavar="DIRECTORY", help="use this real pyxis and enroot, not the stand-in")
+    parser.addoption("--nhc", metavar="PROGRAM", help="use this real NHC, not the stand-in")
     parser.addoption("--require-node", action="store_true", help="fail every test that would be skipped")
     parser.addoption(
         "--all-combinations",
@@ -46,12 +51,15 @@ def pytest_xdist_auto_num_workers():
 
 def pytest_configure(config):
     config.stash[WATCHED] = []
+    pyxis.real = config.getoption("pyxis")
     if unknown := set(config.getoption("slurm").split(",")) - set(SUITES):
         raise pytest.UsageError(f"--slurm: no root for {','.join(unknown)}; choose from {','.join(SUITES)}")
 
 
 def pytest_generate_tests(metafunc):
     choices = {"slurm": metafunc.config.getoption("slurm").split(","), **CHOICES}
+    if metafunc.definition.get_closest_marker("also_in_containers"):
+        choices["hooks"] = [*CHOICES["hooks"], *PLUGIN_HOOKS]
     own = _own_parameters(metafunc.definition)
     for name, values in choices.items():
         if name in metafunc.fixturenames and name not in own:

@@ -4,6 +4,8 @@ import pytest
 from testnode import A100_40, PROBE, REFERENCE, Gpu, Hardware, Slice
 from testnode import REFERENCE_TABLE as TABLE
 
+pytestmark = pytest.mark.also_in_containers
+
 ONE_2G = "--gres=gpu:H100_2g.20gb:1"
 BOTH_3G = "--gres=gpu:H100_3g.40gb:2"
 THE_7G = "--gres=gpu:H100_7g.80gb:1"
@@ -144,12 +146,12 @@ def test_tres_bind_none(cluster):
     assert devices(cluster.srun(THE_7G, "--tres-bind=gres/gpu:none")) == [at(13)]
 
 
-@pytest.mark.parametrize("hooks", ["task"])
+@pytest.mark.parametrize("hooks", ["task", "pyxis-alone"])
 def test_accel_bind(cluster):
     assert devices(cluster.srun("-n2", BOTH_3G, "--accel-bind=g")) == [at(11, 12)] * 2
 
 
-@pytest.mark.parametrize("hooks", ["task"])
+@pytest.mark.parametrize("hooks", ["task", "pyxis-alone"])
 @pytest.mark.not_on("22.05", reason="--external-launcher came with Slurm 23.11")
 def test_mpiruns_step_gets_all_of_a_job_that_binds_its_tasks(cluster):
     script = "srun --external-launcher -n1 probe; srun --gres=none probe none"

@@ -14,7 +14,7 @@ real = None
 # So that a test need not know about containers, every srun of `probe` gets an image.
 SRUN = """\
 #!/bin/bash
-case " $* " in *[\\ /]probe\\ *) ;; *) exec /usr/bin/srun "$@" ;; esac
+printf '%s\\n' "$@" | grep -Eqx '(/usr/local/bin/)?probe' || exec /usr/bin/srun "$@"
 image=--container-image=/srv/images/${IMAGE:-plain}
 arguments=("$image")
 for argument; do
@@ -26,7 +26,8 @@ exec /usr/bin/srun "${arguments[@]}"
 # No image has a library, Python or a file of ours. "no-bin-sh" has its shell where distroless images do.
 MAKE_IMAGES = """
     image() {
-        mkdir -p /srv/images/$1/{dev,proc,home,etc,usr/local/bin} && cd /srv/images/$1
+        mkdir -p /srv/images/$1/{dev,proc,home,tmp,etc,usr/local/bin} && cd /srv/images/$1
+        chmod 1777 tmp
         cp /usr/local/bin/probe usr/local/bin/
         printf '%s\\n' "IN_IMAGE=$1" PATH=/usr/local/bin:/bin:/busybox "${@:3}" > etc/environment
         [ -z "$2" ] || install -D /run/static/busybox "./$2"
@@ -46,15 +47,18 @@ SQUASH_IMAGES = """
         rm -r $image
         mv /run/squashed $image
     done
-    echo 'ENROOT_MOUNT_HOME n' >> /usr/local/etc/enroot/enroot.conf
-    echo '/home /home none x-create=dir,rbind 0 0' > /usr/local/etc/enroot/mounts.d/50-home.fstab
+    ln -s /usr/local/bin/enroot* /usr/bin/
+    cd /usr/local/etc/enroot
+    echo 'ENROOT_RUNTIME_PATH /tmp/enroot-run-$(id -u)' >> enroot.conf
+    echo 'ENROOT_DATA_PATH /tmp/enroot-data-$(id -u)' >> enroot.conf
+    echo '/home /home none x-create=dir,rbind 0 0' > mounts.d/50-home.fstab
 """
 
 
 def layers(slurm):
     if not real:
         return [_images(slurm), _stand_in(slurm)]
-    enroot = [roots.packages(slurm, "squashfs-tools", "gawk"), Path(real, slurm).absolute()]
+    enroot = [roots.packages(slurm, "squashfs-tools", "bsdextrautils", "gawk"), Path(real, slurm).absolute()]
     below = [roots.root(slurm), _images(slurm), *enroot]
     return [*enroot, roots.layer(f"squashed-images-{slurm}", below, SQUASH_IMAGES)]
 
