@@ -1,4 +1,4 @@
-"""The parts of the manual, the man page and the completions that are written from the argument parser.
+"""The parts of the man page and the completions that are written from the argument parser.
 
 Each stands between two marking lines in a file that is otherwise written by hand.
 scripts/update-references brings them up to date.
@@ -13,7 +13,6 @@ CHECKOUT = Path(__file__).parents[2]
 PARTS = {
     "packaging/completions/mig-resolve": {"table": shells.bash},
     "packaging/completions/_mig-resolve": {"common options": shells.zsh_common, "table": shells.zsh},
-    "docs/commands.md": {"commands": manual.command_table, "options": manual.option_table},
     "docs/man/mig-resolve.1": {"options": manual.roff_options, "commands": manual.roff_commands},
 }
 

@@ -1,50 +1,9 @@
-"""The tables of docs/commands.md, and the options and commands of the man page."""
+"""The options and commands of the man page."""
 
 import itertools
 import re
 
-from .interface import COMMON, EVERY, LEAVES, TOP
-
-# Where a command has its own page, which then also lists its JSON fields.
-PAGES = {
-    "check": "check.md",
-    "gres-conf": "gres-conf.md",
-    "gridengine": "gridengine.md",
-    "jobs": "jobs.md",
-    "layout": "layouts.md",
-    "make-caps": "layouts.md",
-    "reslice": "reslice.md",
-    "selftest": "selftest.md",
-    "setup": "first-node.md",
-}
-
-
-def page_of(command):
-    return PAGES.get(command.partition(" ")[0])
-
-
-def command_table():
-    yield from ("", "| Command | What it does | Page |", "|---|---|---|")
-    for command in LEAVES:
-        page = page_of(command.name)
-        link = f"[{page.removesuffix('.md')}]({page})" if page else f"[below](#{command.name})"
-        yield _row(f"`{command.synopsis}`", _sentence(command.summary), link)
-    yield ""
-
-
-def option_table():
-    yield from ("", "| Command | Argument | Meaning |", "|---|---|---|")
-    groups = [("any", COMMON), ("none", TOP.options)]
-    groups += [(f"`{command.name}`", command.operands + command.options) for command in LEAVES]
-    for name, arguments in groups:
-        for label, argument in zip([name, *[""] * len(arguments)], arguments):
-            meaning = re.sub(r"[][<*]", r"\\\g<0>", _sentence(argument.help))
-            yield _row(label, f"`{argument.synopsis}`", meaning)
-    yield ""
-
-
-def _row(*cells):
-    return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
+from .interface import COMMON, EVERY, TOP
 
 
 def _sentence(text):

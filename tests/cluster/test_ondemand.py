@@ -167,7 +167,7 @@ def test_a_forged_value_submits_nothing(portal, forged):
 
 @one_slurm
 def test_the_manuals_lines_add_the_field_to_another_app(portal):
-    page = (CHECKOUT / "docs/ondemand.md").read_text().replace("/var/www/ood/apps/sys/jupyter_mig", APP)
+    page = (CHECKOUT / "docs/integrations.md").read_text().replace("/var/www/ood/apps/sys/jupyter_mig", APP)
     form, submit = re.findall(r"```erb\n(.*?)```", page, re.DOTALL)
     portal.write(f"{APP}/../matlab/form.yml.erb", form)
     portal.write(f"{APP}/../matlab/submit.yml.erb", submit)

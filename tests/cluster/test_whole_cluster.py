@@ -1,4 +1,4 @@
-"""The lines of docs/whole-cluster.md, with the real clush."""
+"""The lines of docs/check.md, with the real clush."""
 
 import os
 import re
@@ -31,7 +31,7 @@ def test_snapshots_that_clush_collects_show_the_odd_nodes(boot, tmp_path):
     cases = "\n".join(f"    {name}) pid={node.pid} ;;" for name, node in cluster.nodes.items())
     (tmp_path / "ssh").write_text(ENTER.format(cases=cases, path=PATH))
     (tmp_path / "ssh").chmod(0o755)
-    (lines,) = re.findall(r"(?s)```sh\n(.*?)```", (CHECKOUT / "docs/whole-cluster.md").read_text())
+    (lines,) = re.findall(r"(?s)```sh\n(.*?)```", (CHECKOUT / "docs/check.md").read_text())
     clush = f'clush() {{ "{Path(sys.executable).with_name("clush")}" -O ssh_path="{tmp_path}/ssh" "$@"; }}'
     done = subprocess.run(
         ["bash", "-c", f"{clush}\n{RESOLVE}\n{lines.replace('gpu[', 'node[')}"],

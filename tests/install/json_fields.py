@@ -1,10 +1,9 @@
 """The fields of JSON reports against the manual."""
 
 import re
+from pathlib import Path
 
-from references import CHECKOUT
-from references.manual import page_of
-
+DOCS = Path(__file__).parents[2] / "docs"
 # Their keys are data: variables and files.
 MAPPINGS = ("slurm", "gridengine", "access")
 
@@ -21,16 +20,27 @@ def code_words(text):
     return set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", text))))
 
 
+def section(anchor):
+    heading = anchor.replace("-", "[- ]")
+    return re.search(rf"(?ims)^## {heading}$(.*?)(^## |\Z)", (DOCS / "commands.md").read_text())[1]
+
+
+def description(command):
+    """The page, or the section of commands.md, that the table of commands links to."""
+    if not command:
+        return section("no-command")
+    link = rf"(?m)^\| \[[^|]*`{command}[ `][^|]*\]\(([^#)]*)#?([^)]*)\)"
+    page, anchor = re.search(link, (DOCS / "commands.md").read_text()).groups()
+    return (DOCS / page).read_text() if page else section(anchor)
+
+
 def undocumented(reports):
-    """By command, the fields that neither its page or section has, nor the table of a device's fields."""
-    parts = re.split(r"^## (.*)\n", (CHECKOUT / "docs/commands.md").read_text(), flags=re.MULTILINE)
-    sections = dict(zip(parts[1::2], parts[2::2]))
+    """By command, the fields that neither its description has, nor the list of a device's fields."""
     missing = {}
     for command, documents in reports.items():
-        page = page_of(command)
-        text = (CHECKOUT / "docs" / page).read_text() if page else sections[command or "No command"]
-        if command in ("reslice", "setup"):
-            text += (CHECKOUT / "docs" / page_of("layout")).read_text()
-        if unknown := set(fields(documents)) - code_words(sections["JSON"] + text):
+        text = section("json") + description(command)
+        if command == "setup":
+            text += description("layout apply")
+        if unknown := set(fields(documents)) - code_words(text):
             missing[command] = unknown
     return missing

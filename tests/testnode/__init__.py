@@ -1,6 +1,6 @@
 """A MIG node without a GPU: real Slurm, device files and cgroups over a stand-in driver.
 
-See docs/test-node.md.
+See docs/contributing.md.
 """
 
 from .cards import A30, A100_40, A100_80, H100_80, H100_NVL, H200, V100

@@ -50,7 +50,7 @@ AccountingStorageTRES=gres/gpu
 
 @dataclass(frozen=True)
 class Config:
-    """docs/test-node.md explains the options."""
+    """docs/contributing.md explains the options."""
 
     slurm: str = "22.05"
     confinement: str = "none"

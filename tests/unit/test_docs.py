@@ -1,11 +1,15 @@
 """The README's commands and outputs, and every link of the manual."""
 
+import argparse
 import os
 import re
 import shlex
 from pathlib import Path
 
 import pytest
+
+from slurm_mig_prolog.cli.commands import COMMANDS
+from slurm_mig_prolog.cli.main import build_parser
 
 from .fakes import command
 
@@ -64,3 +68,24 @@ def test_troubleshooting_quotes_messages_that_exist():
     quotes = re.findall(r"`([^`]+)`", "".join(re.findall(r"^\|([^|]*)\|", table, re.M)))
     assert quotes
     assert [words for words in quotes if words not in source] == []
+
+
+def long_options(parser):
+    for action in parser._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            for below in action.choices.values():
+                yield from long_options(below)
+        elif action.help != argparse.SUPPRESS:
+            yield from (option for option in action.option_strings if option.startswith("--"))
+
+
+@pytest.mark.parametrize("name", ["[INDICES]", *COMMANDS])
+def test_the_table_of_commands_has_each_with_its_options(name):
+    rows = re.findall(rf"(?m)^\| \[`{re.escape(name)}[ `].*", (CHECKOUT / "docs/commands.md").read_text())
+    assert rows
+    without_command = set(long_options(build_parser(None)))
+    if name in COMMANDS:
+        options = set(long_options(build_parser(name))) - without_command
+    else:
+        options = without_command - {"--help", "--json", "--node", "--slurm-conf", "--snapshot"}
+    assert set(re.findall(r"`(--[\w-]+)", "".join(rows))) == options

@@ -5,8 +5,6 @@ import re
 import pytest
 import references
 from references import CHECKOUT
-from references.interface import LEAVES
-from references.manual import page_of
 
 from slurm_mig_prolog.settings import CHOICES, KEYS
 
@@ -14,14 +12,6 @@ from slurm_mig_prolog.settings import CHOICES, KEYS
 @pytest.mark.parametrize("name", references.PARTS)
 def test_what_is_written_from_the_parser_is_up_to_date(name):
     assert (CHECKOUT / name).read_text() == references.updated(name), "run scripts/update-references"
-
-
-@pytest.mark.parametrize("command", [command.name for command in LEAVES])
-def test_each_command_has_a_page_or_a_section(command):
-    if page := page_of(command):
-        assert command in (CHECKOUT / "docs" / page).read_text()
-    else:
-        assert f"\n## {command}\n" in (CHECKOUT / "docs/commands.md").read_text()
 
 
 def test_the_man_page_has_each_setting_with_its_choices_and_the_default_first():

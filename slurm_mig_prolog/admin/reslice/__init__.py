@@ -1,1 +1,1 @@
-"""Taking a running Slurm node to another layout. docs/reslice.md has the steps."""
+"""Taking a running Slurm node to another layout. docs/layouts.md has the steps."""
