@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from types import MappingProxyType
+from typing import NamedTuple
 
 from ..errors import Problem
 from ..nodemap import store
@@ -15,27 +17,24 @@ from ..nodemap.model import NodeMap, Row
 from ..nodemap.survey import Survey
 from ..nvidia import caps, procfs
 from ..settings import Settings
-from ..slurm.grants import job_grant
 from ..slurm.task import Task, read_task
 from ..system.machine import DENIED, Machine
-from . import gridengine
 from .model import Access, Binding, Outcome, Refusal, Rule, bound, refused
 from .rules import GrantNeeded, bind, finish
 
 VARIABLE = "CUDA_VISIBLE_DEVICES"
 
 
-@dataclass(frozen=True)
-class Decision:
+class Decision(NamedTuple):
     """The binding of one task, with all that went into it."""
 
     task: Task
     settings: Settings
     binding: Binding
     node_map: NodeMap | None = None
-    access: Access = field(default_factory=dict)
+    access: Access = MappingProxyType({})
     map_path: str | None = None  # set if the Prolog's map was used
-    grid_engine: Mapping[str, str] = field(default_factory=dict)  # the variables by which it grants GPUs
+    grid_engine: Mapping[str, str] = MappingProxyType({})  # the variables by which it grants GPUs
 
     @property
     def exports(self) -> dict[str, str]:
@@ -72,8 +71,8 @@ def decide(survey: Survey, task: Task | None = None) -> Decision:
     """Bind the calling process. Whatever is broken becomes a refusal, unless the process holds no GPU."""
     task = task or read_task(survey.machine)
     # A Slurm job can inherit these variables from the Grid Engine job that submitted it.
-    if not (task.gpu_count or task.context) and (grants := gridengine.gpu_grants(survey.machine)):
-        return _under_grid_engine(survey, task, grants)
+    if not (task.gpu_count or task.context) and (decision := _under_grid_engine(survey, task)):
+        return decision
     try:
         return _under_slurm(survey, task)
     except (Problem, OSError) as error:
@@ -106,7 +105,7 @@ def _under_slurm(survey: Survey, task: Task) -> Decision:
         decision = _with_map(survey, task, stored.node_map)
         is_current = all(_is_current(machine, row) for row in decision.binding.rows)
         if is_current and not _is_refused_under_cgroup(decision):
-            return replace(decision, map_path=store.MAP_PATH)
+            return decision._replace(map_path=store.MAP_PATH)
     decision = _with_map(survey, task, survey.hardware.join(stored.node_map))
     if _is_refused_under_cgroup(decision):
         # slurmd may have loaded other files without a sign. The cgroup is then made from those.
@@ -155,14 +154,21 @@ def _with_map(survey: Survey, task: Task, node_map: NodeMap) -> Decision:
 
 
 def _job_grant(survey: Survey, task: Task) -> list[int]:
+    from ..slurm.grants import job_grant  # Few tasks need it.
+
     if not task.job_id:
         raise Problem("SLURM_JOB_ID is not set", "leave it as Slurm sets it")
     prolog_time = survey.machine.ctime_ns(store.job_path(task.job_id))
     return job_grant(survey.machine, survey.slurm, task.job_id, survey.node, prolog_time)
 
 
-def _under_grid_engine(survey: Survey, task: Task, grants: dict[str, str]) -> Decision:
+def _under_grid_engine(survey: Survey, task: Task) -> Decision | None:
     """Grid Engine names the devices outright. We bind whole GPUs too, because nothing else there does."""
+    from . import gridengine  # No task of Slurm's needs it.
+
+    grants = gridengine.gpu_grants(survey.machine)
+    if not grants:
+        return None
     node_map, access = None, {}
     try:
         node_map = gridengine.host_map(survey)
@@ -173,5 +179,5 @@ def _under_grid_engine(survey: Survey, task: Task, grants: dict[str, str]) -> De
     except Problem as problem:
         binding = refused(problem)
     if binding.refusal and not binding.refusal.has_own_cure:
-        binding = replace(binding, refusal=Problem(binding.refusal.cause, gridengine.GENERAL_CURE))
+        binding = binding._replace(refusal=Problem(binding.refusal.cause, gridengine.GENERAL_CURE))
     return Decision(task, survey.settings, binding, node_map, access, grid_engine=grants)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from enum import Enum, IntEnum
+from typing import NamedTuple
 
 from ..errors import Problem
 from ..nodemap.model import Row
@@ -33,8 +33,7 @@ class Outcome(Enum):
     REFUSED = "refused"
 
 
-@dataclass(frozen=True)
-class Binding:
+class Binding(NamedTuple):
     outcome: Outcome
     rule: Rule | None
     reason: str

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from ..errors import quoted
 from ..nodemap.model import NodeMap, Row
 from ..settings import YES_OR_NO, Settings
@@ -32,14 +30,14 @@ def with_options(
     if (asked_spread == "yes" if asked_spread else settings.spread) and _shares_slices(task, held):
         row = held[(task.local_rank or 0) % len(held)]
         reason = f"{binding.reason}; spread gives local rank {task.local_rank} one of the {len(held)}"
-        binding = replace(binding, outcome=Outcome.BOUND, reason=reason, rows=(row,), value=row.uuid)
+        binding = binding._replace(outcome=Outcome.BOUND, reason=reason, rows=(row,), value=row.uuid)
 
     if (asked_format or settings.format) == "index" and held:
         # Spread closes no device to the task, so all that it held count.
         danger = _why_zero_is_unsafe(held, node_map, access)
         if not danger:
             reason = f"{binding.reason}; 0 can mean no other device"
-            return replace(binding, outcome=Outcome.BOUND, reason=reason, value="0")
+            return binding._replace(outcome=Outcome.BOUND, reason=reason, value="0")
         if asked_format:
             return _with_notice(
                 binding, f"MIG_RESOLVE_FORMAT=index is not safe here, so the UUID stays: {danger}"
@@ -48,7 +46,7 @@ def with_options(
 
 
 def _with_notice(binding: Binding, notice: str) -> Binding:
-    return replace(binding, notices=(*binding.notices, notice))
+    return binding._replace(notices=(*binding.notices, notice))
 
 
 def _shares_slices(task: Task, rows: tuple[Row, ...]) -> bool:

@@ -36,7 +36,7 @@ def bind_this_task() -> int:
         settings = replace(settings, mode="enforce", on_error=settings.on_error.replace("keep", "hide"))
     if settings.mode == "off":
         return 0
-    decision = decide(Survey(machine, settings), task)
+    decision = decide(Survey(machine, settings, skip_other_nodes=True), task)
     if not decision.task.may_hold_gpus or decision.binding.outcome is Outcome.UNTOUCHED:
         return 0
     for message in settings.messages:

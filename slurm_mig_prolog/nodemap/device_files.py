@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from enum import Enum, auto
+from typing import NamedTuple
 
 from ..nvidia.caps import Address
 
@@ -18,8 +18,7 @@ class Unclear(Enum):
     SEVERAL_CIS = auto()  # only the cap of a GPU instance, which has several compute instances
 
 
-@dataclass(frozen=True)
-class DeviceFiles:
+class DeviceFiles(NamedTuple):
     """Sites name a slice by its GI cap, its CI cap or both, with or without the parent GPU."""
 
     addresses: tuple[Address, ...]  # of the files that are NVIDIA's

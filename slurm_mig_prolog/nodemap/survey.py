@@ -13,7 +13,7 @@ from ..nvidia.inventory import Inventory, read_inventory
 from ..settings import PATH as SETTINGS_PATH
 from ..settings import Settings
 from ..slurm import autodetect, daemons, slurm_conf
-from ..slurm.files import Reader, Statement
+from ..slurm.files import Reader, Statement, is_for_other_nodes
 from ..slurm.gres_conf import MAX_DEVICE_FILES, GresConf, lines_by_node
 from ..slurm.installation import Installation
 from ..slurm.order import Unit, first_shortfall, in_index_order, wanted_counts
@@ -49,10 +49,18 @@ class read_once(Generic[Value]):
 
 
 class Survey:
-    """Any property may raise a Problem. After changing the node, call reread()."""
+    """Any property may raise a Problem. After changing the node, call reread().
+
+    With `skip_other_nodes`, slurm_conf and gres_conf lack the lines for other nodes. A hook needs none.
+    """
 
     def __init__(
-        self, machine: Machine, settings: Settings, node: str | None = None, conf_path: str | None = None
+        self,
+        machine: Machine,
+        settings: Settings,
+        node: str | None = None,
+        conf_path: str | None = None,
+        skip_other_nodes: bool = False,
     ) -> None:
         self.machine = machine
         self.settings = settings
@@ -61,6 +69,7 @@ class Survey:
         self.overridden = bool(node or conf_path)
         self._readers: list[Reader] = []
         self._given_node = node or machine.getenv("SLURMD_NODENAME")
+        self._only_node = self._given_node if skip_other_nodes else None
 
     def reread(self) -> Survey:
         """A fresh look at the same node, which keeps its name when slurmd is no longer there to tell it."""
@@ -68,7 +77,7 @@ class Survey:
             node: str | None = self.node
         except Problem:
             node = self._given_node
-        return Survey(self.machine, self.settings, node, self.conf_path)
+        return Survey(self.machine, self.settings, node, self.conf_path, bool(self._only_node))
 
     @property
     def files_read(self) -> list[str]:
@@ -225,8 +234,9 @@ class Survey:
         """The node map as far as Slurm's files give it, without the driver."""
         if not self.conf_path:
             return NodeMap(self.node, has_mig=self.has_mig, detection=NO_SLURM)
-        if self.gres_conf.unreadable:
-            raise self.gres_conf.unreadable[0]
+        for fault in self.gres_conf.unreadable:
+            if not is_for_other_nodes(fault.statement.text, self.node):
+                raise fault
         try:
             counts = self.gpu_counts
         except Problem:
@@ -284,7 +294,7 @@ class Survey:
         return self.conf_path
 
     def _statements(self, kind: str, path: str) -> tuple[Statement, ...]:
-        reader = Reader(self.machine, kind, self.slurm.version)
+        reader = Reader(self.machine, kind, self.slurm.version, self._only_node)
         self._readers.append(reader)
         return reader.statements(path)
 

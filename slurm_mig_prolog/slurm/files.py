@@ -3,26 +3,30 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 from ..errors import Problem, quoted
 from ..system.machine import MAX_FILE_BYTES, Machine
-from . import versions
+from . import hostlist, versions
 from .syntax import WHITESPACE, is_utf16, logical_lines, odd_spelling, split_pairs
 
 MAX_INCLUDE_DEPTH = 16
 MAX_FILES = 20000
 
+# A list with any other character may be a mistyped one of ours, so its line is read.
+_PLAIN_NODE_NAMES = re.compile(r"\s*NodeName=([][\w.,-]+)\s", re.ASCII | re.IGNORECASE)
 
-@dataclass(frozen=True, eq=False)
+
 class Statement:
-    """One logical line."""
+    """One logical line. Two lines with the same text are not equal."""
 
-    path: str
-    line: int
-    text: str
+    def __init__(self, path: str, line: int, text: str) -> None:
+        self.path = path
+        self.line = line
+        self.text = text
 
     @cached_property
     def _split(self) -> tuple[list[tuple[str, str]], str]:
@@ -63,8 +67,25 @@ def included_name(line: str) -> str | None:
     )
 
 
-@dataclass(frozen=True)
-class _Section:
+def is_for_other_nodes(line: str, node: str) -> bool:
+    """Whether a line of slurm.conf or gres.conf surely says nothing about this node."""
+    found = _PLAIN_NODE_NAMES.match(line)
+    if not found or found[1].upper() == "DEFAULT":
+        return False
+    if "[" not in found[1]:
+        return node not in found[1].split(",")
+    return _is_outside_ranges(found[1], node)
+
+
+@lru_cache(maxsize=1)  # A group of nodes has a run of lines, one for each slice.
+def _is_outside_ranges(names: str, node: str) -> bool:
+    try:
+        return hostlist.position(names, node) is None
+    except Problem:
+        return False
+
+
+class _Section(NamedTuple):
     """The statements of a file up to an Include, or up to its end."""
 
     statements: tuple[Statement, ...]
@@ -73,11 +94,13 @@ class _Section:
 
 
 @lru_cache(maxsize=32)  # The snapshots of a cluster's nodes all hold the same files.
-def _sections(path: str, text: str) -> list[_Section]:
+def _sections(path: str, text: str, only_node: str | None) -> list[_Section]:
     sections = []
     statements: list[Statement] = []
     cluster_name = ""
     for number, line in logical_lines(text):
+        if only_node and is_for_other_nodes(line, only_node):
+            continue
         statement = Statement(path, number, line)
         if included_name(line) is None:
             statements.append(statement)
@@ -89,12 +112,22 @@ def _sections(path: str, text: str) -> list[_Section]:
 
 
 class Reader:
-    """Reads one file of slurm.conf's directory. `paths` gathers every file that it read."""
+    """Reads one file of slurm.conf's directory. `paths` gathers every file that it read.
 
-    def __init__(self, machine: Machine, kind: str, slurm_version: Callable[[], tuple[int, ...]]) -> None:
+    With `only_node`, it leaves out the lines for other nodes, of which a large cluster has thousands.
+    """
+
+    def __init__(
+        self,
+        machine: Machine,
+        kind: str,
+        slurm_version: Callable[[], tuple[int, ...]],
+        only_node: str | None = None,
+    ) -> None:
         self.paths: list[str] = []
         self._machine = machine
         self._kind = kind
+        self._only_node = only_node
         self._slurm_version = slurm_version
         self._cluster_name = ""
         self._characters = 0
@@ -102,7 +135,7 @@ class Reader:
 
     def statements(self, path: str, parents: tuple[Statement, ...] = ()) -> tuple[Statement, ...]:
         found: list[Statement] = []
-        for section in _sections(path, self._text(path, parents)):
+        for section in _sections(path, self._text(path, parents), self._only_node):
             found += section.statements
             self._cluster_name = section.cluster_name or self._cluster_name
             if include := section.include:

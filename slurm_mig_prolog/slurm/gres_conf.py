@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 from ..errors import Problem, quoted
 from . import autodetect, hostlist, versions
@@ -45,8 +45,7 @@ class Fault(Problem):
         self.detail = detail
 
 
-@dataclass(frozen=True, eq=False)
-class Record:
+class Record(NamedTuple):
     """One Name= line."""
 
     statement: Statement

@@ -17,6 +17,10 @@ def logical_lines(text: str) -> Iterator[tuple[int, str]]:
         if not pieces:
             if not line or line[0] == "#":
                 continue
+            if "\\" not in line and "#" not in line and "\0" not in line:  # as most lines are
+                if line := line.rstrip(WHITESPACE):
+                    yield number, line
+                continue
             start = number
         line = _without_comment(line.partition("\0")[0])  # For Slurm, a NUL byte ends the line.
         trimmed = line.rstrip(WHITESPACE)

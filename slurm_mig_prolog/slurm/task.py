@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from dataclasses import dataclass
-from typing import Optional
+from typing import NamedTuple, Optional
 
 from ..errors import Problem, quoted
 from ..system.machine import Machine, read_text
@@ -18,8 +17,7 @@ _MAX_ANCESTORS = 64
 STEP, BATCH, INTERACTIVE, EXTERN = "step", "batch", "interactive", "extern"
 
 
-@dataclass(frozen=True)
-class Task:
+class Task(NamedTuple):
     """One task's facts. Any variable but SLURM_GPUS_ON_NODE may be inherited from another job or step."""
 
     gpu_count: int | None = None  # SLURM_GPUS_ON_NODE: how many devices the step holds on this node

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from ...binding.decision import Decision
 from ...binding.model import Outcome
 from ...settings import YES_OR_NO
@@ -27,7 +25,7 @@ def spread_over_ranks(machine: Machine, decision: Decision) -> Decision:
     if rank is None or declined or binding.refusal or not has_slices:
         return decision
     row = binding.rows[rank % len(binding.rows)]
-    return replace(decision, binding=replace(binding, outcome=Outcome.BOUND, rows=(row,), value=row.uuid))
+    return decision._replace(binding=binding._replace(outcome=Outcome.BOUND, rows=(row,), value=row.uuid))
 
 
 def _local_rank(machine: Machine) -> int | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum, auto
 
 from ...binding.decision import VARIABLE, Decision, decide
@@ -63,7 +63,7 @@ def explain_task(survey: Survey) -> Explanation:
         return Explanation(decision, Origin.SLURM, NextStep(text, f"export {VARIABLE}=$(mig-resolve)"))
     if step := why_no_task_is_bound(survey):
         return Explanation(decision, Origin.SLURM, step)
-    if _has_own_devices(decide(survey, replace(task, asked_format=None, asked_spread=None))):
+    if _has_own_devices(decide(survey, task._replace(asked_format=None, asked_spread=None))):
         text = (
             "MIG_RESOLVE_FORMAT or MIG_RESOLVE_SPREAD was set after this task started. Start a new task with:"
         )

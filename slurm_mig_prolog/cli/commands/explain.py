@@ -76,7 +76,7 @@ def _explain_task(survey: Survey, as_json: bool) -> int:
             "SLURMD_TRES_BIND": task.tres_bind,
             VARIABLE: None if explanation.origin is Origin.JOB else task.cuda_devices,
         },
-        "gridengine": decision.grid_engine,
+        "gridengine": dict(decision.grid_engine),
         "cgroup": {
             "allowed": [_label(row) for row in rows if row not in denied],
             "denied": [_label(row) for row in denied],
