@@ -1,4 +1,4 @@
-"""Fixtures and options of the test node; docs/test-node.md shows their use."""
+"""Fixtures and options of the test node; docs/contributing.md shows their use."""
 
 import contextlib
 import os
