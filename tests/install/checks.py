@@ -3,7 +3,7 @@
 import json
 import shlex
 
-from references.interface import LEAVES
+from references import subcommands, walk, whole_parser
 from testnode import Gpu, Hardware, Slice
 
 from slurm_mig_prolog import __version__
@@ -91,7 +91,8 @@ def assert_every_command_works(cluster, directory):
         run("layout apply", f"/root/{file}.yaml")
         assert sorted(device.profile for device in cluster.hardware.devices) == profiles
 
-    assert set(reports) == {"", *(command.name for command in LEAVES)} - {"exec", "snapshot"}
+    commands = {name for name, parser in walk(whole_parser()) if not subcommands(parser)}
+    assert set(reports) == {"", "gridengine rsmap", *commands} - {"exec", "snapshot", "gridengine"}
     assert undocumented(reports) == {}
 
 

@@ -4,7 +4,7 @@ import re
 import subprocess
 
 import pytest
-from references.interface import COMMON, EVERY, FILES
+from references import FILES, walk, whole_parser
 from testnode import installers, roots
 from testnode.installers import SLURM
 from testnode.product import CHECKOUT
@@ -21,6 +21,7 @@ ZSH = (
     zstyle ':completion:*' insert true
 """
 )
+COMMANDS = dict(walk(whole_parser()))
 SHELLS = {
     "bash": ("bash --rcfile /root/rc", BASH),
     "bash-completion": (
@@ -57,31 +58,28 @@ def complete(request, needs_node):
         yield offers
 
 
-def offers_for(argument):
-    return {"one.json", "other file"} if argument.value in FILES else set(argument.choices)
+def offers_for(action):
+    return {"one.json", "other file"} if action.metavar in FILES else set(action.choices or ())
 
 
 def test_each_command_offers_its_options(complete):
-    for command in EVERY:
-        flags = {flag for option in COMMON + command.options for flag in option.flags if flag[1] == "-"}
-        assert complete(f"{command.name} --".lstrip()) == flags, command.name
+    for name, parser in COMMANDS.items():
+        flags = {flag for action in parser._actions for flag in action.option_strings if flag[1] == "-"}
+        assert complete(f"{name} --".lstrip()) == flags, f"{name}: run scripts/update-references"
 
 
 def test_each_command_offers_its_next_word_or_files(complete):
-    for command in EVERY:
-        expected = {below.word for below in command.below}.union(*map(offers_for, command.operands))
-        if expected:
-            assert complete(f"{command.name} ".lstrip()) == expected, command.name
+    for name, parser in COMMANDS.items():
+        operands = [action for action in parser._actions if not action.option_strings]
+        if operands and (expected := offers_for(operands[0])):
+            assert complete(f"{name} ".lstrip()) == expected, name
 
 
 def test_an_option_is_followed_by_what_it_takes(complete):
-    for command in EVERY:
-        for option in command.options or COMMON:
-            for flag in option.flags if option.value else ():
-                assert complete(f"{command.name} {flag} ".lstrip()) == offers_for(option), (
-                    command.name,
-                    flag,
-                )
+    for name, parser in COMMANDS.items():
+        for action in parser._actions:
+            for flag in action.option_strings if offers_for(action) else ():
+                assert complete(f"{name} {flag} ".lstrip()) == offers_for(action), (name, flag)
 
 
 @pytest.mark.parametrize(

@@ -1,17 +1,32 @@
-"""The manual, the man pages and the completions against the argument parser and the settings."""
+"""The manual and the man pages against the argument parser and the settings."""
 
 import re
 
 import pytest
-import references
-from references import CHECKOUT
+from references import CHECKOUT, walk, whole_parser
 
 from slurm_mig_prolog.settings import CHOICES, KEYS
 
 
-@pytest.mark.parametrize("name", references.PARTS)
-def test_what_is_written_from_the_parser_is_up_to_date(name):
-    assert (CHECKOUT / name).read_text() == references.updated(name), "run scripts/update-references"
+def words(text):
+    """Without roff's changes of font, and without what roff or a shell needs escaped."""
+    return " ".join(re.findall(r"\w+", re.sub(r"\\f[BIR]", "", text)))
+
+
+def test_the_man_page_is_up_to_date():
+    """By its words, which do not depend on the version of the library that writes it."""
+    man = (CHECKOUT / "docs/man/mig-resolve.1").read_text()
+    parsers = dict(walk(whole_parser()))
+    options = [action for parser in parsers.values() for action in parser._actions if action.option_strings]
+    texts = [parser.description for name, parser in parsers.items() if name]
+    texts += [option.help for option in options if option.dest != "help"]
+    texts.append((CHECKOUT / "scripts/man-sections.roff").read_text().partition("[ENVIRONMENT]")[2])
+    written = words(man.replace(".SH ", ""))
+    assert [text for text in texts if words(text) not in written] == [], "run scripts/update-references"
+
+    flags = {flag for option in options for flag in option.option_strings if flag.startswith("--")}
+    listed = re.findall(r"(?<=\\fB)--[\w-]+", man.replace(r"\-", "-"))
+    assert set(listed) == flags - {"--help"}, "run scripts/update-references"
 
 
 def test_the_man_page_has_each_setting_with_its_choices_and_the_default_first():
