@@ -114,8 +114,6 @@ def _first_operand(words: list[str]) -> str | None:
 def _run(name: str | None, words: list[str]) -> int:
     arguments = build_parser(name).parse_args(words)
     command = COMMANDS.get(name or "")
-    node, slurm_conf = arguments.node, arguments.slurm_conf and os.path.abspath(arguments.slurm_conf)
-    machine = Machine()
     if arguments.snapshot is not None:
         if sum(word.partition("=")[0] == "--snapshot" for word in words) > 1:
             raise WrongCall(
@@ -123,9 +121,11 @@ def _run(name: str | None, words: list[str]) -> int:
             )
         if command and not command.replays:
             raise WrongCall(f"{name} cannot work from a snapshot", "leave out --snapshot")
-        machine = replay = read_snapshot(arguments.snapshot, local_config=bool(slurm_conf))
-        node, slurm_conf = node or replay.node, slurm_conf or replay.slurm_conf
-    survey = Survey(machine, read_settings(machine), node, slurm_conf)
+        replay = read_snapshot(arguments.snapshot, local_config=bool(arguments.slurm_conf))
+        survey = replay.survey(arguments.node, arguments.slurm_conf)
+    else:
+        machine, slurm_conf = Machine(), arguments.slurm_conf and os.path.abspath(arguments.slurm_conf)
+        survey = Survey(machine, read_settings(machine), arguments.node, slurm_conf)
     if arguments.version:
         return _print_versions(survey, arguments.json)
     if arguments.node and arguments.snapshot is None and not (command and command.takes_other_node):

@@ -16,9 +16,11 @@ from ...errors import Problem, WrongCall, quoted
 from ...nodemap.model import Row
 from ...nodemap.survey import Survey
 from ...slurm import hostlist
+from ...slurm.installation import Installation
 from ...slurm.owners import read_owners
 from ...slurm.queue import QueuedJob, find_jobs
 from ...system.child import in_child
+from ...system.machine import Machine
 from ..devices import is_uuid
 from ..execute.command import environment_at_start
 from ..explain.advice import ADD_GRES, NextStep, after_overwriting, why_no_task_is_bound
@@ -46,7 +48,7 @@ class JobView:
 
 def view_job(survey: Survey, name: str) -> JobView:
     """Live only."""
-    job = _running_here(survey, name)
+    job = _running_here(survey.slurm, survey.node, name)
     everything = read_occupancy(survey)
     held = [device.row for device in everything.devices if job.id in (each["id"] for each in device.jobs)]
     devices = [
@@ -55,9 +57,13 @@ def view_job(survey: Survey, name: str) -> JobView:
         if device.row in held or any(process.job == job.id for process in device.processes or ())
     ]
     # Reading a process's variables waits for as long as that process is stuck in the driver.
-    environments = in_child(lambda: _environments(survey, job.id), survey.settings.timeout, "/proc")
+    environments = in_child(lambda: _environments(survey.machine, job.id), survey.settings.timeout, "/proc")
     processes = [
-        JobProcess(pid, variables.get(VARIABLE), _is_right(survey, variables, held))
+        JobProcess(
+            pid,
+            variables.get(VARIABLE),
+            _is_right(variables, held, survey.settings.format) if survey.has_mig else None,
+        )
         for pid, variables in environments.items()
         if "SLURM_GPUS_ON_NODE" in variables or VARIABLE in variables
     ]
@@ -65,14 +71,14 @@ def view_job(survey: Survey, name: str) -> JobView:
     return JobView(job, occupancy, processes, _next_step(survey, job, occupancy, processes))
 
 
-def _running_here(survey: Survey, name: str) -> QueuedJob:
+def _running_here(slurm: Installation, node: str, name: str) -> QueuedJob:
     if not re.fullmatch(r"[1-9][0-9]{0,8}(?:[_+][0-9]{1,9})?", name):
         raise WrongCall(f"{quoted(name)} is not a job id", "write it as squeue does, such as 7, 7_2 or 7+1")
-    jobs = find_jobs(survey.slurm, name)
+    jobs = find_jobs(slurm, name)
     if not jobs:
         raise Problem(f"job {name} is neither running nor waiting", 'see "squeue", or "sacct" for ended jobs')
     started = [job for job in jobs if job.nodes]
-    here = [job for job in started if hostlist.position(job.nodes, survey.node) is not None]
+    here = [job for job in started if hostlist.position(job.nodes, node) is not None]
     if not started:
         raise Problem(f"job {name} has not started", f'"squeue -j {name}" shows why it waits')
     if not here:
@@ -82,21 +88,19 @@ def _running_here(survey: Survey, name: str) -> QueuedJob:
     return here[0]
 
 
-def _environments(survey: Survey, job_id: int) -> dict[int, dict[str, str]]:
+def _environments(machine: Machine, job_id: int) -> dict[int, dict[str, str]]:
     """By process. Only root and the job's owner may read them."""
     environments = {}
-    for pid, owner in read_owners(survey.machine, psutil.pids()).items():
+    for pid, owner in read_owners(machine, psutil.pids()).items():
         if owner["job"] == job_id:
             with contextlib.suppress(OSError):
                 environments[pid] = environment_at_start(pid)
     return environments
 
 
-def _is_right(survey: Survey, variables: dict[str, str], held: list[Row]) -> bool | None:
+def _is_right(variables: dict[str, str], held: list[Row], default_format: str) -> bool | None:
     value = variables.get(VARIABLE)
-    if not survey.has_mig:
-        return None
-    if value == "0" and variables.get("MIG_RESOLVE_FORMAT", survey.settings.format).lower() == "index":
+    if value == "0" and variables.get("MIG_RESOLVE_FORMAT", default_format).lower() == "index":
         return None  # Only the task's own cgroup shows whether 0 is safe.
     if held and all(row.uuid for row in held):
         return {row.uuid for row in held}.issuperset((value or "").split(","))

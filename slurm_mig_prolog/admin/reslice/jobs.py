@@ -38,7 +38,7 @@ def stranded_jobs(slurm: Installation, node: NodeRecord, new_counts: Mapping[str
     warnings = []
     for kind in ending:
         partitions = {
-            name for other in others if other.offered_gpus.get(kind) for name in other.partitions.split(",")
+            name for other in others if other.offered_gpus.get(kind) for name in other.partition_names
         }
         jobs = [job for job in waiting if kind in job.gpu_types and _needs(job, node, partitions)]
         if jobs:
@@ -54,5 +54,5 @@ def _needs(job: QueuedJob, node: NodeRecord, other_partitions: set[str]) -> bool
     """Whether the job can get its Type only on this node."""
     if job.required_nodes and hostlist.position(job.required_nodes, node.name) is not None:
         return True
-    can_run_here = not set(node.partitions.split(",")).isdisjoint(job.partitions)
+    can_run_here = not node.partition_names.isdisjoint(job.partitions)
     return can_run_here and other_partitions.isdisjoint(job.partitions)

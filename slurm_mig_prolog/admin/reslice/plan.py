@@ -14,6 +14,7 @@ from ...slurm.node_record import NodeRecord, UnknownNode, read_node
 from ...slurm.order import wanted_counts
 from ...slurm.owners import read_owners
 from ...slurm.queue import listed_jobs
+from ...system.machine import Machine
 from ..gres_conf.text import with_gpu_counts
 from ..layout import DEFAULT_PATH
 from ..layout.agreement import lists_devices
@@ -85,11 +86,8 @@ def plan_reslice(request: ResliceRequest, survey: Survey) -> ReslicePlan:
         steps.insert(
             0, Step(Action.DRAIN, f"drain {node} and wait for {jobs_to_wait_for(survey.slurm, node)}")
         )
-        warnings += (
-            stranded_jobs(survey.slurm, record, counts | offered_sizes(slices.new_gres))
-            if slices.new_gres
-            else []
-        )
+        if slices.new_gres:
+            warnings += stranded_jobs(survey.slurm, record, counts | offered_sizes(slices.new_gres))
     if slices.gres.needs_new_lines and slices.why_not_written:
         text = f"stop for you to edit gres.conf, as {slices.why_not_written}"
         steps.append(Step(Action.ASK_FOR_GRES_CONF, text))
@@ -101,10 +99,10 @@ def plan_reslice(request: ResliceRequest, survey: Survey) -> ReslicePlan:
         steps.append(Step(Action.ASK_FOR_SLURM_CONF, "stop for you to put the new Gres= in slurm.conf"))
     steps.append(Step(Action.RESTART_SLURMD, "restart slurmd and run the check"))
     if dynamic and record and (reorders or not accepted):
-        require_deletable(record, survey)
+        require_deletable(record, survey.machine)
         steps.append(Step(Action.REGISTER_AGAIN, f"delete {node} from Slurm, and let it register again"))
     elif reorders and not dynamic:
-        text = f"stop for you to {how_to_reload(survey)}, as AutoDetect's order may change"
+        text = f"stop for you to {how_to_reload(survey.slurm.version())}, as AutoDetect's order may change"
         steps.append(Step(Action.ASK_FOR_RELOAD, text))
     text = f"resume {node}"
     if record and is_foreign_drain(record):
@@ -113,15 +111,15 @@ def plan_reslice(request: ResliceRequest, survey: Survey) -> ReslicePlan:
     return ReslicePlan(request, slices, dynamic, options_file, reorders, steps, warnings)
 
 
-def how_to_reload(survey: Survey) -> str:
+def how_to_reload(slurm_version: tuple[int, ...]) -> str:
     """An old slurmctld keeps the Types that it hears first, as long as their sum stays the same."""
-    if survey.slurm.version() >= versions.RECONFIGURE_RESTARTS_DAEMONS:
+    if slurm_version >= versions.RECONFIGURE_RESTARTS_DAEMONS:
         return 'run "scontrol reconfigure"'
     return "restart slurmd and then slurmctld"
 
 
-def require_deletable(record: NodeRecord, survey: Survey) -> None:
-    slurmd = running_slurmd(survey.machine)
+def require_deletable(record: NodeRecord, machine: Machine) -> None:
+    slurmd = running_slurmd(machine)
     if slurmd and not slurmd["dynamic"]:
         raise Problem(
             f"{record.name} is not in slurm.conf, and its slurmd has no -Z, so it cannot register again",

@@ -39,7 +39,7 @@ class Reslice:
         self._drain = Drain(survey.slurm, survey.node, plan.request.command)
         self._slices = SliceSteps(plan.slices, survey, say)
         self._counts = plan.slices.gres.foreseen_counts
-        self._reload = f"{how_to_reload(survey)}, {AGAIN}"
+        self._reload = f"{how_to_reload(survey.slurm.version())}, {AGAIN}"
 
     @property
     def new_gres(self) -> str:
@@ -144,7 +144,7 @@ class Reslice:
 
     def _register_again(self) -> None:
         """slurmctld silently keeps a dynamic node's first Gres= until the node is deleted."""
-        require_deletable(self._drain.record(), self._survey)
+        require_deletable(self._drain.record(), self._survey.machine)
         self._say(f"deleting {self._node}, so that it registers with Gres={self.new_gres}")
         self._restart(lambda: self._survey.slurm.run("scontrol", "delete", f"NodeName={self._node}"))
         REORDERED.remove()

@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from ...errors import Problem
-from ...nodemap.survey import Survey
 from ...slurm.grants import grant_by_name
-from ...slurm.node_record import NodeRecord, read_node, read_nodes
+from ...slurm.installation import Installation
+from ...slurm.node_record import NodeRecord, read_node
 from ...system.waiting import noted_signals
 from ..nodes import choose_gpu_nodes
 from .jobs import Srun, SrunGroup
@@ -49,19 +49,20 @@ def have_passed(results: list[NodeResult]) -> bool:
     return any(result.verdicts for result in results) and not any(result.failures for result in results)
 
 
-def nodes_to_test(survey: Survey, partition: str | None, nodelist: str | None) -> list[str]:
+def nodes_to_test(
+    nodes: Mapping[str, NodeRecord], this_node: str, partition: str | None, nodelist: str | None
+) -> list[str]:
     """A partition alone means all its nodes, except on one of them: there it only says where the jobs go."""
-    nodes = read_nodes(survey.slurm)
     if nodelist is None:
-        own = nodes.get(survey.node)
+        own = nodes.get(this_node)
         if partition is None and own is None:
             raise Problem(
-                f"this machine, {survey.node}, is not a node", "name nodes with --nodelist or --partition"
+                f"this machine, {this_node}, is not a node", "name nodes with --nodelist or --partition"
             )
         names = set((partition or "").split(","))
         members = [node for node in nodes.values() if node.partition_names & names]
         if partition is None or (own and own.gpus and (own in members or not members)):
-            nodelist, partition = survey.node, None
+            nodelist, partition = this_node, None
     chosen = choose_gpu_nodes(nodes, partition, nodelist)
     if not chosen:
         where = (f" on {nodelist}" if nodelist else "") + (f" in partition {partition}" if partition else "")
@@ -71,14 +72,15 @@ def nodes_to_test(survey: Survey, partition: str | None, nodelist: str | None) -
 
 @dataclass(frozen=True)
 class Selftest:
-    survey: Survey
+    slurm: Installation
+    conf_path: str | None
     srun_options: Mapping[str, str | None]
     timeout: int
     progress: Progress
 
     def run(self, nodes: list[str]) -> list[NodeResult]:
         """After a signal it ends its jobs, and then the process."""
-        return [self._test(read_node(self.survey.slurm, name), needs_mig=len(nodes) == 1) for name in nodes]
+        return [self._test(read_node(self.slurm, name), needs_mig=len(nodes) == 1) for name in nodes]
 
     def _test(self, node: NodeRecord, needs_mig: bool) -> NodeResult:
         if reason := _why_untestable(node):
@@ -90,15 +92,16 @@ class Selftest:
                 verdicts += more
         if not (has_mig or needs_mig):
             return NodeResult(node.name, [], _skipped(Counter(node.gpus), "the node has no MIG slice"))
-        busy = _to_test(node, node.offered_gpus) - _to_test(node, node.unused_gpus)
+        drained = Counter(node.drained_gpus) & Counter(node.offered_gpus)
+        busy = _to_test(node, node.offered_gpus) - _to_test(node, node.unused_gpus) - drained
         untested = _to_test(node, node.unused_gpus) - Counter(verdict.type or "" for verdict in verdicts)
         skipped = _skipped(busy, "in use by other jobs") + _skipped(untested, "the node is busy or reserved")
-        return NodeResult(node.name, verdicts, skipped)
+        return NodeResult(node.name, verdicts, skipped + _skipped(drained, "drained"))
 
     def _run_jobs(self, node: NodeRecord, types: list[str]) -> tuple[list[Verdict], bool]:
         """The verdicts, and whether the node may have slices."""
         options, deadline = self._job_options(node, len(types)), time.monotonic() + self.timeout
-        jobs = SrunGroup(self.survey.slurm, self.survey.conf_path)
+        jobs = SrunGroup(self.slurm, self.conf_path)
         # Signals wait, so that none can fall between a job's start and our record of it.
         with noted_signals() as caught, contextlib.closing(jobs):
             for gpu_type in types:
@@ -129,7 +132,7 @@ class Selftest:
             if srun.has_ended:
                 verdicts.append(Verdict(srun.gpu_type or None, faults=(_why_it_ended(srun),)))
             elif srun.report:
-                grant = grant_by_name(self.survey.slurm, str(srun.report.job), srun.report.job, node)
+                grant = grant_by_name(self.slurm, str(srun.report.job), srun.report.job, node)
                 verdicts.append(judge(srun.gpu_type, srun.report, grant))
         if jobs.answers < len(jobs.sruns):
             verdicts += self._late_verdicts(node, jobs)
@@ -137,7 +140,7 @@ class Selftest:
 
     def _late_verdicts(self, name: str, jobs: SrunGroup) -> list[Verdict]:
         """A job that still waits has not failed if other jobs, or a reservation, have taken its place."""
-        node, waiting = read_node(self.survey.slurm, name), jobs.waiting()
+        node, waiting = read_node(self.slurm, name), jobs.waiting()
         is_closed = node.is_full or (node.is_reserved and not self.srun_options["reservation"])
         late = Counter(srun.gpu_type for srun in jobs.sruns if not srun.has_answered)
         late -= Counter(

@@ -15,6 +15,7 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import TypedDict
 
+from ...system import schema
 from ...system.files import RUN_DIR, remove, write_atomically
 from ...system.locks import only_one
 from ...system.machine import read_text
@@ -69,15 +70,14 @@ def sweep(directories: Iterable[str], live: set[int], listed_at: int) -> None:
 def parse(text: str) -> FileClaim | None:
     """None for a claim that is damaged or of another version."""
     try:
-        held: FileClaim = json.loads(text)
-        numbers = (held["job"], held["uid"], held["since"])
-        sound = all(type(number) is int for number in numbers) and all(
-            _EXPORTERS_NAME.fullmatch(os.path.basename(path)) and kind in (JOBSTATS, DCGM)
-            for path, kind in held["files"].items()
-        )
-        return held if sound and held["version"] == VERSION else None
-    except (ValueError, KeyError, TypeError, AttributeError):
+        held: FileClaim = schema.parse(FileClaim, json.loads(text))
+    except ValueError:
         return None
+    is_sound = all(
+        _EXPORTERS_NAME.fullmatch(os.path.basename(path)) and kind in (JOBSTATS, DCGM)
+        for path, kind in held["files"].items()
+    )
+    return held if is_sound and held["version"] == VERSION else None
 
 
 def _path(job: int) -> str:
