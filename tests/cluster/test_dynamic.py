@@ -8,6 +8,7 @@ from dynamic_site import FILTER, OLD_SLURM, dynamic_cluster, gres, leftovers, sl
 from slicing import changes, layout
 from testnode import H100_80, SETTINGS, Gpu, Hardware, wait_until
 from testnode.driver import parse_state
+from testnode.jobs import Tasks
 from testnode.sandbox import USERS
 
 pytestmark = pytest.mark.not_on("22.05", **OLD_SLURM)
@@ -47,13 +48,13 @@ def test_each_way_to_ask_gives_the_job_and_its_steps_one_slice(cluster):
 
 
 def test_tasks_are_bound_without_python(cluster):
-    job = cluster.sbatch(gres("1g.10gb"), "-w", "node01", script="hold; srun -n1 probe")
-    job.held()
-    cluster.driver.log_calls()
-    job.release()
-    (task,) = job.wait()
-    assert task.devices[0].startswith("MIG-")
-    assert [call for call in cluster.driver.calls if call.uid] == []
+    job = cluster.hold(gres("1g.10gb"), "-w", "node01")
+    cluster.run("mv /opt/mig/bin/mig-resolve /root", check=True)  # The shell hands over to this.
+    try:
+        (task,) = cluster.srun(f"--jobid={job.id}")
+    finally:
+        cluster.run("mv /root/mig-resolve /opt/mig/bin", check=True)
+    assert task.devices == tuple(slices_on(cluster)) != ()
 
 
 def test_the_shell_of_salloc_and_its_steps_have_the_same_slice(cluster):
@@ -83,7 +84,8 @@ def test_mode_does_not_apply_to_dynamic_slices(cluster, mode):
 def test_a_step_may_count_its_gpus_as_one_on_each_of_its_nodes(cluster):
     steps = "srun --gpus=2 probe; srun -n1 --gpus=2g.20gb:1 probe; ! srun --gpus-per-task=1 -n1 probe"
     tasks = cluster.sbatch("-N2", "--gpus=2g.20gb:2", script=steps).wait()
-    assert [len(task.devices) for task in tasks] == [1, 1, 1]
+    assert [[uuid[:4] for uuid in task.devices] for task in tasks] == [["MIG-"]] * 3
+    assert len({(task.node, task.devices) for task in tasks}) == 2
     assert "one slice on each node, which its tasks share; leave out --gpus-per-task" in tasks.stdout
 
 
@@ -91,7 +93,7 @@ def test_a_job_on_a_fixed_device_ignores_the_shards_of_the_job_that_submitted_it
     job = cluster.sbatch(
         "--gres=gpu:h100_3g.40gb:1", script="srun --gpus=1 probe", env={"SLURM_SHARDS_ON_NODE": "13"}
     )
-    assert len(job.wait()[0].devices) == 1
+    assert [slices_on(cluster, "node02")[uuid] for uuid in job.wait()[0].devices] == ["3g.40gb"]
 
 
 def test_on_error_keep_does_not_leave_a_job_without_a_slice_its_neighbours(cluster):
@@ -103,9 +105,16 @@ def test_on_error_keep_does_not_leave_a_job_without_a_slice_its_neighbours(clust
 
 
 def test_each_task_of_an_array_gets_its_own_slice(cluster):
-    job = cluster.sbatch("--array=1-2", gres("1g.20gb"), "-w", "node01", script="hold")
-    wait_until(lambda: list(slices_on(cluster).values()) == ["1g.20gb"] * 2, "two slices")
-    cluster.run(["scancel", job.id], check=True)
+    output = "/home/user/array.out"
+    to_one_file = (f"--output={output}", "--open-mode=append")
+    cluster.sbatch(
+        "--array=1-2", gres("1g.20gb"), "-w", "node01", *to_one_file, script="probe; exec sleep 300"
+    )
+    wait_until(lambda: cluster.read(output, missing="").count("\n") >= 2, "both tasks")
+    tasks = Tasks(cluster, 0, cluster.read(output))
+    assert sorted(task.env["SLURM_ARRAY_TASK_ID"] for task in tasks) == ["1", "2"]
+    assert sorted(task.devices for task in tasks) == sorted((uuid,) for uuid in slices_on(cluster))
+    assert list(slices_on(cluster).values()) == ["1g.20gb"] * 2
 
 
 @pytest.mark.parametrize(
@@ -194,7 +203,8 @@ def test_the_layout_commands_leave_a_jobs_slice_and_its_files_alone(cluster):
 def test_a_gpu_with_a_job_cannot_be_given_fixed_slices(cluster):
     job = cluster.hold(gres("2g.20gb"), "-w", "node01")
     done = cluster.run("mig-resolve layout apply -", input=layout(all="{7g.80gb: 1}"))
-    assert f"is held by job {job.id}" in done.stderr
+    assert (done.returncode, f"is held by job {job.id}" in done.stderr) == (1, True)
+    assert sizes_of(cluster, job) == ["2g.20gb"]
 
 
 def test_the_commands_show_sizes_and_not_shards(cluster):

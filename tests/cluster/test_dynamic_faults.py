@@ -172,7 +172,7 @@ def test_a_fault_at_any_driver_call_costs_at_most_that_job(cluster, pytestconfig
     assert min(refused, repaired) > 5
 
 
-def test_a_broken_driver_drains_and_requeues_only_on_request(cluster):
+def test_a_broken_driver_drains_the_node_and_requeues_the_job(cluster):
     cluster.settings(OnBrokenDevice="drain")
     cluster.driver.fail("nvmlDeviceCreateGpuInstanceWithPlacement")
     job = cluster.sbatch(TWO)
@@ -228,10 +228,11 @@ def test_a_slice_that_cannot_be_destroyed_stays_padded_until_it_can(cluster):
         wait_until(lambda: pads(cluster, "RUNNING"), "a pad")
         ((pad, request),) = pads(cluster).items()
         assert (request, cluster.job(pad).field("TimeLimit")) == ("shard:dynamic0:2", "00:05:00")
-        whole = cluster.sbatch(FOUR)
+        whole = cluster.sbatch(FOUR, script="probe; hold")
         wait_until(lambda: whole.field("Reason") == "Resources", "Slurm to look at the job")
     cluster.job(pad).cancel()  # as its time limit would
-    assert whole.wait()[0].devices
+    uuid = uuid_of(whole)
+    assert slices_on(cluster) == {uuid: "4g.24gb"}
 
 
 def test_an_epilog_waits_for_slurmctld_and_still_sets_the_pad(cluster):
@@ -264,13 +265,14 @@ def test_a_prolog_that_slurmctld_never_answers_ends_the_job_with_one_line(cluste
 
 def test_jobs_and_pads_outlast_a_restart_of_both_daemons(cluster):
     first, second = fragment(cluster)
-    pad, large = running_pad(cluster), cluster.sbatch(TWO)
+    pad, large = running_pad(cluster), cluster.sbatch(TWO, script="probe; hold")
     cluster.restart_slurmctld()
     cluster.restart_slurmd()
     step = cluster.srun(f"--jobid={first.id}", "--overlap")
     assert (step[0].devices, large.state, list(pads(cluster))) == ((uuid_of(first),), "PENDING", [pad.id])
     first.cancel()
-    assert large.wait()[0].devices != (uuid_of(second),)
+    uuid = uuid_of(large)
+    assert slices_on(cluster) == {uuid: "2g.12gb", uuid_of(second): "1g.6gb"}
 
 
 def test_jobs_end_and_start_just_after_a_restart_of_slurmctld(cluster):
@@ -306,5 +308,8 @@ def test_after_a_reboot_the_saved_layout_is_all_that_the_node_needs(boot, slurm)
     cluster.run("scontrol update NodeName=node01 State=DOWN Reason=reboot", check=True)
     cluster.start_slurmd()
     cluster.run(f"scancel {staying[0].id} {staying[1].id}; scontrol update NodeName=node01 State=RESUME")
-    assert cluster.srun(FOUR)[0].devices
+    whole = cluster.hold(FOUR)
+    uuid = uuid_of(whole)
+    assert slices_on(cluster) == {uuid: "4g.24gb"}
+    whole.cancel()
     assert (pad.state, leftovers(cluster)) == ("NODE_FAIL", [])

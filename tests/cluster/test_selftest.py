@@ -72,7 +72,7 @@ def test_an_unconfined_node_passes_with_a_word_of_caution(shared, slurm):
 @pytest.mark.parametrize(("slurm", "confinement"), [("22.05", "none"), ("24.11", "v2")])
 def test_a_node_without_the_task_prolog_fails(boot, slurm, confinement):
     rows = selftest(boot(slurm, confinement, **{**ON_SMALL, "hooks": None}))
-    assert all("has no TaskProlog" in row["faults"][0] for row in rows)
+    assert ["has no TaskProlog" in row["faults"][0] for row in rows] == [True] * 3
     # Slurm's 0 is the first slice of the first GPU, and its 2 is no GPU at all.
     opened = [[LARGE_SLICE[4:]], [WHOLE_GPU[4:]], []]
     assert confinement != "none" or column(rows, "cuda_uuids") == opened
