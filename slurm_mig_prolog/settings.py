@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from .errors import Problem, quoted
 from .slurm.syntax import logical_lines, split_pairs, whole_number
@@ -32,8 +32,7 @@ YES_OR_NO = dict.fromkeys(("yes", "true", "on", "1"), "yes") | dict.fromkeys(
 _TO_PLAIN_TEXT = str.maketrans("\r\xa0'\u2018\u2019\u201c\u201d", '\n """""')
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(NamedTuple):
     mode: str = "enforce"
     on_error: str = "fail"
     on_broken_device: str = "refuse"
@@ -80,7 +79,7 @@ def parse_settings(text: str) -> Settings:
                 complaints.append((number, problem.cause, problem.cure))
         if rest:
             complaints.append((number, f"cannot read {quoted(rest)}", "write Key=Value"))
-    return replace(settings, complaints=tuple(complaints[:_MAX_COMPLAINTS]))
+    return settings._replace(complaints=tuple(complaints[:_MAX_COMPLAINTS]))
 
 
 def _with_setting(settings: Settings, key_as_written: str, value: str) -> Settings:
@@ -92,33 +91,33 @@ def _with_setting(settings: Settings, key_as_written: str, value: str) -> Settin
     if key in CHOICES and word not in CHOICES[key]:
         raise Problem(bad, f"use one of {', '.join(CHOICES[key])}")
     if key == "mode":
-        return replace(settings, mode=word)
+        return settings._replace(mode=word)
     if key == "onerror":
-        return replace(settings, on_error=word)
+        return settings._replace(on_error=word)
     if key == "onbrokendevice":
-        return replace(settings, on_broken_device=word)
+        return settings._replace(on_broken_device=word)
     if key == "format":
-        return replace(settings, format=word)
+        return settings._replace(format=word)
     if key == "spread":
-        return replace(settings, spread=word == "yes")
+        return settings._replace(spread=word == "yes")
     if key == "alsoexport":
         if not all(item.isascii() and item.isidentifier() for item in items):
             raise Problem(bad, "list variable names, with commas between them")
-        return replace(settings, also_export=items)
+        return settings._replace(also_export=items)
     if key == "jobfiles":
         items = tuple(kind.lower() + colon + path for kind, colon, path in (i.partition(":") for i in items))
         if not all(item == "jobstats" or item.startswith("dcgm:/") for item in items):
             raise Problem(bad, "use jobstats, dcgm:/DIRECTORY or both")
-        return replace(settings, job_files=items)
+        return settings._replace(job_files=items)
     if key == "ignorerules":
-        return replace(settings, ignore_rules=tuple(item.lower() for item in items))
+        return settings._replace(ignore_rules=tuple(item.lower() for item in items))
     if key == "timeout":
         seconds = whole_number(value)
         if not seconds or seconds > MAX_TIMEOUT:
             raise Problem(bad, f"give whole seconds from 1 to {MAX_TIMEOUT}")
-        return replace(settings, timeout=seconds)
+        return settings._replace(timeout=seconds)
     if key == "gres":
-        return replace(settings, gres=",".join(items))
+        return settings._replace(gres=",".join(items))
     if key == "version":
         if whole_number(value) != VERSION:
             raise Problem(bad, f"this release reads version {VERSION}")

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping
-from dataclasses import replace
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -84,7 +83,7 @@ def decide(survey: Survey, task: Task | None = None) -> Decision:
 
 def bind_even_without_mig(survey: Survey, task: Task) -> Binding:
     """The devices of a task on a node without slices, which the TaskProlog leaves alone."""
-    return _with_map(survey, task, replace(survey.node_map, has_mig=True)).binding
+    return _with_map(survey, task, survey.node_map._replace(has_mig=True)).binding
 
 
 def probe_files(machine: Machine, node_map: NodeMap) -> Access:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ..nodemap.model import Row
 from ..nodemap.survey import Survey
@@ -28,7 +28,7 @@ def held_slices(survey: Survey, gpu_rows: tuple[Row, ...]) -> list[HeldSlice]:
         claim, gpu = claims.get((row.minor or 0, row.gi or 0)), gpus.get(row.minor, row)
         if claim and claim.slice and not row.uuid:
             profile, memory_mib = claim.slice.profile, config.memory_mib.get(claim.slice.profile)
-            row = replace(row, profile=profile, memory_mib=memory_mib, uuid=claim.slice.uuid, fault="")
-        row = replace(row, index=gpu.index, source=gpu.source, type=config.types.get(row.profile, ""))
+            row = row._replace(profile=profile, memory_mib=memory_mib, uuid=claim.slice.uuid, fault="")
+        row = row._replace(index=gpu.index, source=gpu.source, type=config.types.get(row.profile, ""))
         held.append(HeldSlice(row, claim.job_id if claim else None))
     return held

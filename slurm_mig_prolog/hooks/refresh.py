@@ -5,7 +5,6 @@ from __future__ import annotations
 import glob
 import os
 import time
-from dataclasses import replace
 
 from .. import __file__ as package_file
 from ..errors import Problem
@@ -98,22 +97,22 @@ def _with_devices(survey: Survey, listing: NodeMap, earlier: NodeMap | None) -> 
         rows = earlier.rows if listing.detection else listing.rows
         if sorted(row.files for row in rows) == sorted(seen):
             rows = tuple(_seen_as(row, seen[row.files]) for row in rows)
-            return replace(listing, rows=rows, others=earlier.others, gpu_order=earlier.gpu_order)
+            return listing._replace(rows=rows, others=earlier.others, gpu_order=earlier.gpu_order)
     node_map = survey.hardware.join(listing)
     if caps.some_gpu_is_denied(survey.machine):
-        node_map = replace(node_map, gpu_order=procfs.minors_in_pci_order(survey.machine))
+        node_map = node_map._replace(gpu_order=procfs.minors_in_pci_order(survey.machine))
     # Under PrologFlags=RunInJob the driver shows only this job's devices. Earlier jobs have seen others.
     rows = tuple(
         _seen_as(row, seen[row.files]) if row.may_work and row.files in seen else row for row in node_map.rows
     )
     working = {row.needs for row in rows if not row.fault}
-    return replace(
-        node_map, rows=rows, others=tuple(row for row in node_map.others if row.needs not in working)
+    return node_map._replace(
+        rows=rows, others=tuple(row for row in node_map.others if row.needs not in working)
     )
 
 
 def _seen_as(listed: Row, seen: Row) -> Row:
-    return replace(seen, index=listed.index, type=listed.type, source=listed.source)
+    return seen._replace(index=listed.index, type=listed.type, source=listed.source)
 
 
 def _write(stored: store.StoredMap, survey: Survey, started: int, settings_time: int | None) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import replace
 
 from ..binding.decision import VARIABLE, Decision, decide
 from ..binding.model import Outcome
@@ -33,7 +32,7 @@ def bind_this_task() -> int:
     task = read_task(machine)
     if task.job_id and machine.exists(store.devices_path(task.job_id)):
         # On a dynamic GPU, Slurm's own value leads to a neighbour's slice. So no setting may leave it.
-        settings = replace(settings, mode="enforce", on_error=settings.on_error.replace("keep", "hide"))
+        settings = settings._replace(mode="enforce", on_error=settings.on_error.replace("keep", "hide"))
     if settings.mode == "off":
         return 0
     decision = decide(Survey(machine, settings, skip_other_nodes=True), task)

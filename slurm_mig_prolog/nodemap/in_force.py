@@ -7,7 +7,7 @@ one on disk, so that a running job keeps its devices and a new job gets the Type
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ..errors import Problem, quoted
 from ..nvidia import caps
@@ -69,7 +69,7 @@ def _likely_loaded(survey: Survey, stored: NodeMap, on_disk: NodeMap) -> NodeMap
         *(line.statement.path for line in survey.gres_conf.records),
     }
     if has_loaded(survey, gres_files):
-        return replace(on_disk, constrain_devices=stored.constrain_devices)
+        return on_disk._replace(constrain_devices=stored.constrain_devices)
     # Slurm 22.05 gives no sign of a reconfigure. It has had one if the files on disk fit the slices better.
     # Under a device cgroup we need not guess: a task tries the files on disk if the stored listing fails.
     if not stored.constrain_devices and _dead_rows(survey, on_disk) < _dead_rows(survey, stored):
@@ -85,7 +85,7 @@ def _as_slurmctld_counts(survey: Survey, listing: NodeMap, node: NodeRecord) -> 
     counts = {UNTYPED: sum(node.gpus.values())} if UNTYPED in listing.gres_types else node.gpus
     if tuple(kind for kind, count in counts.items() for _ in range(count)) == listing.gres_types:
         return listing
-    return replace(_complete(survey.listing_with(counts)), constrain_devices=listing.constrain_devices)
+    return _complete(survey.listing_with(counts))._replace(constrain_devices=listing.constrain_devices)
 
 
 def _with_running_jobs_devices(
@@ -131,11 +131,11 @@ def keep_rows(
         if same_type:
             row = listed if listed in same_type else same_type[-1]
             free.remove(row)
-            rows[index] = replace(row, index=index)
+            rows[index] = row._replace(index=index)
         else:
             rows[index] = _without_device(index, listed)
     last = max(rows, default=-1)
-    return replace(listing, rows=tuple(rows.get(i) or _without_device(i, Row(())) for i in range(last + 1)))
+    return listing._replace(rows=tuple(rows.get(i) or _without_device(i, Row(())) for i in range(last + 1)))
 
 
 def _without_device(index: int, listed: Row) -> Row:

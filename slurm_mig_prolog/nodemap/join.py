@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import replace
 
 from ..nvidia import caps, procfs
 from ..nvidia.caps import Address
@@ -61,18 +60,18 @@ class Hardware:
         """The map with the driver's side filled in, in place of any that it had."""
         gpu_order = () if self._inventory["faults"] else tuple(self._gpus)
         if listing.detection:
-            return replace(listing, rows=self.device_rows(), others=(), gpu_order=gpu_order)
+            return listing._replace(rows=self.device_rows(), others=(), gpu_order=gpu_order)
         rows = self.joined_rows(listing.rows)
         working = {row.uuid for row in rows if row.uuid}
         others = tuple(row for row in self.device_rows() if row.uuid not in working)
-        return replace(listing, rows=rows, others=others, gpu_order=gpu_order)
+        return listing._replace(rows=rows, others=others, gpu_order=gpu_order)
 
     def joined_rows(self, listed: Sequence[Row]) -> tuple[Row, ...]:
         rows = [self._joined(row) if row.files else row for row in listed]
         uses = Counter(row.uuid for row in rows if row.uuid)
         twice = "which another index names too, so that two jobs could share it"
         return tuple(
-            replace(row, uuid="", fault=f"is {row.uuid}, {twice}") if uses[row.uuid] > 1 else row
+            row._replace(uuid="", fault=f"is {row.uuid}, {twice}") if uses[row.uuid] > 1 else row
             for row in rows
         )
 
@@ -98,46 +97,46 @@ class Hardware:
             return self._described(row, *device)
         minors = {minor for minor, _, _ in files.addresses}
         if device is Unclear.NOT_NVIDIA:
-            return replace(row, fault="names no NVIDIA GPU or MIG cap")
+            return row._replace(fault="names no NVIDIA GPU or MIG cap")
         if len(minors) > 1:
-            return replace(row, fault=f"names files of GPUs {_and(minors)}")
+            return row._replace(fault=f"names files of GPUs {_and(minors)}")
         minor, gi = files.instances[0]
         if len(files.instances) > 1:
-            return replace(
-                row, fault=f"names caps of instances {_and(gi for _, gi in files.instances)} of GPU {minor}"
+            return row._replace(
+                fault=f"names caps of instances {_and(gi for _, gi in files.instances)} of GPU {minor}"
             )
         cis = files.cis or self._instances[minor, gi]
         fault = f"is {caps.describe(minor, gi)}, and could mean its compute instances {_and(cis)}"
-        return replace(row, minor=minor, gi=gi, fault=fault)
+        return row._replace(minor=minor, gi=gi, fault=fault)
 
     def _described(self, row: Row, minor: int, gi: int | None, ci: int | None) -> Row:
-        row = replace(row, minor=minor, gi=gi, ci=ci, needs=caps.needed_files(minor, gi, ci))
+        row = row._replace(minor=minor, gi=gi, ci=ci, needs=caps.needed_files(minor, gi, ci))
         name, gpu = caps.describe(minor, gi, ci), self._gpus.get(minor)
         if gi is None or ci is None:
-            row = replace(row, is_dynamic=minor in self._dynamic_minors)
+            row = row._replace(is_dynamic=minor in self._dynamic_minors)
             if not gpu:
                 return self._unseen(row, name)
             if row.is_dynamic and not gpu["mig"]:
-                return replace(row, fault=f"is {name}, which is to have dynamic slices but has MIG off")
+                return row._replace(fault=f"is {name}, which is to have dynamic slices but has MIG off")
             if gpu["mig"] and not row.is_dynamic:
-                return replace(row, fault=f"is {name}, which is in MIG mode and cannot be used whole")
-            return replace(row, uuid=gpu["uuid"], model=gpu["name"], memory_mib=gpu["memory_mib"])
-        row = replace(row, procfs_ctime_ns=self._ctimes.get((minor, gi, ci)))
+                return row._replace(fault=f"is {name}, which is in MIG mode and cannot be used whole")
+            return row._replace(uuid=gpu["uuid"], model=gpu["name"], memory_mib=gpu["memory_mib"])
+        row = row._replace(procfs_ctime_ns=self._ctimes.get((minor, gi, ci)))
         if piece := self._slices.get((minor, gi, ci)):
-            return replace(row, uuid=piece["uuid"], profile=piece["profile"], memory_mib=piece["memory_mib"])
+            return row._replace(uuid=piece["uuid"], profile=piece["profile"], memory_mib=piece["memory_mib"])
         if (minor, gi, ci) in self._ctimes:
             return self._unseen(row, name)
         why = "has no compute instance" if self._instances.get((minor, gi)) == [] else "no longer exists"
-        return replace(row, fault=f"is {name}, which {why}")
+        return row._replace(fault=f"is {name}, which {why}")
 
     def _unseen(self, row: Row, name: str) -> Row:
         if any(self._machine.probe(path) == DENIED for path in row.needs):
-            return replace(
-                row, fault=f"is {name}, which the device cgroup hides from this process", may_work=True
+            return row._replace(
+                fault=f"is {name}, which the device cgroup hides from this process", may_work=True
             )
         faults = self._inventory["faults"]
         fault = f"is {name}, which the driver does not show" + (f" ({faults[0]})" if faults else "")
-        return replace(row, fault=fault, may_work=self._inventory.get("timed_out", False))
+        return row._replace(fault=fault, may_work=self._inventory.get("timed_out", False))
 
 
 def _and(numbers: Iterable[int]) -> str:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Optional
+from typing import NamedTuple, Optional
 
 from ..errors import Problem
 
@@ -14,13 +13,12 @@ BY_UNKNOWN = "unknown"  # AutoDetect is asked for, and we cannot tell whether it
 NO_SLURM = "no-slurm"
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     """One GRES of Slurm's, or one device of the driver's. With a fault, it names no usable device."""
 
     # From Slurm's files
     files: tuple[str, ...]
-    index: Optional[int] = None
+    index: Optional[int] = None  # type: ignore[assignment]  # A tuple has a method of this name.
     type: str = ""
     source: str = ""  # such as "gres.conf:15"
     typed_uuid: str = ""  # UUID= of gres.conf. Slurm may tell it to a task, though it is stale.
@@ -52,8 +50,7 @@ class Row:
         return self.gi is not None
 
 
-@dataclass(frozen=True)
-class NodeMap:
+class NodeMap(NamedTuple):
     node: str
     rows: tuple[Row, ...] = ()
     others: tuple[Row, ...] = ()  # live devices that no working row names

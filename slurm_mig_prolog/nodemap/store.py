@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import json
 import re
 import zlib
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from typing import Optional
+from typing import NamedTuple, Optional
 
 from ..errors import Problem, one_line
 from ..system.files import RUN_DIR, ensure_root_owned_dir, write_atomically
 from ..system.machine import Machine
-from ..system.schema import parse
+from ..system.schema import from_json, to_json
 from .model import NodeMap
 from .survey import Survey
 
@@ -22,8 +20,7 @@ VERSION = 2
 _REFUSED = "refused: "
 
 
-@dataclass(frozen=True)
-class StoredMap:
+class StoredMap(NamedTuple):
     node_map: NodeMap
     slurmd_pid: Optional[int]
     hardware: str  # the fingerprint of the devices that the driver described; empty if it did not answer
@@ -39,7 +36,7 @@ def load(machine: Machine, node: str | None) -> StoredMap | None:
 
 
 def dumps(stored: StoredMap) -> str:
-    body = json.dumps(asdict(stored))
+    body = to_json(stored)
     return f"{_header(body)}\n{body}"
 
 
@@ -47,7 +44,7 @@ def loads(text: str) -> StoredMap:
     header, _, body = text.partition("\n")
     if header != _header(body):
         raise ValueError("damaged, or of another version")
-    stored: StoredMap = parse(StoredMap, json.loads(body))
+    stored: StoredMap = from_json(StoredMap, body)
     return stored
 
 
@@ -95,7 +92,7 @@ def devices_path(job_id: int) -> str:
 
 def write_job_devices(job_id: int, uuids: Sequence[str], refusal: Problem | None = None) -> None:
     """Bind a job's tasks to devices that are in no row of the map. With a refusal, refuse them."""
-    line = f"{_REFUSED}{json.dumps([refusal.cause, refusal.cure])}" if refusal else ",".join(uuids)
+    line = f"{_REFUSED}{to_json((refusal.cause, refusal.cure))}" if refusal else ",".join(uuids)
     ensure_root_owned_dir(RUN_DIR)
     write_atomically(devices_path(job_id), one_line(line) + "\n", durable=False)
 
@@ -107,5 +104,5 @@ def job_devices(machine: Machine, job_id: int) -> list[str] | None:
     except FileNotFoundError:
         return None
     if line.startswith(_REFUSED):
-        raise Problem(*json.loads(line.removeprefix(_REFUSED)))
+        raise Problem(*from_json(list[str], line.removeprefix(_REFUSED)))
     return line.split(",") if line else []

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -19,7 +18,7 @@ from ..slurm.installation import Installation
 from ..slurm.order import Unit, first_shortfall, in_index_order, wanted_counts
 from ..slurm.slurm_conf import SlurmConf
 from ..system.machine import NOT_A_DEVICE, Machine
-from ..system.schema import parse
+from ..system.schema import from_json, parse
 from .join import Hardware, rows_of
 from .model import BY_NVML, BY_UNKNOWN, NO_SLURM, NodeMap, Row
 
@@ -178,7 +177,8 @@ class Survey:
     def dynamic_minors(self) -> frozenset[int]:
         """Each of these GPUs counts as one device. If the file is damaged, they count as broken devices."""
         try:
-            return frozenset(parse(list[int], json.loads(self.machine.read_trusted(DYNAMIC_PATH))["minors"]))
+            config = from_json(Any, self.machine.read_trusted(DYNAMIC_PATH))
+            return frozenset(parse(list[int], config["minors"]))
         except (OSError, ValueError, LookupError, TypeError, RecursionError):
             return frozenset()
 

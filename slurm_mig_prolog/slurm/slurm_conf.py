@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from ..errors import Problem, quoted
 from ..system.machine import Machine
@@ -47,8 +47,7 @@ USUAL_PATHS = (
 )
 
 
-@dataclass(frozen=True)
-class ConfValue:
+class ConfValue(NamedTuple):
     """A value and the line that gave it."""
 
     value: str

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import stat
-from pathlib import Path
 
 from ..errors import Problem
 
@@ -34,27 +34,36 @@ def write_atomically(
 
 
 def remove(path: str) -> None:
-    Path(path).unlink(missing_ok=True)
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)
+
+
+def with_parents(path: str) -> list[str]:
+    """A path and the directories above it, up to "/". Tasks load this module, and pathlib is slow to load."""
+    paths = [path if os.path.isabs(path) else os.path.join(os.getcwd(), path)]
+    while (parent := os.path.dirname(paths[-1])) != paths[-1]:
+        paths.append(parent)
+    return paths
 
 
 def ensure_root_owned_dir(directory: str) -> None:
     """Make a directory if it is missing. Raises a Problem if a user could replace it or write in it."""
-    for path in [*reversed(Path(directory).parents), Path(directory)]:
+    for path in reversed(with_parents(directory)):
         try:
-            path.mkdir(0o755)
-            path.chmod(0o755)  # Whatever the umask: tasks must be able to read it.
+            os.mkdir(path, 0o755)
+            os.chmod(path, 0o755)  # Whatever the umask: tasks must be able to read it.
         except FileExistsError:
             pass
         _require_root_owned(path, directory, may_be_sticky=True)
-    real = Path(directory).resolve()
-    for path in [real, *real.parents]:
+    real = os.path.realpath(directory)
+    for path in with_parents(real):
         _require_root_owned(path, directory, may_be_sticky=path != real)
-    if not real.is_dir():
+    if not os.path.isdir(real):
         raise Problem(f"{directory} is not a directory", "remove it")
 
 
-def _require_root_owned(path: Path, directory: str, may_be_sticky: bool) -> None:
-    status = path.lstat()
+def _require_root_owned(path: str, directory: str, may_be_sticky: bool) -> None:
+    status = os.lstat(path)
     mode_is_harmless = stat.S_ISLNK(status.st_mode) or (may_be_sticky and status.st_mode & stat.S_ISVTX)
     if status.st_uid != 0 or (status.st_mode & 0o022 and not mode_is_harmless):
         raise Problem(

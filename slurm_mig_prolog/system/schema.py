@@ -6,7 +6,6 @@ a NamedTuple or a dataclass. Write Optional[int] in these: Python 3.9 cannot eva
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from typing import Any, Union, get_args, get_origin, get_type_hints
 
@@ -32,14 +31,37 @@ def parse(schema: Any, data: Any) -> Any:
     raise WrongSchema
 
 
+def from_json(schema: Any, text: str) -> Any:
+    """Raises ValueError."""
+    import json  # Without a stored map, a task reads no JSON.
+
+    return parse(schema, json.loads(text))
+
+
+def to_json(value: Any) -> str:
+    """For a value that is made of tuples, NamedTuples and dictionaries."""
+    import json
+
+    return json.dumps(_as_data(value))
+
+
+def _as_data(value: Any) -> Any:
+    if hasattr(value, "_asdict"):
+        value = value._asdict()
+    if isinstance(value, dict):
+        return {key: _as_data(item) for key, item in value.items()}
+    return [_as_data(item) for item in value] if isinstance(value, tuple) else value
+
+
 @functools.cache
 def _fields(schema: Any) -> dict[str, Any]:
     return get_type_hints(schema)
 
 
+@functools.cache
 def _required_fields(schema: Any) -> set[str]:
-    if dataclasses.is_dataclass(schema):
-        return {field.name for field in dataclasses.fields(schema) if field.default is dataclasses.MISSING}
     if issubclass(schema, tuple):
         return set(_fields(schema)).difference(vars(schema)["_field_defaults"])
-    return set(schema.__required_keys__)
+    if issubclass(schema, dict):
+        return set(vars(schema)["__required_keys__"])
+    return {name for name in _fields(schema) if not hasattr(schema, name)}  # A default is a class attribute.

@@ -1,7 +1,5 @@
 """The binding as a pure function. The node and the first tests are the examples of docs/binding.md."""
 
-from dataclasses import replace
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -70,7 +68,7 @@ def test_rule_6_gives_a_whole_gpu_its_uuid():
 
 
 def test_rule_7_keeps_the_uuid_that_autodetect_set():
-    found = binding(1, cuda_devices="MIG-c", node=replace(NODE, detection="nvml"))
+    found = binding(1, cuda_devices="MIG-c", node=NODE._replace(detection="nvml"))
     assert (found.rule, found.outcome, found.value) == (Rule.AUTODETECT, Outcome.KEPT, None)
 
 

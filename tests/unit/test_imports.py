@@ -15,3 +15,11 @@ def test_a_hook_loads_no_admin_tool_and_nothing_of_dynamic_slices(hook):
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[2], text=True)
     packages = {name.removeprefix("slurm_mig_prolog.").partition(".")[0] for name in loaded.split()}
     assert ("hooks" in packages, packages & NOT_FOR_HOOKS) == (True, set())
+
+
+def test_a_task_loads_none_of_the_slow_standard_modules():
+    """Without these, a task with TaskProlog= alone takes a fifth less time. Use a NamedTuple for a record."""
+    code = "import sys, slurm_mig_prolog.hooks.task_prolog; print(*sys.modules)"
+    command = [sys.executable, "-S", "-c", code]
+    loaded = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True).split()
+    assert {"dataclasses", "json", "pathlib"}.intersection(loaded) == set()

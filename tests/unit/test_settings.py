@@ -1,5 +1,4 @@
 import re
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -62,7 +61,7 @@ def test_a_bad_line_is_reported_and_the_rest_holds(line):
     settings = parse_settings(f"OnError=hide\n{line}\n")
     (message,) = settings.messages
     assert message.startswith(f"{PATH}:2: ")
-    assert replace(settings, complaints=()) == Settings(on_error="hide")
+    assert settings._replace(complaints=()) == Settings(on_error="hide")
 
 
 def test_an_unreadable_file_is_reported_and_the_defaults_hold():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from ...errors import Problem
 from ...nodemap.survey import Survey
@@ -36,7 +36,7 @@ def traits_of(survey: Survey, our_version: str | None) -> Traits:
             traits["layout", repr(sorted(gpu["name"] for gpu in gpus))] = _tally(
                 [_slices(gpu) for gpu in gpus]
             )
-    for name, value in asdict(survey.settings).items():
+    for name, value in survey.settings._asdict().items():
         if name != "complaints":
             traits[name.title().replace("_", ""), ""] = _as_written(value)
     return traits

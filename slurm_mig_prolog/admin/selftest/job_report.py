@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import sys
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Optional
 
 from ...binding.autodetect import counted_rows
@@ -18,7 +18,7 @@ from ...nodemap.survey import Survey
 from ...nvidia.cuda import opened_devices
 from ...settings import read_settings
 from ...system.machine import Machine
-from ...system.schema import parse
+from ...system.schema import parse, to_json
 from ..devices import is_denied
 
 _MARK = "mig-resolve selftest: "
@@ -76,5 +76,5 @@ def command() -> list[str]:
 
 
 def main() -> None:
-    print(_MARK + json.dumps(asdict(read_report(Machine()))), flush=True)
+    print(_MARK + to_json(vars(read_report(Machine()))), flush=True)
     sys.stdin.read()
