@@ -149,6 +149,9 @@ def _fields(report: str) -> dict[str, str]:
             fields.setdefault(key, value)
     if free and (reason := _REASON.match(free[0])):
         fields["Reason"] = reason[1]
+    # Slurm 26.11 does not document whether this line comes before the free text.
+    if "DEGRADED" in fields.get("State", "") and (drained := re.search(r"\n   DrainedTRES=(.*)", report)):
+        fields["DrainedTRES"] = drained[1]
     return fields
 
 

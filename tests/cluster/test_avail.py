@@ -81,8 +81,8 @@ def test_a_node_without_a_free_cpu_has_nothing_free(login):
     assert counts(login)[SMALL_TYPE] == (1, 2, 0)
 
 
-def test_free_text_of_a_node_changes_no_count(boot, slurm):
-    cluster = boot(slurm, "none", hardware=[SMALL, SMALL])
+def test_free_text_of_a_node_has_no_effect(boot, slurm):
+    cluster = boot(slurm, "none", hardware=[SMALL, SMALL], hooks="all")
     before, records = counts(cluster), cluster.run("scontrol -d show node", check=True).stdout
     for text in (
         "try MemSpecLimit=4G",
@@ -92,6 +92,9 @@ def test_free_text_of_a_node_changes_no_count(boot, slurm):
         for key in ("Comment", "Extra"):
             cluster.run(["scontrol", "update", "NodeName=node0[1-2]", f"{key}={text}"], check=True)
         assert counts(cluster) == before
+    assert cluster.srun("-wnode01", f"--gres=gpu:{SMALL_TYPE}:1")[0].devices == (SMALL_SLICE,)
+    cluster.run("mig-health-check && mig-resolve selftest", check=True)
+    assert [line for line in cluster.syslog.lines("mig-") if "result=bound" not in line] == []
     cluster.run("scontrol update NodeName=node01 State=DRAIN Reason='try MemSpecLimit=4G'", check=True)
     assert counts(cluster)[SMALL_TYPE] == (1, 2, 0)
 

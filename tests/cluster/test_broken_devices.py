@@ -40,7 +40,9 @@ def test_a_heterogeneous_job_is_requeued_whole(boot):
     cluster.nodes["node02"].driver.destroy(0, 7)
     parts = f"#SBATCH -wnode01 {THE_7G}\n#SBATCH hetjob\n#SBATCH -wnode02 {ONE_1G}\n"
     job = cluster.sbatch(script=f"#!/bin/sh\n{parts}srun --het-group=1 probe; hold\n")
-    wait_until(lambda: (job.state, job.field("Restarts")) == ("PENDING", "1"), "the requeue")
+    listed = f"squeue --noheader --jobs={job.id} --Format=HetJobOffset,State,RestartCnt --sort=i"
+    both = ["0", "PENDING", "1", "1", "PENDING", "1"]
+    wait_until(lambda: cluster.run(listed).stdout.split() == both, "the requeue of both components")
 
 
 def test_the_health_check_leaves_a_drain_until_slurmd_has_loaded_the_repaired_files(boot):

@@ -112,6 +112,7 @@ def test_show_draws_the_file_beside_the_hardware(show):
 @pytest.mark.parametrize("slices", ["{9: 1, 19: 2}", "[19, 9, 1g.10gb]", "[{profile: 9}, 19, 19]"])
 def test_a_profiles_id_means_the_same_as_its_name(show, slices):
     by_name = show(START + "    slices: {3g.40gb: 1, 1g.10gb: 2}", "--json")
+    assert len(json.loads(by_name.out)["gpus"][0]["layout"]["slices"]) == 3
     assert show(START + f"    slices: {slices}", "--json") == by_name
 
 

@@ -87,6 +87,13 @@ def test_a_drained_device_is_not_free(gres, used, drained, unused):
     assert (record.takes_jobs, record.unused_gpus) == (True, unused)
 
 
+@pytest.mark.parametrize(("state", "free"), [("MIXED+DEGRADED", 0), ("MIXED", 1)])
+def test_a_drained_device_after_a_comment_counts_only_on_a_degraded_node(state, free):
+    controller = Controller(state)
+    controller.report = controller.report.rstrip() + "\n   DrainedTRES=gres/gpu(IDX:1)(ecc)\n"
+    assert read_node(controller, "node01").unused_gpus["H100"] == free
+
+
 def test_a_comment_does_not_change_a_record():
     (record,) = read_nodes(Controller()).values()
     assert (record.state, sum(record.gpus.values())) == ("MIXED", 3)
