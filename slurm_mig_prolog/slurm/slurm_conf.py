@@ -23,17 +23,13 @@ _DYNAMIC_SLICE_KEYS = (
     "prologflags",
     "selecttypeparameters",
 )
-CLUSTER_KEYS = frozenset(
-    (
-        "clustername",
-        "grestypes",
-        "plugindir",
-        "taskplugin",
-        *_HOOK_KEYS,
-        *_PARTITION_KEYS,
-        *_DYNAMIC_SLICE_KEYS,
-    )
+_ACCOUNTING_KEYS = ("accountingstorageenforce", "accountingstoragetres", "priorityweighttres")
+_SITE_SCRIPT_KEYS = ("healthcheckinterval", "healthchecknodestate", "healthcheckprogram", "plugstackconfig")
+# Each of these stands alone on its line.
+SINGLE_KEYS = frozenset(("clustername", "grestypes", "maxnodecount", "plugindir", "taskplugin")).union(
+    _HOOK_KEYS, _ACCOUNTING_KEYS, _SITE_SCRIPT_KEYS
 )
+CLUSTER_KEYS = SINGLE_KEYS.union(_PARTITION_KEYS, _DYNAMIC_SLICE_KEYS, ["tresbillingweights"])
 _GEOMETRY_KEYS = ("boards", "corespersocket", "cpus", "procs", "sockets", "socketsperboard", "threadspercore")
 NODE_KEYS = frozenset(("nodename", "nodehostname", "gres", *_GEOMETRY_KEYS))
 CGROUP_KEYS = frozenset(("constraindevices",))
@@ -59,9 +55,12 @@ class SlurmConf:
         self.settings: dict[str, list[ConfValue]] = {}
         self._node_lines: list[Statement] = []
         self._defaults: list[dict[str, ConfValue]] = []  # for each node line, from the DEFAULT lines above it
+        self._before_wrapped_gres: set[Statement] = set()  # node lines whose Gres= is on the next line
         defaults: dict[str, ConfValue] = {}
         for statement in statements:
-            if statement.first_key != "nodename":
+            if statement.first_key == "gres":
+                self._before_wrapped_gres.update(self._node_lines[-1:])
+            elif statement.first_key != "nodename":
                 for key, setting in _settings_of(statement, keys).items():
                     self.settings.setdefault(key, []).append(setting)
             elif statement.values["nodename"].upper() == "DEFAULT":
@@ -109,7 +108,8 @@ class SlurmConf:
         names: dict[str, None] = {}
         for line, defaults in zip(self._node_lines, self._defaults):
             gres = (defaults | _settings_of(line, NODE_KEYS)).get("gres")
-            if gres and "gpu" in gres.value.lower():
+            has_gpus = gres and "gpu" in gres.value.lower()
+            if has_gpus or "=gpu:" in line.text or line in self._before_wrapped_gres:
                 with contextlib.suppress(Problem):  # A list with a bad range names no node.
                     names.update(dict.fromkeys(expand(line, "nodename")))
             if len(names) > hostlist.MAX_NAMES:
