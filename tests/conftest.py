@@ -34,7 +34,7 @@ def pytest_addoption(parser):
     parser.addoption("--sites", type=int, default=3, help="generated sites to try on each Slurm")
     parser.addoption("--dynamic-jobs", type=int, default=200, help="random jobs to run on dynamic slices")
     parser.addoption("--pyxis", metavar="DIRECTORY", help="use this real pyxis and enroot, not the stand-in")
-    parser.addoption("--nhc", metavar="PROGRAM", help="use this real NHC, not the stand-in")
+    parser.addoption("--nhc", metavar="DIRECTORY", help="use the real NHC that is installed under this")
     parser.addoption("--require-node", action="store_true", help="fail every test that would be skipped")
     parser.addoption(
         "--all-combinations",
@@ -58,6 +58,9 @@ def pytest_configure(config):
 
 def pytest_generate_tests(metafunc):
     choices = {"slurm": metafunc.config.getoption("slurm").split(","), **CHOICES}
+    is_default = metafunc.config.getoption("slurm") == DEFAULT_VERSIONS
+    if is_default and metafunc.definition.get_closest_marker("on_every_slurm"):
+        choices["slurm"] = list(SUITES)
     if metafunc.definition.get_closest_marker("also_in_containers"):
         choices["hooks"] = [*CHOICES["hooks"], *PLUGIN_HOOKS]
     own = _own_parameters(metafunc.definition)

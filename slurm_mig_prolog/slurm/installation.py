@@ -49,12 +49,16 @@ class Installation:
             except OSError:
                 return frozenset()
 
+        found = map(within, self.plugin_directories(plugin_dir))
         if plugin_dir:
-            return frozenset().union(*map(within, plugin_dir.split(":"))) or None
-        directories = (
-            os.path.join(prefix, directory) for prefix in self._prefixes for directory in _PLUGIN_DIRECTORIES
-        )
-        return next(filter(None, map(within, directories)), None)
+            return frozenset().union(*found) or None
+        return next(filter(None, found), None)
+
+    def plugin_directories(self, plugin_dir: str) -> list[str]:
+        """Those of PluginDir=, or else the usual ones, the most likely first."""
+        if plugin_dir:
+            return plugin_dir.split(":")
+        return [os.path.join(prefix, name) for prefix in self._prefixes for name in _PLUGIN_DIRECTORIES]
 
     def can_load(self, library: str) -> bool:
         """Whether Slurm's plugins can find a shared library by this name."""

@@ -16,6 +16,8 @@ HOOKS = [
     "TaskProlog=/opt/mig/bin/mig-task-prolog",
     "Prolog=/opt/mig/bin/mig-prolog",
     "Epilog=/opt/mig/bin/mig-prolog",
+    "HealthCheckProgram=/opt/mig/bin/mig-health-check",
+    "HealthCheckInterval=300",
 ]
 
 PAGE = (CHECKOUT / "docs/first-node.md").read_text()
@@ -59,7 +61,9 @@ def follow_the_page(boot, slurm, packages=()):
     """Up to the start of the daemons."""
     cluster = boot(slurm, "v2", hardware=BARE, start=False, packages=packages, files={NEW: blocks("yaml")[0]})
     slurm_conf, cgroup_conf, _ = blocks("ini")
-    before = re.sub(r"(?m) Gres=\S+|^(GresTypes|TaskPlugin|\w*Prolog|Epilog)=.*\n", "", slurm_conf)
+    before = re.sub(
+        r"(?m) Gres=\S+|^(GresTypes|TaskPlugin|\w*Prolog|Epilog|HealthCheck\w+)=.*\n", "", slurm_conf
+    )
     cluster.write(SLURM_CONF, on_test_node(before))
     cluster.write(CGROUP_CONF, cluster.read(CGROUP_CONF).replace("ConstrainDevices=yes\n", ""))
     cluster.remove(GRES_CONF, "/dev/nvidia-caps")
@@ -149,7 +153,7 @@ def test_its_lines_keep_what_the_site_has(bare_node):
         "NodeName=node01 NodeAddr=127.0.0.2 CPUs=4 Gres=gpu:h100_3g.40gb:4,nic:1",
         "GresTypes=gpu,nic",
         HOOKS[0],
-        HOOKS[2],
+        *HOOKS[2:],
         "TaskPlugin=task/affinity,task/cgroup",
     ]
     assert report["notes"] == ["Keep Prolog=/bin/true. Make that script call /opt/mig/bin/mig-prolog."]

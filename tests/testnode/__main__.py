@@ -6,15 +6,20 @@ from concurrent.futures import ThreadPoolExecutor
 from . import DEFAULT_VERSIONS, accounting, host, installers, product, programs, pyxis, roots, spank
 
 
-def prepare(slurm):
+def prepare_for_every_slurm(slurm):
+    """What the tests with the mark on_every_slurm need."""
     print(f"Preparing Debian {roots.SUITES[slurm]} with Slurm {slurm}; minutes, the first time.", flush=True)
     roots.root(slurm)
     roots.busybox(slurm)
-    roots.nvml_plugin(slurm)
     product.installed(slurm)
-    roots.packages(slurm, "ruby")
     spank.plugin(slurm)
     pyxis.layers(slurm)
+
+
+def prepare(slurm):
+    prepare_for_every_slurm(slurm)
+    roots.nvml_plugin(slurm)
+    roots.packages(slurm, "ruby")
     if slurm != "22.05":
         accounting.layers(slurm)
 
@@ -25,6 +30,8 @@ versions = [name for name in parser.parse_known_args()[0].slurm.split(",") if na
 if not host.why_no_test_node():
     with ThreadPoolExecutor(max_workers=16) as pool:
         jobs = [pool.submit(prepare, slurm) for slurm in versions]
+        if versions == DEFAULT_VERSIONS.split(","):
+            jobs += [pool.submit(prepare_for_every_slurm, slurm) for slurm in roots.SUITES.keys() - versions]
         jobs += [pool.submit(roots.stand_ins), pool.submit(product.dist)]
         if installers.SLURM in versions:
             jobs += [pool.submit(installers.tools), pool.submit(installers.pynvml)]

@@ -1,7 +1,7 @@
 /* What pyxis 0.24 does to a task with --container-image=PATH, all in task_init:
    - The step's first task starts the container, which gets that task's variables and then the image's.
    - Every task takes the container's variables over its own, and enters a user and a mount namespace.
-   Here an image is a directory, and gets /dev, /proc and /home from the host. */
+   Here an image is a directory, and gets /dev, /proc, /home and the batch scripts from the host. */
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <pthread.h>
@@ -77,15 +77,19 @@ static int write_file(const char *path, const char *format, int id)
     return dprintf(file, format, id, id) < 0;
 }
 
+static int bind_from_host(const char *path)
+{
+    return mount(path, path + 1, NULL, MS_BIND | MS_REC, NULL);
+}
+
 static int enter_image(void)
 {
     int uid = getuid(), gid = getgid();
 
     return prctl(PR_SET_DUMPABLE, 1) || unshare(CLONE_NEWUSER | CLONE_NEWNS) ||
            write_file("/proc/self/setgroups", "deny", 0) || write_file("/proc/self/uid_map", "%d %d 1", uid) ||
-           write_file("/proc/self/gid_map", "%d %d 1", gid) || mount("/dev", "dev", NULL, MS_BIND | MS_REC, NULL) ||
-           mount("/proc", "proc", NULL, MS_BIND | MS_REC, NULL) ||
-           mount("/home", "home", NULL, MS_BIND | MS_REC, NULL) || chroot(".");
+           write_file("/proc/self/gid_map", "%d %d 1", gid) || bind_from_host("/dev") ||
+           bind_from_host("/proc") || bind_from_host("/home") || bind_from_host("/var/spool/slurmd") || chroot(".");
 }
 
 int slurm_spank_task_init(spank_t spank, int argc, char **argv)

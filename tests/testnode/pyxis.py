@@ -26,7 +26,7 @@ exec /usr/bin/srun "${arguments[@]}"
 # No image has a library, Python or a file of ours. "no-bin-sh" has its shell where distroless images do.
 MAKE_IMAGES = """
     image() {
-        mkdir -p /srv/images/$1/{dev,proc,home,tmp,etc,usr/local/bin} && cd /srv/images/$1
+        mkdir -p /srv/images/$1/{dev,proc,home,tmp,etc,var/spool/slurmd,usr/local/bin} && cd /srv/images/$1
         chmod 1777 tmp
         cp /usr/local/bin/probe usr/local/bin/
         printf '%s\\n' "IN_IMAGE=$1" PATH=/usr/local/bin:/bin:/busybox "${@:3}" > etc/environment

@@ -86,6 +86,7 @@ class FakeMachine(Machine):
             ("affinity", ""): [{"minor": gpu.minor, "cpus": list(gpu.cpus)} for gpu in hardware.gpus],
             ("cores", ""): [{"package": cpu // 56, "cpus": [cpu]} for cpu in range(112)],
             ("closed files", ""): [],
+            ("plugstack", ""): {"ours": []},
             ("library", "libnvidia-ml.so"): True,
             **(facts or {}),
         }

@@ -48,6 +48,12 @@ def hook(runnable=True, readable=True, calls=()):
     return {("hook", "/opt/mig/bin/mig-task-prolog"): answer}
 
 
+def plugin(pyxis=None, **changes):
+    line = {"path": "/etc/slurm/plugstack.conf", "line": 1, "is_valid": True, "follows_pyxis": False}
+    line |= {"arguments": ["script=/opt/mig-task-prolog"], "file": "/lib/ours.so", "built_for": "26.05"}
+    return {("plugstack", ""): {"ours": [line | changes], "pyxis": pyxis}}
+
+
 def running_since(started, reloaded=0):
     return {("slurmd", ""): SLURMD, ("slurmd started", ""): started, ("slurmd reloaded", ""): reloaded}
 
@@ -133,6 +139,11 @@ CASES = [
     ("cores-off-socket", "slurmd -C", second_line(SECOND + " Cores=0-55", geometry="CPUs=112")),
     ("cores-after-upgrade", "25.11", second_line(SECOND + " CPUs=0-55", geometry="CPUs=112", facts=SLURM_24)),
     ("broken-task-prolog", "every task fails", healthy(facts=hook(runnable=False))),
+    ("broken-plugin", "does not take", healthy(facts=plugin(arguments=["script"]))),
+    ("plugin-version", "Slurm 25.11, so Slurm 26.05", healthy(facts=plugin(built_for="25.11"))),
+    ("plugin-order", "/lib/ours.so restore", healthy(facts=plugin("stack:2"), more='TaskProlog=""')),
+    ("pyxis-task-prolog", "add our plugin", healthy(facts={("plugstack", ""): {"ours": [], "pyxis": "x:1"}})),
+    ("no-task-prolog", "set script=", healthy(facts=plugin(arguments=["script=/x"]), more='TaskProlog=""')),
     ("no-task-prolog", "does not call", healthy(facts=hook())),
     ("no-task-prolog", "there is no TaskProlog", healthy(more='TaskProlog=""')),
     ("no-prolog", "the Epilog", healthy(settings="JobFiles=jobstats", more="Prolog=/opt/mig-prolog")),

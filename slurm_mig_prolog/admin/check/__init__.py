@@ -21,6 +21,7 @@ from . import (  # noqa: F401
     checks_dynamic,
     checks_files,
     checks_hooks,
+    checks_plugin,
     checks_shares,
     checks_slurm,
     checks_syntax,

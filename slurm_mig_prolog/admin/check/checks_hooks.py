@@ -7,7 +7,7 @@ import os
 from ...errors import Problem, quoted
 from ...nodemap.model import BY_NVML
 from ...settings import PATH as SETTINGS_PATH
-from .. import layout
+from .. import layout, spank
 from . import facts
 from .context import CheckContext
 from .finding import ERROR, NOTE, WARNING, Place, Remark, Remarks
@@ -24,19 +24,30 @@ def broken_task_prolog(node: CheckContext) -> Remarks:
         yield Remark(node.files.place_of("taskprolog"), cause, "give one file's full path, with mode 755")
 
 
-@node_check("no-task-prolog", WARNING, "TaskProlog= does not run mig-task-prolog, so tasks get no UUIDs.")
+@node_check("no-task-prolog", WARNING, "Neither TaskProlog= nor our plugin runs mig-task-prolog.")
 def no_task_prolog(node: CheckContext) -> Remarks:
     if not node.has_mig or node.detection == BY_NVML:
         return
     path, place = node.survey.slurm_conf.value("taskprolog"), node.files.place_of("taskprolog")
     effect = "so tasks get numbers that CUDA takes for whole GPUs"
-    if not path:
+    stack = spank.plugstack(node.survey)
+    if _calls(node, _paths(node, "TaskProlog"), facts.TASK_PROLOG):
+        return
+    if stack.script:
+        cause = f"our plugin's script {quoted(stack.script)} does not call {facts.TASK_PROLOG}, {effect}"
+        cure = f"set script= to the full path of {facts.TASK_PROLOG}"
+        if _hook(node, stack.script)["runnable"]:
+            yield Remark(None, cause, cure)
+    elif stack.pyxis:
+        cause = f"plugstack.conf has pyxis, but no line that runs {facts.TASK_PROLOG}, {effect}"
+        yield Remark(None, cause, f"add our plugin from {spank.SOURCE}")
+    elif not path:
         yield Remark(
             place,
             f"there is no TaskProlog, {effect}",
             f"set TaskProlog= to the full path of {facts.TASK_PROLOG}",
         )
-    elif _hook(node, path)["runnable"] and not _calls(node, [path], facts.TASK_PROLOG):
+    elif _hook(node, path)["runnable"]:
         cause = f"the TaskProlog {quoted(path)} does not call {facts.TASK_PROLOG}, {effect}"
         yield Remark(place, cause, "call it from there, and pass on its output and status")
 
@@ -89,6 +100,10 @@ def no_saved_layout(node: CheckContext) -> Remarks:
 
 
 def _paths(node: CheckContext, key: str) -> list[str]:
+    """Our plugin's script counts as a TaskProlog. Of several TaskProlog= lines, Slurm takes the last."""
+    if key == "TaskProlog":
+        paths = [node.survey.slurm_conf.value("taskprolog"), spank.plugstack(node.survey).script]
+        return [path for path in paths if path]
     return [setting.value for setting in node.survey.slurm_conf.settings.get(key.lower(), [])]
 
 

@@ -13,6 +13,8 @@ from ...nvidia import caps
 from ...system.machine import read_text
 
 TASK_PROLOG, PROLOG = "mig-task-prolog", "mig-prolog"
+HEALTH_CHECK = "mig-health-check"
+PROGRAMS = (TASK_PROLOG, PROLOG, HEALTH_CHECK)
 HOOKS = {"TaskProlog": TASK_PROLOG, "Prolog": PROLOG, "Epilog": PROLOG}
 MAX_SCRIPTS = 200
 MAX_SCRIPT_BYTES = 1 << 20
@@ -51,7 +53,7 @@ def _follow(pattern: str) -> Hook:
     calls, readable = set(), True
     for path in islice(queue, MAX_SCRIPTS):
         name = os.path.basename(os.path.realpath(path))
-        if name in (TASK_PROLOG, PROLOG):
+        if name in PROGRAMS:
             calls.add(name)
             continue
         try:
@@ -60,7 +62,7 @@ def _follow(pattern: str) -> Hook:
             readable = False
             continue
         code = "" if "\0" in text else re.sub(r"(^|\s)#.*", "", text, flags=re.MULTILINE)
-        calls.update(name for name in (TASK_PROLOG, PROLOG) if re.search(rf"(?<![\w-]){name}(?![\w-])", code))
+        calls.update(name for name in PROGRAMS if re.search(rf"(?<![\w-]){name}(?![\w-])", code))
         for named in islice(dict.fromkeys(_PATH.findall(code)), MAX_SCRIPTS):
             named = named.rstrip("/")
             if not named.startswith(("/dev", "/proc", "/sys")) and "*" not in os.path.dirname(named):

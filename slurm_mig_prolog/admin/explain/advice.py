@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from ...binding.decision import VARIABLE
 from ...errors import Problem
 from ...nodemap.survey import Survey
+from .. import spank
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,6 @@ def after_overwriting(survey: Survey, value: str | None) -> NextStep:
 
 def _task_prolog(survey: Survey) -> str | None:
     try:
-        return survey.slurm_conf.value("taskprolog")
+        return spank.task_script(survey)
     except Problem:
         return None

@@ -19,6 +19,7 @@ from ...nvidia.cuda import opened_devices
 from ...settings import read_settings
 from ...system.machine import Machine
 from ...system.schema import parse, to_json
+from .. import spank
 from ..devices import is_denied
 
 _MARK = "mig-resolve selftest: "
@@ -50,7 +51,7 @@ def read_report(machine: Machine) -> JobReport:
     try:
         if not survey.has_mig:
             return replace(report, has_mig=False)
-        node_map, task_prolog = map_in_force(survey), survey.slurm_conf.value("taskprolog")
+        node_map, task_prolog = map_in_force(survey), spank.task_script(survey)
         slices = held_slices(survey, node_map.rows)
     except Problem as problem:
         return replace(report, fault=str(problem))

@@ -101,7 +101,10 @@ def _compare_cuda(report: JobReport, granted: str | None) -> Comparison | None:
 
 def _hook_fault(report: JobReport) -> str | None:
     if not report.task_prolog:
-        return "the node's slurm.conf has no TaskProlog; set TaskProlog= to mig-task-prolog's full path"
+        return (
+            "the node's slurm.conf has no TaskProlog; set TaskProlog= to mig-task-prolog's full path,"
+            " or use our SPANK plugin"
+        )
     if report.mode != "enforce":
         return f"Mode={report.mode}, so the TaskProlog changes nothing; set Mode=enforce"
     if not is_uuid(report.exported):

@@ -17,6 +17,7 @@ from ...nodemap.survey import Survey
 from ...slurm.daemons import running_slurmd
 from ...slurm.order import wanted_counts
 from ...slurm.slurm_conf import SlurmConf, expand
+from .. import spank
 from ..check import facts
 from ..gres_conf.text import node_prefix, written
 from ..reslice import dynamic_slices
@@ -74,13 +75,18 @@ def remaining_work(
         slurm_lines.append(_setting(conf, "GresTypes", ",".join(["gpu", *others])))
 
     directory = _hooks_directory()
-    for key, program in facts.HOOKS.items():
-        scripts = [setting.value for setting in conf.settings.get(key.lower(), [])]
+    stack = spank.plugstack(survey) if survey.conf_path else spank.Plugstack([])
+    hooks = {**facts.HOOKS, "HealthCheckProgram": facts.HEALTH_CHECK}
+    if stack.script or stack.pyxis:
+        del hooks["TaskProlog"]
+        notes += _plugin_notes(stack, conf, directory)
+    for key, program in hooks.items():
+        scripts = [setting.value for setting in conf.settings.get(key.lower(), []) if setting.value]
         if not scripts:
             slurm_lines.append(_setting(conf, key, f"{directory}/{program}"))
         elif not any(program in facts.hook(survey, survey.beside_conf(path))["calls"] for path in scripts):
-            more = ", and pass on its output and exit status" if key == "TaskProlog" else ""
-            notes.append(f"Keep {key}={scripts[-1]}. Make that script call {directory}/{program}{more}.")
+            notes.append(_keep_note(key, scripts[-1], f"{directory}/{program}"))
+    slurm_lines += _health_check_schedule(conf)
 
     if plugins := conf.with_task_cgroup():
         slurm_lines.append(_setting(conf, "TaskPlugin", plugins))
@@ -92,6 +98,40 @@ def remaining_work(
     units = [unit for unit in UNITS if not os.path.lexists(f"{_ENABLED_DIRECTORY}/{unit}.service")]
     commands = list(_commands_to_enable(units, directory)) if units else []
     return Remaining(gres, gres_lines, slurm_lines, cgroup_lines, units, commands, notes, filter_lua)
+
+
+def _keep_note(key: str, theirs: str, ours: str) -> str:
+    if key == "HealthCheckProgram" and os.path.basename(theirs).startswith("nhc"):
+        return f"Keep {key}={theirs}. Give NHC our check from {_contrib(os.path.dirname(ours))}/nhc."
+    more = ", and pass on its output and exit status" if key == "TaskProlog" else ""
+    return f"Keep {key}={theirs}. Make that script call {ours}{more}."
+
+
+def _health_check_schedule(conf: SlurmConf) -> Iterator[MissingLine]:
+    """The default interval, 0, never runs the program. It must run on drained nodes, to lift our drain."""
+    if conf.value("healthcheckinterval") in ("", "0"):
+        yield _setting(conf, "HealthCheckInterval", "300")
+    states = [state.upper() for state in conf.items("healthchecknodestate")]
+    if "NONDRAINED_IDLE" in states and not {"ANY", "IDLE"} & set(states):
+        with_drained = ["IDLE" if state == "NONDRAINED_IDLE" else state for state in states]
+        yield _setting(conf, "HealthCheckNodeState", ",".join(with_drained))
+
+
+def _plugin_notes(stack: spank.Plugstack, conf: SlurmConf, bin_directory: str) -> Iterator[str]:
+    if stack.pyxis and conf.value("taskprolog"):
+        yield "Remove TaskProlog= from slurm.conf: pyxis runs it inside each container, where it can fail."
+    if not stack.script:
+        plugin = f"required {spank.INSTALLED}"
+        yield (
+            f'With pyxis, our SPANK plugin takes the place of TaskProlog=. Run "make install" in'
+            f" {_contrib(bin_directory)}/spank, on login nodes too. In plugstack.conf, put"
+            f' "{plugin} script={bin_directory}/{facts.TASK_PROLOG}" before {stack.pyxis},'
+            f' and "{plugin} restore" after it.'
+        )
+
+
+def _contrib(bin_directory: str) -> str:
+    return f"{os.path.dirname(bin_directory)}/share/slurm-mig-prolog/contrib"
 
 
 def _node_line(conf: SlurmConf, node: str, gres: str) -> Iterator[MissingLine]:
@@ -139,7 +179,7 @@ def _hooks_directory() -> str:
 def _commands_to_enable(units: list[str], bin_directory: str) -> Iterator[str]:
     """The .deb and the RPM put the units and the command where systemd looks for them. pip does not."""
     if not any(os.path.exists(f"{directory}/{units[0]}.service") for directory in _UNIT_DIRECTORIES):
-        source = f"{os.path.dirname(bin_directory)}/share/slurm-mig-prolog/contrib/systemd"
+        source = f"{_contrib(bin_directory)}/systemd"
         yield f"cp {shlex.quote(source)}/*.service {_UNIT_DIRECTORIES[0]}/"
     if not shutil.which("mig-resolve", path="/usr/local/bin:/usr/bin"):
         yield f"ln -s {shlex.quote(bin_directory)}/mig-resolve /usr/local/bin/"
