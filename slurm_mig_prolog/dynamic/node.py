@@ -19,21 +19,28 @@ from ..nvidia import caps, procfs
 from ..slurm.queue import QueuedJob, listed_jobs
 from ..system.files import RUN_DIR, remove, write_atomically
 from ..system.locks import only_one
-from . import instances
+from ..system.machine import Machine
+from . import instances, no_room
 from .claims import Claim, read_claims, write_claims
 from .config import LOCK, DynamicGpus, read_config
 from .geometry import Size
 from .instances import JobSlice, Leftover
-from .pads import Pad, set_pads
+from .pads import Pad, PadRefused, end_beside, set_pads
 
 Result = TypeVar("Result")
 
 # Exists while a hook runs, and afterwards if it left a pad or any work. Any job's hook then does it.
 UNFINISHED = f"{RUN_DIR}/dynamic-unfinished"
+# Missing after a reboot, when slurmctld may still have pads for the slices that are gone.
+PADS_CHECKED = f"{RUN_DIR}/pads-checked"
 
 _PATIENCE = 10  # times Timeout, for slurmctld to come back and for the hooks before us
 _RETRY_MINUTES = 5  # a pad's time limit while a slice cannot be destroyed; its Epilog tries again
 _ALL_MEMORY_SLICES = (1 << 16) - 1
+
+
+def is_unfinished(machine: Machine) -> bool:
+    return machine.exists(UNFINISHED) or not machine.exists(PADS_CHECKED)
 
 
 @contextlib.contextmanager
@@ -59,7 +66,7 @@ class DynamicNode:
         self.config, self._job_id, self._warn = config, job_id, warn
         self._claims = read_claims(survey.machine)
         self._leftovers: dict[int, list[Leftover]] = {}  # by minor
-        self._was_unfinished = survey.machine.exists(UNFINISHED)
+        self._was_unfinished = is_unfinished(survey.machine)
         self.jobs: dict[int, QueuedJob] = {}
 
     def repair(self) -> None:
@@ -92,12 +99,20 @@ class DynamicNode:
     def finish(self) -> None:
         pads = {minor: pad for minor in self.config.minors if (pad := self._pad(minor)).shards}
         may_have_pads = self._was_unfinished or any(job.uid == 0 for job in self.jobs.values())
+        slurm, name = self._survey.slurm, self._survey.node
         try:
             if pads or may_have_pads:
                 # For a moment after slurmctld starts, it may reject a pad.
-                _retried(lambda: set_pads(self._survey.slurm, self._survey.node, pads), self._timeout / 3)
+                all_run = _retried(lambda: set_pads(slurm, name, pads), self._timeout / 3)
+                write_atomically(PADS_CHECKED, "", durable=False)
+                # The shards of a job without a slice stand in for a pad only until that job has left.
+                if all_run and all(claim.slice for claim in self._claims):
+                    no_room.no_pad_is_missing(self._survey)
         except Problem as problem:
             self._warn(f"cannot set the pads, so a job may find no room: {problem.cause}")
+            if isinstance(problem, PadRefused):
+                with contextlib.suppress(Problem):
+                    no_room.drain_until_no_pad_is_needed(self._survey, problem.cause, self._warn)
             return
         if not pads and not any(self._leftovers.values()):
             remove(UNFINISHED)
@@ -151,9 +166,8 @@ class DynamicNode:
         weights = {size.profile: size.shards for size in geometry.sizes}
         held = sum(claim.shards for claim in claims)
         held += sum(weights.get(leftover.profile, 0) for leftover in leftovers if not leftover.fault)
-        ends = [self.jobs[claim.job_id].minutes_left for claim in claims]
-        last_end = None if None in ends else max(filter(None, ends), default=1)
-        return Pad(geometry.pad(used, held), _RETRY_MINUTES if leftovers else last_end)
+        end = end_beside([self.jobs[c.job_id] for c in claims], _RETRY_MINUTES if leftovers else None)
+        return Pad(geometry.pad(used, held), end)
 
     def _store(self, claims: list[Claim]) -> None:
         if claims != self._claims:

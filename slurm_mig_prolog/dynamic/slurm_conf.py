@@ -89,7 +89,8 @@ def partition_line(host_list: str) -> str:
     """It names each setting that a site's PartitionName=DEFAULT is likely to change."""
     return (
         f"PartitionName={PAD_PARTITION} Nodes={host_list} PriorityTier={PAD_TIER} "
-        "Hidden=YES AllowGroups=root MaxTime=UNLIMITED DisableRootJobs=NO OverSubscribe=NO State=UP"
+        "Hidden=YES AllowGroups=root AllowAccounts=ALL AllowQos=ALL MaxTime=UNLIMITED DisableRootJobs=NO "
+        "OverSubscribe=NO TRESBillingWeights=CPU=0 State=UP"
     )
 
 

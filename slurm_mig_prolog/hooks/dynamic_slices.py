@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from ..dynamic import no_room
 from ..dynamic.claims import read_claims
 from ..dynamic.instances import NoRoom
-from ..dynamic.node import UNFINISHED, DynamicNode, repaired_node
+from ..dynamic.node import DynamicNode, is_unfinished, repaired_node
 from ..errors import Problem
 from ..nodemap import store
 from ..nodemap.model import NodeMap
@@ -26,12 +27,18 @@ def prolog(survey: Survey, job_id: int, node_map: NodeMap, warn: Warn) -> None:
     try:
         if _is_pad(survey.machine):
             store.write_job_devices(job_id, [])
+            with repaired_node(survey, job_id, warn):  # This sets the pad's end, or cancels a needless one.
+                pass
         elif _has_work(survey.machine, job_id) or _may_hold_gpus(survey, job_id):
             with repaired_node(survey, job_id, warn) as node:
                 _serve(survey, node, job_id, node_map, warn)
     except (Problem, OSError) as error:
         warn(f"job={job_id} has no slice: {error}")
-        if isinstance(error, Problem) and all(row.is_dynamic for row in node_map.rows):
+        if (
+            isinstance(error, Problem)
+            and not _is_pad(survey.machine)
+            and all(row.is_dynamic for row in node_map.rows)
+        ):
             store.write_job_devices(job_id, [], error)
 
 
@@ -50,7 +57,7 @@ def _is_pad(machine: Machine) -> bool:
 
 def _has_work(machine: Machine, job_id: int) -> bool:
     """Just after slurmctld has restarted, a job's hooks may get no SLURM_JOB_GPUS (24.11, 26.05)."""
-    if machine.getenv("SLURM_JOB_GPUS") or machine.exists(UNFINISHED):
+    if machine.getenv("SLURM_JOB_GPUS") or is_unfinished(machine):
         return True
     return any(claim.job_id == job_id for claim in read_claims(machine))
 
@@ -94,16 +101,19 @@ def _serve(survey: Survey, node: DynamicNode, job_id: int, node_map: NodeMap, wa
         except Problem as problem:
             warn(f"job={job_id} has no slice: {problem.cause}")
             store.write_job_devices(job_id, [], problem)
-            _step_aside(survey, job.name, problem, warn)
+            if isinstance(problem, NoRoom):
+                no_room.step_aside(survey, job_id, node.jobs, warn)
+            else:
+                _step_aside(survey, job.name, problem, warn)
 
 
 def _step_aside(survey: Survey, job_name: str, problem: Problem, warn: Warn) -> None:
     """Requeue the job if another attempt can go better. Slurm does that only for batch jobs."""
-    drains = survey.settings.on_broken_device == "drain" and not isinstance(problem, NoRoom)
+    drains = survey.settings.on_broken_device == "drain"
     try:
         if drains and drain.drain(survey, f"mig-prolog made no slice: {problem.cause}"):
             warn(f"drained {survey.node}: {problem.cause}")
-        if drains or isinstance(problem, NoRoom):
+        if drains:
             survey.slurm.run("scontrol", "requeue", job_name)
             warn(f"job={job_name} is requeued")
     except Problem as failure:

@@ -17,11 +17,16 @@ from .files import Statement
 _HOOK_KEYS = ("epilog", "epilogtimeout", "prolog", "prologepilogtimeout", "prologtimeout", "taskprolog")
 _PARTITION_KEYS = ("nodes", "nodeset", "oversubscribe", "partitionname", "priority", "prioritytier", "state")
 _DYNAMIC_SLICE_KEYS = (
+    "accountingstorageenforce",
+    "accountingstoragetres",
+    "accountingstoragetype",
+    "clifilterparameters",
     "clifilterplugins",
     "preemptmode",
     "preempttype",
     "prologflags",
     "selecttypeparameters",
+    "tresbillingweights",
 )
 _ACCOUNTING_KEYS = ("accountingstorageenforce", "accountingstoragetres", "priorityweighttres")
 _SITE_SCRIPT_KEYS = ("healthcheckinterval", "healthchecknodestate", "healthcheckprogram", "plugstackconfig")

@@ -45,6 +45,44 @@ def gres(size):
     return f"--gres=gpu:{size}:1"
 
 
+ONE, TWO, FOUR = map(gres, ("1g.6gb", "2g.12gb", "4g.24gb"))  # the sizes of an A30
+
+
+def uuid_of(job):
+    (uuid,) = job.held()[0].devices
+    return uuid
+
+
+def fill(cluster, *options):
+    """Three small jobs on an A30, in the order of their places. The last place stays free."""
+    jobs = [cluster.sbatch(ONE, "--time=30", *options, script="probe; hold") for _ in range(3)]
+    uuids = {uuid_of(job): job for job in jobs}
+    return [
+        uuids[piece.uuid] for piece in sorted(cluster.hardware.gpus[0].slices, key=lambda piece: piece.start)
+    ]
+
+
+def fragment(cluster, *options):
+    """Leave two places free that are not a pair. Returns the jobs that stay."""
+    jobs = fill(cluster, *options)
+    jobs[1].cancel()
+    settle(cluster)
+    return jobs[0], jobs[2]
+
+
+def running_pad(cluster, other_than=None):
+    """The only pad of a fragmented A30, once its Prolog has run."""
+
+    def started():
+        listed = cluster.run("squeue -h -p migpad -o '%A %T %r'", check=True).stdout.split()
+        return listed[1:] == ["RUNNING", "None"] and int(listed[0]) != other_than
+
+    wait_until(started, "a pad")
+    ((job, request),) = pads(cluster).items()
+    assert request == "shard:dynamic0:1"
+    return cluster.job(job)
+
+
 def pads(cluster, state="all"):
     """The --gres of each pad, by its job id."""
     states = "PENDING,RUNNING" if state == "all" else state

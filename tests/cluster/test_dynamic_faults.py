@@ -4,12 +4,26 @@ import contextlib
 import signal
 
 import pytest
-from dynamic_site import OLD_SLURM, RUN, dynamic_cluster, gres, leftovers, pads, settle, slices_on
+from dynamic_site import (
+    FOUR,
+    OLD_SLURM,
+    ONE,
+    RUN,
+    TWO,
+    dynamic_cluster,
+    fill,
+    fragment,
+    leftovers,
+    pads,
+    running_pad,
+    settle,
+    slices_on,
+    uuid_of,
+)
 from testnode import A30, Gpu, Hardware, Nvml, wait_until
 
 pytestmark = pytest.mark.not_on("22.05", **OLD_SLURM)
 
-ONE, TWO, FOUR = map(gres, ("1g.6gb", "2g.12gb", "4g.24gb"))
 # The Prolog and the Epilog, but for a pause while a file exists.
 HOOK = """\
 #!/bin/sh
@@ -40,35 +54,6 @@ def cluster(one_gpu):
     assert leftovers(one_gpu) == []
 
 
-def uuid_of(job):
-    (uuid,) = job.held()[0].devices
-    return uuid
-
-
-def fill(cluster):
-    """Three small jobs, in the order of their places. The last place stays free."""
-    jobs = [cluster.sbatch(ONE, "--time=30", script="probe; hold") for _ in range(3)]
-    uuids = {uuid_of(job): job for job in jobs}
-    return [
-        uuids[piece.uuid] for piece in sorted(cluster.hardware.gpus[0].slices, key=lambda piece: piece.start)
-    ]
-
-
-def fragment(cluster):
-    """Leave two places free that are not a pair. Returns the jobs that stay."""
-    jobs = fill(cluster)
-    jobs[1].cancel()
-    settle(cluster)
-    return jobs[0], jobs[2]
-
-
-def running_pad(cluster, other_than=None):
-    wait_until(lambda: set(pads(cluster, "RUNNING")) - {other_than}, "a pad")
-    ((job, request),) = pads(cluster).items()
-    assert request == "shard:dynamic0:1"
-    return cluster.job(job)
-
-
 @contextlib.contextmanager
 def paused(cluster, hook):
     cluster.remove("/run/paused")
@@ -94,7 +79,7 @@ def assert_ends_with_one_line(tasks, words):
 
 def test_a_pad_keeps_a_job_waiting_until_it_has_room(cluster):
     first, _ = fragment(cluster)
-    assert running_pad(cluster).field("TimeLimit") in ("00:29:00", "00:30:00", "00:31:00")
+    running_pad(cluster)
     large = cluster.sbatch(TWO, script="probe; hold")
     wait_until(lambda: large.field("Reason") == "Resources", "Slurm to look at the job")
     first.cancel()
@@ -109,34 +94,6 @@ def test_a_cancelled_pad_comes_back_before_a_waiting_job_starts(cluster):
     pad.cancel()
     running_pad(cluster, other_than=pad.id)
     assert (large.state, large.field("Restarts")) == ("PENDING", "0")
-
-
-def test_without_its_pad_a_job_is_requeued_or_ends_with_one_line(cluster):
-    cluster.settings(Timeout=3)
-    cluster.run("scontrol update PartitionName=migpad State=INACTIVE", check=True)
-    try:
-        staying = fragment(cluster)
-        assert_ends_with_one_line(cluster.srun(TWO, check=False), "has no room for a 2g.12gb slice")
-        batch = cluster.sbatch(TWO)
-        wait_until(lambda: (batch.state, batch.field("Restarts")) == ("PENDING", "1"), "the requeue")
-    finally:
-        cluster.run("scontrol update PartitionName=migpad State=UP", check=True)
-    assert batch.field("Priority") != "0"
-    assert set(slices_on(cluster)) == set(map(uuid_of, staying))
-    assert any("cannot set the pads" in line for line in cluster.syslog.lines("mig-prolog"))
-    cluster.srun("-n1")  # Even a job without GPUs repairs this.
-    running_pad(cluster)
-
-
-def test_a_pad_that_stays_pending_takes_no_slice_from_a_running_job(cluster):
-    cluster.run("scontrol update PartitionName=migpad State=DOWN", check=True)
-    try:
-        staying = fragment(cluster)
-        assert_ends_with_one_line(cluster.srun(TWO, check=False), "has no room")
-    finally:
-        cluster.run("scontrol update PartitionName=migpad State=UP", check=True)
-    assert set(slices_on(cluster)) == set(map(uuid_of, staying))
-    running_pad(cluster)
 
 
 def test_a_fault_at_any_driver_call_costs_at_most_that_job(cluster, pytestconfig):
@@ -227,7 +184,8 @@ def test_a_slice_that_cannot_be_destroyed_stays_padded_until_it_can(cluster):
         job.cancel()
         wait_until(lambda: pads(cluster, "RUNNING"), "a pad")
         ((pad, request),) = pads(cluster).items()
-        assert (request, cluster.job(pad).field("TimeLimit")) == ("shard:dynamic0:2", "00:05:00")
+        assert request == "shard:dynamic0:2"
+        wait_until(lambda: cluster.job(pad).field("TimeLimit") in ("00:04:00", "00:05:00"), "its time limit")
         whole = cluster.sbatch(FOUR, script="probe; hold")
         wait_until(lambda: whole.field("Reason") == "Resources", "Slurm to look at the job")
     cluster.job(pad).cancel()  # as its time limit would

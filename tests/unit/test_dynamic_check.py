@@ -34,6 +34,7 @@ PREEMPTION = "PreemptType=preempt/partition_prio\nPreemptMode=REQUEUE"
 
 def node(more="", old="", new="", filter_sizes=SIZES, config=SAMPLE, version="24.11.5", **options):
     facts = {("cli filter", "/etc/slurm"): filter_sizes, ("slurm version", ""): f"slurm {version}"}
+    facts["pad faults", "node01"] = []
     options = {"hardware": BUSY, "lines": LINES, "gres": GRES, **options}
     return healthy(more=SLURM_CONF.replace(old, new) + more, files={CONFIG: config}, facts=facts, **options)
 
@@ -75,7 +76,10 @@ def test_each_missing_or_harmful_part_is_an_error(rule, change):
 
 
 def test_every_check_has_a_case():
-    assert {rule for rule, _ in CASES} == {name for name in CHECKS if name.startswith("dynamic-")}
+    on_real_slurm = {"dynamic-accounting", "dynamic-no-room", "dynamic-pad"}
+    assert {rule for rule, _ in CASES} | on_real_slurm == {
+        name for name in CHECKS if name.startswith("dynamic-")
+    }
 
 
 def test_preemption_may_be_on_in_partitions_without_the_node():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from ...dynamic import cli_filter
+from ...dynamic.accounting import missing_tres, unbilled
 from ...dynamic.config import read_config
 from ...dynamic.gres import (
     cluster_meanings,
@@ -14,13 +15,14 @@ from ...dynamic.gres import (
     own_sizes,
     with_dynamic_gres,
 )
+from ...dynamic.pad_faults import drain_reason, pad_faults
 from ...dynamic.slurm_conf import missing_settings, partitions_with, why_pads_cannot_start, words_of
 from ...errors import Problem
 from ...nodemap.survey import DYNAMIC_PATH
 from ...slurm import versions
 from ...slurm.gres_conf import PAD_PARTITION, SHARED, SIZE_GRES, dynamic_type, is_dynamic_type
 from .context import CheckContext, NodeFiles
-from .finding import ERROR, SEE_DIFF, Place, Remark, Remarks
+from .finding import ERROR, SEE_DIFF, WARNING, Place, Remark, Remarks
 from .registry import file_check, node_check
 
 RUN_SETUP = '"mig-resolve setup" with the node\'s layout prints what is missing'
@@ -142,3 +144,32 @@ def dynamic_mismatch(node: CheckContext) -> Remarks:
     shards = sum(node.counts("shard").values())
     if offered_sizes(node.gres) != own_sizes(config) or shards != config.geometry.shards * len(config.minors):
         yield node.gres_correction(f"Gres= has other shards or sizes than {DYNAMIC_PATH}", "correct it", gres)
+
+
+@file_check("dynamic-accounting", WARNING, "Limits or billing miss some jobs on dynamic slices.")
+def dynamic_accounting(node: NodeFiles) -> Remarks:
+    if not _is_dynamic(node):
+        return
+    conf = node.survey.slurm_conf
+    if needed := missing_tres(conf):
+        cause = f"dynamic slices need more in {needed.key}: as it is, {needed.without_it}"
+        yield Remark(node.files.place_of(needed.key.lower()), cause, "add it", f"{needed.key}={needed.value}")
+    for partition, resource in unbilled(conf, node.name):
+        cause = f"TRESBillingWeights lacks {resource}, so some jobs get a dynamic slice free of charge"
+        shards = max(node.counts(SIZE_GRES).values(), default=1)
+        yield Remark(partition.statement, cause, f"give gres/gpu {shards} times the weight of gres/shard")
+
+
+@node_check("dynamic-pad", WARNING, "A pad cannot start, or a limit could stop it.")
+def dynamic_pad(node: CheckContext) -> Remarks:
+    for fault in pad_faults(node.survey) if _is_dynamic(node) else ():
+        yield Remark(None, fault.cause, fault.cure)
+
+
+@node_check("dynamic-no-room", ERROR, "The node is drained until it needs no pad.")
+def dynamic_no_room(node: CheckContext) -> Remarks:
+    # An error, so that the health check leaves this drain alone.
+    if reason := drain_reason(node.survey):
+        cause = f"the node is drained: {reason.partition(': ')[2].partition(';')[0]}"
+        resume = f"scontrol update NodeName={node.name} State=RESUME"
+        yield Remark(None, cause, f'let root\'s jobs start in {PAD_PARTITION}, and then run "{resume}"')

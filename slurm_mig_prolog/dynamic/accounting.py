@@ -1,0 +1,42 @@
+"""What slurmdbd's limits and billing need on a node with dynamic GPUs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..slurm.gres_conf import PAD_PARTITION
+from ..slurm.slurm_conf import SlurmConf
+from .pads import PAD_QOS
+from .slurm_conf import ConfiguredPartition, NeededSetting, partitions_with, words_of
+
+# A job that asks for a size holds shards. One that gets a dynamic GPU in another way holds the GPU.
+_COUNTED = ("gres/gpu", "gres/shard")
+
+CREATE_PAD_QOS = f"sacctmgr add qos {PAD_QOS} UsageFactor=0 && sacctmgr modify user root set qos+={PAD_QOS}"
+
+
+def enforces_limits(conf: SlurmConf) -> bool:
+    return not {"limits", "safe", "all"}.isdisjoint(_lower_words(conf, "AccountingStorageEnforce"))
+
+
+def missing_tres(conf: SlurmConf) -> NeededSetting | None:
+    if not conf.value("accountingstoragetype").lower().endswith("slurmdbd"):
+        return None
+    lacking = [name for name in _COUNTED if name not in _lower_words(conf, "AccountingStorageTRES")]
+    if not lacking:
+        return None
+    value = ",".join([*words_of(conf, "AccountingStorageTRES"), *lacking])
+    return NeededSetting("AccountingStorageTRES", value, f"no limit or bill counts {lacking[0]}")
+
+
+def unbilled(conf: SlurmConf, node: str) -> Iterator[tuple[ConfiguredPartition, str]]:
+    """Each partition that bills for one way to get a slice, with the resource of the other way."""
+    for partition in partitions_with(conf, node):
+        weights = partition.values.get("tresbillingweights", "").split(",")
+        lacking = set(_COUNTED) - {weight.partition("=")[0] for weight in weights}
+        if len(lacking) == 1 and partition.name != PAD_PARTITION:
+            yield partition, lacking.pop()
+
+
+def _lower_words(conf: SlurmConf, key: str) -> list[str]:
+    return [word.lower() for word in words_of(conf, key)]

@@ -1,0 +1,68 @@
+"""What keeps jobs safe while a pad cannot start, and Slurm hands out shards that have no place.
+
+The first job that finds no room goes back to the queue, and its Epilog submits the pad again. That is
+enough if the pad only came too late. If another job finds no room before the pad runs, or if slurmctld
+refuses the pad, we drain the node. So no job comes back to the same hole. We lift the drain ourselves
+as soon as the node needs no pad, which is at the latest when its jobs have ended.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+
+from ..errors import Problem
+from ..nodemap.survey import Survey
+from ..slurm import drain
+from ..slurm.node_record import NodeRecord, read_node
+from ..slurm.requeue import requeue_unstarted
+from ..system.files import RUN_DIR, remove, write_atomically
+from .pads import present_pads
+
+# Exists from the first sign that a pad is missing. It holds the id of the job that found no room, if any.
+PAD_IS_MISSING = f"{RUN_DIR}/dynamic-no-room"
+
+_DRAIN_CAUSE = "a pad cannot start"
+_DRAIN_CURE = 'the drain ends when no pad is needed, or see "mig-resolve check"'
+
+
+def step_aside(
+    survey: Survey, job_id: int, jobs_on_node: Collection[int], warn: Callable[[str], None]
+) -> None:
+    """For a job that has found no room. Call it under the lock."""
+    first = survey.machine.read(PAD_IS_MISSING) if survey.machine.exists(PAD_IS_MISSING) else ""
+    started_together = first in {str(other) for other in jobs_on_node if other != job_id}
+    try:
+        if not first:
+            write_atomically(PAD_IS_MISSING, str(job_id), durable=False)
+        elif not started_together:
+            waiting = [
+                pad.reason for pad in present_pads(survey.slurm, survey.node) if pad.state == "PENDING"
+            ]
+            drain_until_no_pad_is_needed(survey, waiting[0] if waiting else "there is none", warn)
+        if requeue_unstarted(survey.slurm, job_id, survey.node):
+            warn(f"job={job_id} is requeued")
+    except Problem as failure:
+        warn(f"job={job_id} is not requeued: {failure.cause}")
+
+
+def drain_until_no_pad_is_needed(survey: Survey, why: str, warn: Callable[[str], None]) -> None:
+    if survey.settings.on_broken_device != "drain":
+        return
+    if not survey.machine.exists(PAD_IS_MISSING):
+        write_atomically(PAD_IS_MISSING, "", durable=False)
+    cause = f"{_DRAIN_CAUSE} ({why})"
+    if drain.drain(survey.slurm, survey.node, drain.PROLOG, cause, _DRAIN_CURE):
+        warn(f"drained {survey.node}: {cause}")
+
+
+def no_pad_is_missing(survey: Survey) -> None:
+    """Every pad that the node needs is running, or it needs none."""
+    if survey.machine.exists(PAD_IS_MISSING):
+        node = read_node(survey.slurm, survey.node)
+        if is_drained_for_a_pad(node):
+            drain.lift(survey.slurm, node)
+        remove(PAD_IS_MISSING)
+
+
+def is_drained_for_a_pad(node: NodeRecord) -> bool:
+    return drain.is_drained_for_fault(node) and node.reason.startswith(f"{drain.PROLOG}: {_DRAIN_CAUSE}")

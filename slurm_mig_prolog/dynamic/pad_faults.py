@@ -1,0 +1,71 @@
+"""Why a node's pads cannot start, as slurmctld tells it. For check."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+
+from ..errors import Problem, quoted
+from ..nodemap.survey import Survey
+from ..slurm.daemons import running_slurmd
+from ..slurm.gres_conf import PAD_PARTITION
+from ..slurm.node_record import read_node
+from .accounting import CREATE_PAD_QOS, enforces_limits
+from .no_room import PAD_IS_MISSING, is_drained_for_a_pad
+from .pads import PAD_QOS, lacks_qos, pad_options, present_pads
+
+
+def pad_faults(survey: Survey) -> list[Problem]:
+    """None where slurmctld cannot be asked, as before slurmd starts."""
+
+    def ask() -> list[list[str]]:
+        if not running_slurmd(survey.machine):
+            return []
+        return [[fault.cause, fault.cure] for fault in _faults(survey)]
+
+    try:
+        told = survey.machine.ask("pad faults", survey.node, ask, list[list[str]])
+    except Problem:
+        return []
+    return [Problem(*fault[:2]) for fault in told if fault]
+
+
+def drain_reason(survey: Survey) -> str:
+    """Empty unless we keep the node drained, because its pads cannot start."""
+
+    def ask() -> str:
+        node = read_node(survey.slurm, survey.node)
+        return node.reason if is_drained_for_a_pad(node) else ""
+
+    return (
+        survey.machine.ask("pad drain", survey.node, ask, str)
+        if survey.machine.exists(PAD_IS_MISSING)
+        else ""
+    )
+
+
+def _faults(survey: Survey) -> Iterator[Problem]:
+    if enforces_limits(survey.slurm_conf) and _root_lacks_qos(survey):
+        yield Problem(
+            f"root has no QOS {PAD_QOS}, so the limits on other jobs can stop the pads",
+            f'run "{CREATE_PAD_QOS}"',
+        )
+    for pad in present_pads(survey.slurm, survey.node):
+        cause = f"the pad {pad.name} cannot start ({quoted(pad.reason)[1:-1]}), so a job may find no room"
+        if pad.reason.startswith(("QOS", "Assoc", "Max", "InvalidQOS")):
+            move = f"scontrol update JobId={pad.name} QOS={PAD_QOS}"
+            yield Problem(cause, f'run "{move}"; if it still waits, set a higher limit on that QOS')
+        elif pad.reason.startswith("Partition"):
+            yield Problem(cause, f'run "scontrol update PartitionName={PAD_PARTITION} State=UP"')
+        elif pad.reason.startswith("JobHeld"):
+            yield Problem(cause, f'run "scontrol release {pad.name}"')
+
+
+def _root_lacks_qos(survey: Survey) -> bool:
+    if os.geteuid():
+        return False
+    try:
+        survey.slurm.run("sbatch", "--test-only", f"--qos={PAD_QOS}", *pad_options("shard:1"))
+    except Problem as problem:
+        return lacks_qos(problem)
+    return False
