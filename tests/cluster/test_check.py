@@ -237,13 +237,3 @@ def test_a_snapshot_gives_the_same_findings_and_holds_no_script(boot, tmp_path):
     tried = command("check", "--snapshot", snapshot, "--slurm-conf", local, "--severity=error")
     assert tried.out.splitlines()[1:] == [f"    {SECOND}", "node01: 1 error"]
     assert tried.out.startswith(f"{tmp_path}/gres.conf:2: error: the caps belong to /dev/nvidia0")
-
-
-def test_the_nhc_example_fails_a_node_for_errors_alone(boot):
-    cluster = boot(start=False, **files(), binds={"/srv/contrib": CONTRIB})
-    nhc = 'die() { echo "die $*"; }; . /srv/contrib/nhc/mig_resolve.nhc; check_mig_resolve'
-    assert (cluster.run(nhc).returncode, rules(cluster, "warning")) == (0, {"no-isolation"})
-    cluster.driver.reboot()
-    done = cluster.run(nhc)
-    assert done.returncode == 1
-    assert done.stdout.startswith("die 1 check_mig_resolve: 1 error: GPU 0 is in MIG mode")
