@@ -1,11 +1,12 @@
 """The recipes of docs/roll-out.md, and the settings that serve them."""
 
 import re
+import textwrap
 from pathlib import Path
 
 import pytest
 from testnode import REFERENCE_TABLE as TABLE
-from testnode import SETTINGS
+from testnode import SETTINGS, wait_until
 
 pytestmark = pytest.mark.any_slurm
 
@@ -74,19 +75,37 @@ def test_a_mistyped_setting_is_reported_and_jobs_go_on(shared, slurm):
         assert f'{SETTINGS}:2: "Mdoe" is not a setting' in report
 
 
-def test_a_sites_own_scripts_can_call_ours(boot, slurm):
-    files = {
-        f"/etc/slurm/{name}": (CONTRIB / "site-scripts" / name).read_text()
-        for name in ("task-prolog", "prolog")
-    }
+def in_the_manual(last_line):
+    """The indented block that ends in this line."""
+    page = (CONTRIB.parent / "docs/roll-out.md").read_text()
+    (block,) = re.findall(rf"(?m)^(?:    .*\n)*    {re.escape(last_line)}\n", page)
+    return textwrap.dedent(block)
+
+
+def test_a_sites_own_scripts_call_ours_and_keep_their_own_status(boot, slurm):
+    endings = {"task-prolog": in_the_manual(f"exec {HOOK}"), "prolog": in_the_manual("exit $status")}
+    files = {}
+    for name, ending in endings.items():
+        assert (CONTRIB / "site-scripts" / name).read_text().endswith(ending)
+        files[f"/etc/slurm/{name}"] = f"#!/bin/sh\necho export SITE=yes\ntest ! -e /tmp/fail-{name}\n{ending}"
     lines = "TaskProlog=/etc/slurm/task-prolog\nProlog=/etc/slurm/prolog\nEpilog=/etc/slurm/prolog"
     cluster = boot(slurm, hooks=None, slurm_conf=lines, files=files)
     (task,) = cluster.srun(ONE_2G)
-    assert (task.devices, task.env["SCRATCH"]) == ((TABLE[8],), f"/scratch/{task.env['SLURM_JOB_ID']}")
+    assert (task.devices, task.env["SITE"]) == ((TABLE[8],), "yes")
     assert {call.uid for call in cluster.driver.calls} == {0}
     assert list(cluster.path("/run/slurm-mig-prolog").glob("job-*")) == []
+
+    cluster.write("/tmp/fail-task-prolog", "")
+    assert cluster.srun(ONE_2G, check=False) == []
+    cluster.remove("/tmp/fail-task-prolog", "/opt/mig/bin/mig-prolog")
+    assert len(cluster.srun(ONE_2G)) == 1
     cluster.driver.destroy(1, 3)
     assert cluster.srun(ONE_2G, check=False).returncode == 1
+    assert cluster.node_field("State") == "IDLE"
+
+    cluster.write("/tmp/fail-prolog", "")
+    cluster.sbatch()
+    wait_until(lambda: "log error" in cluster.node_field("Reason"), "Slurm to drain the node")
 
 
 def test_an_upgrade_under_a_running_job_into_a_path_with_a_space(boot):
