@@ -7,9 +7,15 @@ version: v1
 hooks:
   apply-exit:
     # mig-parted also runs hooks while no driver is loaded, and a hook that fails makes the apply fail.
-    # "check" logs what Slurm's files now lack.
+    # It gives a hook no PATH, and throws its output away. So "check" tells syslog what Slurm's files now lack.
     - workdir: "/"
       command: "/bin/sh"
       args:
         - "-c"
-        - "test -d /proc/driver/nvidia || exit 0; mig-resolve make-caps && { mig-resolve check || true; }"
+        - |
+          test -d /proc/driver/nvidia || exit 0
+          export PATH=/opt/mig/bin:/usr/local/bin:/usr/bin:/bin
+          made=$(mig-resolve make-caps 2>&1)
+          status=$?
+          { echo "$made"; mig-resolve check; } 2>&1 | logger -t mig-resolve
+          exit $status

@@ -1,14 +1,12 @@
 """check against real Slurm: what it says that Slurm refuses, Slurm refuses."""
 
 import json
-from pathlib import Path
 
 import pytest
 from testnode import H100_NVL, BootError, Gpu, Hardware, JobFailed, Slice, wait_until
 from unit.fakes import command
 from unit.healthy import CAP, FIRST, GRES, SECOND, SMALL, WHOLE
 
-CONTRIB = Path(__file__).parents[2] / "contrib"
 SHARDS = {"slurm_conf": "GresTypes=gpu,shard"}
 
 

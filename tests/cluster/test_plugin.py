@@ -2,10 +2,12 @@
 
 import json
 import re
+import textwrap
 
 import pytest
 from testnode import REFERENCE_TABLE as TABLE
 from testnode import pyxis, spank
+from testnode.product import CHECKOUT
 from testnode.spank import PLUGIN, PLUGSTACK_CONF, RESTORE, RUN_SCRIPT
 from watching import ON_SMALL
 
@@ -46,6 +48,10 @@ def test_each_task_in_a_container_gets_its_own_slice(containers):
     ).wait()
     assert (task.devices, task.env["IN_IMAGE"]) == ((TABLE[8],), "plain")
     assert findings(containers) == {}
+
+
+def test_the_containers_of_these_tests_have_the_manuals_lines():
+    assert textwrap.indent(pyxis.PLUGSTACK, "    ") in (CHECKOUT / "docs/integrations.md").read_text()
 
 
 @pytest.mark.any_slurm

@@ -161,6 +161,17 @@ def test_its_lines_keep_what_the_site_has(bare_node):
     assert node.read(SLURM_CONF) == slurm_conf
 
 
+def test_a_sites_own_health_check_stays(bare_node):
+    node = bare_node("22.05", BARE, files={NEW: HALVES, "/usr/sbin/nhc": "#!/bin/sh\n"})
+    node.write("/etc/site-check", "#!/bin/sh\n/opt/mig/bin/mig-health-check\n")
+    for program, advice in (("/usr/sbin/nhc", "contrib/nhc."), ("/etc/site-check", "")):
+        node.write(SLURM_CONF, f"HealthCheckProgram={program}\nHealthCheckInterval=60\n")
+        report = setup(node, "--dry-run")
+        assert [line for line in report["slurm_conf"] if "Health" in line] == []
+        notes = [note for note in report["notes"] if "Health" in note]
+        assert [note.endswith(advice) for note in notes] == [True] * bool(advice)
+
+
 def test_the_hooks_keep_a_link_that_leads_to_the_release(bare_node):
     node = bare_node("22.05", BARE, files={NEW: HALVES})
     node.run("ln -s mig /opt/current; ln -s /opt/current/bin/mig-resolve /usr/local/bin/", check=True)

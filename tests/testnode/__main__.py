@@ -3,7 +3,7 @@
 import argparse
 from concurrent.futures import ThreadPoolExecutor
 
-from . import DEFAULT_VERSIONS, accounting, host, installers, product, programs, pyxis, roots, spank
+from . import DEFAULT_VERSIONS, accounting, host, installers, product, programs, pyxis, roots, spank, systemd
 
 
 def prepare_for_every_slurm(slurm):
@@ -36,6 +36,7 @@ if not host.why_no_test_node():
         if installers.SLURM in versions:
             jobs += [pool.submit(installers.tools), pool.submit(installers.pynvml)]
             jobs += [] if installers.why_no_pythons() else [pool.submit(installers.pythons)]
+        jobs += [pool.submit(roots.packages, systemd.SLURM, *systemd.OPTIONS["packages"])]
         jobs += [pool.submit(programs.grid_engine)]
         jobs += [] if programs.why_no_apptainer() else [pool.submit(programs.apptainer)]
         for job in jobs:
