@@ -24,7 +24,7 @@ class Claim:
 
 
 def read_claims(machine: Machine) -> list[Claim]:
-    """A damaged file counts as lost. The owners of the cap files then show which slices are in use."""
+    """A damaged file counts as lost. The fence then shows which slices are in use."""
     try:
         claims: list[Claim] = parse(list[Claim], json.loads(machine.read_trusted(PATH)))
     except (OSError, ValueError):

@@ -12,6 +12,7 @@ from ..system.files import ensure_root_owned_dir, remove, write_atomically
 from ..system.locks import only_one
 from ..system.machine import Machine
 from ..system.schema import parse
+from .fence import narrow_to
 from .geometry import Geometry
 
 VERSION = 1
@@ -56,6 +57,7 @@ def write_config(config: DynamicGpus | None) -> None:
             write_atomically(PATH, json.dumps({"version": VERSION, **asdict(config)}, indent=2) + "\n")
         else:
             remove(PATH)
+        narrow_to(config.minors if config else ())
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from ..system.machine import Machine
 from . import instances, no_room
 from .claims import Claim, read_claims, write_claims
 from .config import LOCK, DynamicGpus, read_config
+from .fence import Instance, NoFence, fence_of
 from .geometry import Size
 from .instances import JobSlice, Leftover
 from .pads import Pad, PadRefused, end_beside, set_pads
@@ -65,6 +66,8 @@ class DynamicNode:
         self._survey, self._machine, self._timeout = survey, survey.machine, survey.settings.timeout
         self.config, self._job_id, self._warn = config, job_id, warn
         self._claims = read_claims(survey.machine)
+        self._fence = fence_of(survey, config.minors)
+        self._just_released: set[int] = set()  # the minors of GPUs where a job's slice has become free
         self._leftovers: dict[int, list[Leftover]] = {}  # by minor
         self._was_unfinished = is_unfinished(survey.machine)
         self.jobs: dict[int, QueuedJob] = {}
@@ -72,9 +75,11 @@ class DynamicNode:
     def repair(self) -> None:
         write_atomically(UNFINISHED, "", durable=False)
         self._release({self._job_id})  # In a Prolog too: a requeued job keeps its id.
+        fenced = self._fence.jobs()  # Before squeue: the Prolog of a new job encloses it without our lock.
         listed = self.patiently(lambda: listed_jobs(self._survey.slurm, self._survey.node))
         self.jobs = {job.id: job for job in listed}
         self._release({claim.job_id for claim in self._claims} - self.jobs.keys())
+        self._fence.release(fenced - self.jobs.keys())
         self._refuse_jobs_whose_slice_is_gone()
         self._destroy_unclaimed()
 
@@ -87,13 +92,19 @@ class DynamicNode:
         self._store([*self._claims, *held])
 
     def create_slice(self, minor: int, size: Size) -> JobSlice:
+        fenced = self._fence.holders().values()
+        for claim in self._claims:
+            if claim.slice and claim.job_id not in fenced:
+                cause = f"job {claim.job_id} has a dynamic slice without a fence"
+                raise NoFence(cause, "resume the node when its jobs have ended")
+        self._fence.close()
         try:
-            made = instances.create_slice(minor, size, self.config.geometry, self._timeout)
-        except Problem:
+            made = instances.create_slice(self._machine, minor, size, self.config.geometry, self._timeout)
+            self._fence.admit(self._job_id, (minor, made.gi))
+        except (Problem, OSError):
             self._destroy_unclaimed()  # It may be half made.
             raise
         self._store([replace(c, slice=made) if c.job_id == self._job_id else c for c in self._claims])
-        instances.give_cap_files(self._machine, minor, made.gi, self.jobs[self._job_id].uid)
         return made
 
     def finish(self) -> None:
@@ -121,35 +132,38 @@ class DynamicNode:
         for claim in self._claims:
             if claim.job_id in job_ids and claim.slice:
                 remove(store.devices_path(claim.job_id))
-                instances.remove_cap_files(claim.minor, claim.slice.gi)
+                self._just_released.add(claim.minor)
         self._store([claim for claim in self._claims if claim.job_id not in job_ids])
+        self._fence.revoke(job_ids)
 
     def _refuse_jobs_whose_slice_is_gone(self) -> None:
         """The next slice with that id would have the same UUID."""
         live = procfs.instances(self._machine)
-        for claim in self._claims:
-            if claim.slice and not live.get((claim.minor, claim.slice.gi)):
-                gone = Problem(f"the job's slice on GPU {claim.minor} is gone", "submit the job again")
-                store.write_job_devices(claim.job_id, [], gone)
-                instances.remove_cap_files(claim.minor, claim.slice.gi)
-                self._store([replace(c, slice=None) if c == claim else c for c in self._claims])
+        for (minor, gi), job_id in (self._claimed() | self._fence.holders()).items():
+            if not live.get((minor, gi)):
+                gone = Problem(f"the job's slice on GPU {minor} is gone", "submit the job again")
+                store.write_job_devices(job_id, [], gone)
+                self._store([replace(c, slice=None) if c.job_id == job_id else c for c in self._claims])
+                self._fence.revoke({job_id})
+
+    def _claimed(self) -> dict[Instance, int]:
+        return {(claim.minor, claim.slice.gi): claim.job_id for claim in self._claims if claim.slice}
 
     def _destroy_unclaimed(self) -> None:
-        claimed = {(claim.minor, claim.slice.gi) for claim in self._claims if claim.slice}
-        live = procfs.instances(self._machine).keys() - claimed
+        live = procfs.instances(self._machine).keys() - self._claimed().keys()
         for minor in self.config.minors:
             unclaimed = {gi for on_gpu, gi in live if on_gpu == minor}
             self._leftovers[minor] = self._destroy(minor, unclaimed) if unclaimed else []
 
     def _destroy(self, minor: int, unclaimed: set[int]) -> list[Leftover]:
-        # If our records were lost, a slice may still belong to a job of the user who owns its files.
-        known = {self._job_id, *(claim.job_id for claim in self._claims)}
-        users = {job.uid for job_id, job in self.jobs.items() if job_id not in known}
-        spared = {gi for gi in unclaimed if instances.cap_file_owner(minor, gi) in users}
-        for gi in unclaimed - spared:
-            instances.remove_cap_files(minor, gi)
+        # If our records were lost, the fence still shows which slices belong to running jobs.
+        holders = self._fence.holders().items()
+        spared = {gi for (on_gpu, gi), job_id in holders if on_gpu == minor and job_id != self._job_id}
+        patient = minor in self._just_released
         try:
-            leftovers = instances.destroy_slices(minor, unclaimed, spared, self._timeout)
+            leftovers = instances.destroy_slices(
+                self._machine, minor, unclaimed, spared, self._timeout, patient
+            )
         except Problem as problem:  # We do not know where they lie, so the whole GPU counts as taken.
             leftovers = [Leftover("", gi, _ALL_MEMORY_SLICES, problem.cause) for gi in unclaimed]
         for leftover in leftovers:

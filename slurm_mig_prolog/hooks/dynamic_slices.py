@@ -6,16 +6,19 @@ from collections.abc import Callable
 
 from ..dynamic import no_room
 from ..dynamic.claims import read_claims
+from ..dynamic.fence import NoFence, fence_of
 from ..dynamic.instances import NoRoom
 from ..dynamic.node import DynamicNode, is_unfinished, repaired_node
 from ..errors import Problem
 from ..nodemap import store
 from ..nodemap.model import NodeMap
 from ..nodemap.survey import Survey
+from ..slurm import drain
 from ..slurm.grants import asks_for_gpus, job_grant, job_report, parse_shares
 from ..slurm.gres_conf import PAD_PARTITION
+from ..slurm.queue import listed_jobs, own_job
+from ..slurm.requeue import requeue_unstarted
 from ..system.machine import Machine
-from . import drain
 
 Warn = Callable[[str], None]
 
@@ -29,9 +32,14 @@ def prolog(survey: Survey, job_id: int, node_map: NodeMap, warn: Warn) -> None:
             store.write_job_devices(job_id, [])
             with repaired_node(survey, job_id, warn):  # This sets the pad's end, or cancels a needless one.
                 pass
-        elif _has_work(survey.machine, job_id) or _may_hold_gpus(survey, job_id):
+            return
+        fence_of(survey, survey.dynamic_minors).enclose(job_id)
+        if _has_work(survey.machine, job_id) or _may_hold_gpus(survey, job_id):
             with repaired_node(survey, job_id, warn) as node:
                 _serve(survey, node, job_id, node_map, warn)
+    except NoFence as problem:
+        _refuse(job_id, problem, warn)
+        _drain_and_requeue(survey, job_id, problem, warn)
     except (Problem, OSError) as error:
         warn(f"job={job_id} has no slice: {error}")
         if (
@@ -47,6 +55,7 @@ def epilog(survey: Survey, job_id: int, warn: Warn) -> None:
         if _has_work(survey.machine, job_id):
             with repaired_node(survey, job_id, warn):
                 pass
+        fence_of(survey, survey.dynamic_minors).release({job_id})
     except (Problem, OSError) as error:
         warn(f"job={job_id} keeps its slice until the next Prolog or Epilog: {error}")
 
@@ -99,22 +108,27 @@ def _serve(survey: Survey, node: DynamicNode, job_id: int, node_map: NodeMap, wa
         try:
             store.write_job_devices(job_id, [node.create_slice(minor, size).uuid])
         except Problem as problem:
-            warn(f"job={job_id} has no slice: {problem.cause}")
-            store.write_job_devices(job_id, [], problem)
+            _refuse(job_id, problem, warn)
             if isinstance(problem, NoRoom):
                 no_room.step_aside(survey, job_id, node.jobs, warn)
-            else:
-                _step_aside(survey, job.name, problem, warn)
+            elif isinstance(problem, NoFence) or survey.settings.on_broken_device == "drain":
+                _drain_and_requeue(survey, job_id, problem, warn)
 
 
-def _step_aside(survey: Survey, job_name: str, problem: Problem, warn: Warn) -> None:
-    """Requeue the job if another attempt can go better. Slurm does that only for batch jobs."""
-    drains = survey.settings.on_broken_device == "drain"
+def _refuse(job_id: int, problem: Problem, warn: Warn) -> None:
+    warn(f"job={job_id} has no slice: {problem.cause}")
+    store.write_job_devices(job_id, [], problem)
+
+
+def _drain_and_requeue(survey: Survey, job_id: int, problem: Problem, warn: Warn) -> None:
+    """Slurm can requeue only a batch job. The tasks of any other are refused."""
+    slurm = survey.slurm
     try:
-        if drains and drain.drain(survey, f"mig-prolog made no slice: {problem.cause}"):
+        if drain.drain(slurm, survey.node, drain.PROLOG, problem.cause, problem.cure):
             warn(f"drained {survey.node}: {problem.cause}")
-        if drains:
-            survey.slurm.run("scontrol", "requeue", job_name)
-            warn(f"job={job_name} is requeued")
+        if requeue_unstarted(slurm, job_id, survey.node):
+            warn(f"job={job_id} is requeued")
+        elif isinstance(problem, NoFence) and survey.settings.on_error != "fail":  # Its tasks would run.
+            slurm.run("scancel", own_job(listed_jobs(slurm, survey.node), job_id).name)
     except Problem as failure:
-        warn(f"job={job_name} is not requeued: {failure.cause}")
+        warn(f"job={job_id} is not requeued: {failure.cause}")

@@ -56,11 +56,23 @@ def make_cap_files(machine: Machine, dynamic_minors: Collection[int]) -> CapChan
     return changes
 
 
-def make_cap_file(file: CapFile) -> None:
-    """One file, whatever the driver wants for it. Raises OSError."""
+def make_instance_files(machine: Machine, minor: int, gi: int, cis: Collection[int]) -> None:
+    """The usual files of one instance, whatever its procfs entries say. Raises OSError."""
+    major = _major(machine)
     _make_directory()
-    _make(file)
-    _link_by_number(file)
+    for ci in (None, *cis):
+        device = os.makedev(major, caps.cap_minor(minor, gi, ci))
+        file = CapFile(caps.cap_path(minor, gi, ci), device, 0o444, (0, 0), may_change=True)
+        if not os.path.lexists(file.path) or not _is_right(file):
+            _make(file)
+        _link_by_number(file)
+
+
+def _major(machine: Machine) -> int:
+    major = caps.caps_major(machine)
+    if major is None:
+        raise Problem("/proc/devices has no nvidia-caps", "load the NVIDIA driver first")
+    return major
 
 
 def _make_directory() -> None:
@@ -71,9 +83,7 @@ def _make_directory() -> None:
 
 def _wanted_files(machine: Machine, dynamic_minors: Collection[int]) -> Iterator[CapFile]:
     """The files of a dynamic GPU's slices belong to jobs, and only the Prolog makes them."""
-    major = caps.caps_major(machine)
-    if major is None:
-        raise Problem("/proc/devices has no nvidia-caps", "load the NVIDIA driver first")
+    major = _major(machine)
     sources = [f"{procfs.CAPABILITIES}/mig/{name}" for name in ("config", "monitor")]
     for (minor, gi), cis in procfs.instances(machine).items():
         if minor not in dynamic_minors:

@@ -185,8 +185,15 @@ def profiles_of(nvml: Nvml, gpu: object) -> list[Profile]:
             )
             starts = sorted(place.start for place in places)
             size, memory = places[0].size, info.memorySizeMB
-            profiles.append(Profile(name, info.id, info.sliceCount, info.instanceCount, size, starts, memory))
+            # The A30's instanceCount is wrong. Only one slice of a card can have the media engines.
+            most = 1 if has_media_engines(name) else len(starts)
+            profiles.append(Profile(name, info.id, info.sliceCount, most, size, starts, memory))
     return profiles
+
+
+def has_media_engines(profile_name: str) -> bool:
+    """Such as 1g.10gb+me and 2g.48gb+me.all."""
+    return "+me" in profile_name
 
 
 def _profile_info(nvml: Nvml, gpu: object, kind: int) -> Any:

@@ -26,10 +26,18 @@ def access_file(minor: int, gi: int, ci: int | None = None) -> str:
 
 def minors_in_pci_order(machine: Machine) -> tuple[int, ...]:
     """The order of NVML's indices for a process that no cgroup confines."""
-    texts = [machine.read(f"{GPUS}/{bus}/information") for bus in machine.listdir(GPUS)]
-    usable = [text for text in texts if not re.search(r"^GPU Excluded:\s*Yes", text, re.MULTILINE)]
-    minors = [re.search(r"^Device Minor:\s*([0-9]+)", text, re.MULTILINE) for text in usable]
-    return tuple(int(found[1]) for found in minors if found)
+    return tuple(bus_ids(machine))
+
+
+def bus_ids(machine: Machine) -> dict[int, str]:
+    """By minor, in PCI order. Without the GPUs that the driver excludes."""
+    found = {}
+    for bus in machine.listdir(GPUS):
+        text = machine.read(f"{GPUS}/{bus}/information")
+        minor = re.search(r"^Device Minor:\s*([0-9]+)", text, re.MULTILINE)
+        if minor and not re.search(r"^GPU Excluded:\s*Yes", text, re.MULTILINE):
+            found[int(minor[1])] = bus
+    return found
 
 
 def _numbered(machine: Machine, directory: str, prefix: str) -> list[int]:

@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-from collections.abc import Sequence
+import functools
+import time
+from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from typing import Any
 
@@ -29,6 +31,8 @@ from .partitions import (
 
 # Times the timeout for reading. One GPU takes dozens of calls, and each destruction about a second.
 _TIMEOUT_FACTOR = 4
+# Whoever lists the slices has them open meanwhile, so that none can be destroyed. That can take seconds.
+BUSY_SECONDS = 6
 
 
 class PendingReason(Enum):
@@ -81,9 +85,21 @@ def create_instance(nvml: Nvml, gpu: object, profile: Profile, instance: GpuInst
     return gi
 
 
-def destroy_instance(nvml: Nvml, gi: object) -> None:
-    _set_compute_instances(nvml, gi, ())
-    nvml.nvmlGpuInstanceDestroy(gi)
+def destroy_instance(nvml: Nvml, gi: object, patience: float = BUSY_SECONDS) -> None:
+    _set_compute_instances(nvml, gi, (), patience)
+    _when_not_in_use(nvml, lambda: nvml.nvmlGpuInstanceDestroy(gi), patience)
+
+
+def _when_not_in_use(nvml: Nvml, change: Callable[[], object], patience: float) -> None:
+    deadline = time.monotonic() + patience
+    while True:
+        try:
+            change()
+            return
+        except nvml.NVMLError_InUse:
+            if time.monotonic() >= deadline:
+                raise
+            time.sleep(0.05)
 
 
 def _replace_instances(nvml: Nvml, name: str, gpu: object, wanted: Sequence[GpuInstance]) -> None:
@@ -115,14 +131,16 @@ def _creation_order(instance: GpuInstance, profile: Profile) -> tuple[float, ...
     return 0, (instance.id + 1) / first_of_level, first_of_level
 
 
-def _set_compute_instances(nvml: Nvml, gi: object, wanted: Sequence[ComputeInstance]) -> None:
+def _set_compute_instances(
+    nvml: Nvml, gi: object, wanted: Sequence[ComputeInstance], patience: float = BUSY_SECONDS
+) -> None:
     missing = list(wanted)
     for ci, live in compute_instances(nvml, gi):
         same = [part for part in missing if part in (live, live._replace(start=None))]
         if same:
             missing.remove(same[0])
         else:
-            nvml.nvmlComputeInstanceDestroy(ci)
+            _when_not_in_use(nvml, functools.partial(nvml.nvmlComputeInstanceDestroy, ci), patience)
     for part in sorted(missing, key=lambda p: (p.id is None, p.id or 0, p.start is None, -p.size)):
         _create_compute_instance(nvml, gi, part)
 

@@ -37,7 +37,7 @@ SINGLE_KEYS = frozenset(("clustername", "grestypes", "maxnodecount", "plugindir"
 CLUSTER_KEYS = SINGLE_KEYS.union(_PARTITION_KEYS, _DYNAMIC_SLICE_KEYS, ["tresbillingweights"])
 _GEOMETRY_KEYS = ("boards", "corespersocket", "cpus", "procs", "sockets", "socketsperboard", "threadspercore")
 NODE_KEYS = frozenset(("nodename", "nodehostname", "gres", *_GEOMETRY_KEYS))
-CGROUP_KEYS = frozenset(("constraindevices",))
+CGROUP_KEYS = frozenset(("cgroupjobidpaths", "cgroupmountpoint", "cgroupslice", "constraindevices"))
 
 USUAL_PATHS = (
     "/etc/slurm/slurm.conf",

@@ -67,6 +67,8 @@ ONLY_ENV_FLAGS_DROP_THE_DEFAULT_VARIABLES = (26, 5)
 RECONFIGURE_RESTARTS_DAEMONS = (23, 11)
 # Run on 22.05, which hands out too many shards after slurmctld restarts, and on 24.11 and 26.05.
 SHARDS_SURVIVE_A_RESTART = (24, 11)
+# Slurm's source, cgroup_v2.c, and run on 26.05. Before it, and with CgroupJobIdPaths, the name is job_ID.
+CGROUPS_ARE_NAMED_BY_SLUID = (26, 5)
 
 # The code handles both sides of these boundaries alike, so they need no name.
 #
@@ -80,4 +82,3 @@ SHARDS_SURVIVE_A_RESTART = (24, 11)
 # 25.11    TaskProlog= may be relative to slurm.conf, and configless ships the file (slurmstepd/task.c).
 # 25.11.3  With CLONE_NEWUSER and disable_bpf_token in namespace.yaml, only the job is confined (source).
 # 26.05    The step that mpirun starts has no SLURM_GPUS_ON_NODE (run on 24.11 and 26.05).
-# 26.05    Under cgroup v2, a job's cgroup is named by its SLUID, not by its id (run on 26.05).

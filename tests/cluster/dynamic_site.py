@@ -110,5 +110,5 @@ def leftovers(cluster):
         minors = json.loads(node.read("/etc/mig-resolve/dynamic.json"))["minors"]
         found += [piece for minor in minors for piece in node.hardware.gpu(minor).slices]
         found += [*node.path(RUN).glob("job-[0-9]*"), *node.path(RUN).glob("dynamic-*")]
-        found += [cap for cap in node.path("/dev/nvidia-caps").glob("*") if cap.stat().st_uid]
+        found += node.path("/sys/fs/cgroup").glob("**/mig_job_*")
     return found

@@ -63,7 +63,8 @@ def test_with_a_spare_gpu_every_check_passes_and_the_layout_comes_back(node_with
     before = state(node)
     done = node.run([*SUITE, "--spare-gpu", MIXED.gpus[1].uuid])
     assert (done.returncode, outcomes(done, "skipped"), done.stderr) == (0, [], ""), done.stdout
-    assert "they follow the placement" in done.stdout
+    for note in ("they follow the placement", "UUID is the same", "it blocked the", "error code is 4"):
+        assert note in done.stdout
     assert state(node) == before
 
 
@@ -71,15 +72,14 @@ def test_a_driver_that_breaks_the_contract_is_reported(node_with):
     node = node_with(SMALL)
     before = state(node)
     node.run("sed -i 's/ 4322$/ 4321/' /proc/driver/nvidia-caps/mig-minors", check=True)
-    node.run("sed -i '/field Modify/d' /usr/bin/nvidia-modprobe", check=True)
-    node.driver.fail("nvmlDeviceCreateGpuInstanceWithPlacement", Nvml.INSUFFICIENT_RESOURCES, nth=16)
+    node.driver.fail("nvmlDeviceCreateGpuInstanceWithPlacement", Nvml.INSUFFICIENT_RESOURCES, nth=23)
     done = node.run([*SUITE, "--spare-gpu", SMALL.gpus[0].uuid])
     assert outcomes(done, "FAILED") == [
         "cap minors follow our formula",
         "any free placement can be used beside a busy slice",
-        "nvidia modprobe resets a cap unless DeviceFileModify is 0",
     ], done.stdout
     assert "they follow the order of creation" in done.stdout
+    assert "4 of 1g.6gb fit, but the driver says 1" in done.stdout
     assert (done.returncode, state(node)) == (1, before)
 
 

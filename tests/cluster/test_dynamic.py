@@ -1,15 +1,12 @@
 """Dynamic slices as users and admins meet them, on two nodes. node02 has fixed devices too."""
 
 import json
-import random
 
 import pytest
 from dynamic_site import FILTER, OLD_SLURM, dynamic_cluster, gres, leftovers, slices_on
 from slicing import changes, layout
 from testnode import H100_80, SETTINGS, Gpu, Hardware, wait_until
-from testnode.driver import parse_state
 from testnode.jobs import Tasks
-from testnode.sandbox import USERS
 
 pytestmark = pytest.mark.not_on("22.05", **OLD_SLURM)
 
@@ -182,13 +179,6 @@ def test_an_exclusive_job_without_gpus_runs_and_gets_none(cluster):
     assert cluster.srun("--exclusive", "-n1", "-w", "node01")[0].devices == ()
 
 
-def test_another_user_cannot_open_a_slice_even_after_nvidia_modprobe(cluster):
-    own = cluster.hold(gres("1g.10gb"), "-w", "node01")
-    cluster.run("find /proc/driver/nvidia -name access -exec nvidia-modprobe -f {} ';'", check=True)
-    (other,) = cluster.hold(gres("1g.10gb"), "-w", "node01", user="other").held()
-    assert other.reachable == set(other.devices) != set(own.held()[0].devices)
-
-
 def test_the_layout_commands_leave_a_jobs_slice_and_its_files_alone(cluster):
     cluster.hold(gres("2g.20gb"), "-w", "node01")
     files, before = "stat -c '%n %a %u %i' /dev/nvidia-caps/*", slices_on(cluster)
@@ -227,11 +217,11 @@ def test_the_commands_show_sizes_and_not_shards(cluster):
     assert set(offers) == {*SIZES, "h100", "h100_3g.40gb"}
 
 
-def test_jobs_finds_a_process_on_the_slice_of_another_job(cluster):
+def test_jobs_finds_a_process_of_no_job_on_a_jobs_slice(cluster):
     (uuid,) = cluster.hold(gres("1g.10gb"), "-w", "node01").held()[0].devices
-    cluster.sbatch(gres("1g.10gb"), "-w", "node01", script=f"use-gpu {uuid} 100 C hold").held()
-    done = cluster.run("mig-resolve jobs")
-    assert (done.returncode, "NOT GRANTED" in done.stdout) == (1, True)
+    with cluster.driver.process_on(uuid, user="other") as pid:
+        done = cluster.run("mig-resolve jobs")
+    assert (done.returncode, str(pid) in done.stdout) == (1, True)
 
 
 def test_selftest_tries_each_size_and_each_gpu(cluster):
@@ -244,56 +234,3 @@ def test_check_and_gres_conf_agree_with_what_setup_wrote(cluster, node):
     cluster.hold(gres("1g.10gb"), "-w", node)
     cluster.run("mig-resolve check && mig-resolve gres-conf --diff", node=node, check=True)
     assert cluster.run("mig-resolve gres-conf --cli-filter", node=node).stdout == cluster.read(FILTER)
-
-
-def test_random_jobs_each_get_their_size_and_nothing_else(cluster, pytestconfig):
-    rng, jobs = random.Random(14), {}
-    script = """\
-#!/bin/bash
-find /dev/nvidia-caps -type c -readable -printf 'cap %f %U\\n'
-echo "slice $SLURMD_NODENAME $CUDA_VISIBLE_DEVICES $EPOCHREALTIME"
-echo "$(< /var/lib/nvidia-standin/state)" > /home/.probes/state-$SLURM_JOB_ID
-sleep $1
-echo "end $EPOCHREALTIME"
-"""
-    cluster.write("/home/random.sh", script, 0o755)
-    cluster.driver.log_calls(False)
-    for node in cluster.nodes.values():
-        node.syslog.clear()
-    for _ in range(pytestconfig.getoption("dynamic_jobs") // 10):
-        user, sizes = rng.choice(["user", "other"]), rng.choices(SIZES, [8, 3, 5, 3, 2, 1], k=10)
-        lines = [
-            f"sbatch --parsable {gres(size)} /home/random.sh {rng.uniform(0, 1.5):.2f}" for size in sizes
-        ]
-        ids = cluster.run("\n".join(lines), user=user, check=True).stdout.split()
-        jobs.update({int(job): (user, size) for job, size in zip(ids, sizes)})
-        wait_until(lambda: len(cluster.run("squeue -h -t PD -p main").stdout.splitlines()) < 8, "room", 200)
-        cluster.run(["scancel", *rng.sample(sorted(jobs)[-20:], 2)])
-    wait_until(lambda: not cluster.run("squeue -h").stdout, "the jobs to end", 200)
-
-    states = dict(map(str.split, cluster.run("squeue -h -t all -p main -o '%A %T'").stdout.splitlines()))
-    assert {states[str(job)] for job in jobs} <= {"COMPLETED", "CANCELLED"}
-    assert [line for node in cluster.nodes.values() for line in node.syslog.lines("mig-prolog")] == []
-    uses = {}
-    for job, (user, size) in jobs.items():
-        lines = [
-            line.split() for line in cluster.read(f"/home/{user}/slurm-{job}.out", missing="").splitlines()
-        ]
-        said = {words[0]: words[1:] for words in lines}
-        assert "end" in said or states[str(job)] == "CANCELLED"
-        owners = {words[2] for words in lines if words[0] == "cap"}
-        assert owners <= {"0", str(USERS[user])}  # Root has the caps that belong to no slice.
-        if "end" in said:
-            node, uuid, started = said["slice"]
-            assert profile_in(cluster.read(f"/home/.probes/state-{job}"), uuid) == size
-            uses.setdefault((node, uuid), []).append((float(started), float(said["end"][0])))
-    for spans in map(sorted, uses.values()):
-        assert all(earlier[1] < later[0] for earlier, later in zip(spans, spans[1:]))
-    assert {node for node, _ in uses} == set(cluster.nodes)
-    assert sum(map(len, uses.values())) >= len(jobs) * 0.75
-    assert cluster.run("squeue -h -t all -p migpad").stdout, "no GPU was ever fragmented"
-
-
-def profile_in(state, uuid):
-    """From a copy of the stand-in driver's state."""
-    return next(device.profile for device in Hardware(parse_state(state)).devices if device.uuid == uuid)

@@ -180,7 +180,7 @@ def test_the_next_prolog_makes_up_for_an_epilog_that_never_ran(cluster):
 
 def test_a_slice_that_cannot_be_destroyed_stays_padded_until_it_can(cluster):
     job = cluster.hold(TWO)
-    with cluster.driver.process_on(uuid_of(job)):
+    with cluster.driver.watcher_of(uuid_of(job)):
         job.cancel()
         wait_until(lambda: pads(cluster, "RUNNING"), "a pad")
         ((pad, request),) = pads(cluster).items()
@@ -191,6 +191,17 @@ def test_a_slice_that_cannot_be_destroyed_stays_padded_until_it_can(cluster):
     cluster.job(pad).cancel()  # as its time limit would
     uuid = uuid_of(whole)
     assert slices_on(cluster) == {uuid: "4g.24gb"}
+
+
+def test_an_epilog_waits_for_a_program_that_has_the_slice_open_for_a_moment(cluster):
+    job = cluster.hold(TWO)
+    with cluster.driver.watcher_of(uuid_of(job)):
+        cluster.driver.log_calls()
+        job.release()
+        wait_until(lambda: any("Destroy" in call.function for call in cluster.driver.calls), "the Epilog")
+    job.wait()
+    settle(cluster)
+    assert (slices_on(cluster), pads(cluster), cluster.syslog.lines("mig-prolog")) == ({}, {}, [])
 
 
 def test_an_epilog_waits_for_slurmctld_and_still_sets_the_pad(cluster):

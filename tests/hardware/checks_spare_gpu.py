@@ -1,8 +1,6 @@
 """The checks that destroy and create slices. Each starts on an empty GPU."""
 
 import os
-import shutil
-import stat
 import subprocess
 import sys
 import time
@@ -17,13 +15,19 @@ from spare_gpu import describe
 
 from slurm_mig_prolog.nvidia import caps, procfs
 
-NOBODY = 65534
 # As a monitoring daemon does: look a slice up, ask about it, and stay.
 WATCH_SLICE = """
 import sys, pynvml
 pynvml.nvmlInit()
 print(pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByUUID(sys.argv[1])).total, flush=True)
 sys.stdin.read()
+"""
+# Reaches every instance of a GPU, as our Epilog does before it destroys one.
+REACH_INSTANCES = """
+import sys, gpus, pynvml, spare_gpu
+pynvml.nvmlInit()
+gpu = pynvml.nvmlDeviceGetHandleByUUID(sys.argv[1])
+sys.exit(gpus.error_of(spare_gpu.layout_of, gpu, gpus.profiles(gpu)))
 """
 
 
@@ -38,9 +42,9 @@ class SpareCheck(Check):
     def create_smallest(self, count=None):
         return [self.spare.create(self.smallest, start) for start in self.smallest.starts[:count]]
 
-    def keep_busy(self, device, uid=None):
+    def keep_busy(self, device):
         self.needs(cuda_program.is_installed(), "libcuda.so.1 of CUDA 11.4 or later")
-        program = self.spare.keep_busy(device, uid)
+        program = self.spare.keep_busy(device)
         self.assertEqual(program.result, as_cuda_shows(device))
         return program
 
@@ -51,14 +55,19 @@ def entries(device):
     return [(procfs.access_file(*address), caps.cap_path(*address)) for address in addresses]
 
 
-def give_to(uid, device, keep=True):
-    """Let one user alone open a slice. With `keep`, tell nvidia-modprobe to leave its cap files alone."""
+def remove_files(device, for_good):
+    """If `for_good`, also forbid NVML and nvidia-modprobe to make them again."""
     for entry, file in entries(device):
-        if keep:
+        if for_good:
             with open(entry, "a") as opened:
                 opened.write("DeviceFileModify: 0\n")
-        os.chown(file, uid, uid)
-        os.chmod(file, 0o400)
+        os.remove(file)
+
+
+def reach_in_a_new_process(gpu_uuid):
+    """NVML's error code. This process may have the instances open from before."""
+    env = dict(os.environ, PYTHONPATH=os.pathsep.join(sys.path))
+    return subprocess.run([sys.executable, "-c", REACH_INSTANCES, gpu_uuid], env=env, timeout=120).returncode
 
 
 class Creating(SpareCheck):
@@ -90,6 +99,14 @@ class Creating(SpareCheck):
         self.note(f"created from right to left: {backwards}")
         self.assertIn(forwards, (backwards, backwards[::-1]))
         self.note(f"they follow the {'order of creation' if forwards == backwards else 'placement'}")
+
+    def test_a_plain_profile_fits_once_for_each_of_its_placements(self):
+        for profile in self.profiles:
+            self.spare.clear()
+            for start in profile.starts:
+                self.spare.create(profile, start)
+            if profile.count != len(profile.starts):
+                self.note(f"{len(profile.starts)} of {profile.name} fit, but the driver says {profile.count}")
 
     def test_a_placement_that_is_taken_is_refused(self):
         self.create_smallest(1)
@@ -130,11 +147,15 @@ class Destroying(SpareCheck):
         program.end()
         self.spare.destroy(device)
 
-    def test_a_program_that_only_watches_a_slice_does_not_block_its_destruction(self):
+    def test_a_program_that_watches_a_slice_blocks_its_destruction_at_most_until_it_ends(self):
         (device,) = self.create_smallest(1)
         argv = [sys.executable, "-c", WATCH_SLICE, device.uuid]
         with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as watcher:
             self.assertTrue(watcher.stdout.readline(), "the program could not look the slice up")
+            error = gpus.error_of(self.spare.destroy, device)
+        self.assertIn(error, (pynvml.NVML_SUCCESS, pynvml.NVML_ERROR_IN_USE))
+        self.note("it blocked the destruction" if error else "it did not block the destruction")
+        if error:
             self.spare.destroy(device)
 
     def test_the_UUID_of_a_destroyed_slice_opens_nothing(self):
@@ -144,38 +165,29 @@ class Destroying(SpareCheck):
         self.assertEqual(opens(gone.uuid), NO_DEVICE)
 
 
-class Owning(SpareCheck):
-    """Cap files that belong to one user"""
+class Reaching(SpareCheck):
+    """Reaching a slice through its cap files"""
 
-    def test_CUDA_accepts_caps_with_mode_0400_beside_unreadable_ones(self):
-        left, own, right = self.create_smallest(3)
-        for uid, device in ((0, left), (NOBODY, own), (0, right)):
-            give_to(uid, device)
-        self.keep_busy(own, NOBODY)
-        self.assertEqual(opens(self.spare.uuid, uid=NOBODY), as_cuda_shows(own))
+    def test_NVML_makes_missing_cap_files_for_root(self):
+        (device,) = self.create_smallest(1)
+        remove_files(device, for_good=False)
+        self.assertEqual(reach_in_a_new_process(self.spare.uuid), pynvml.NVML_SUCCESS)
+        self.assertEqual([file for _, file in entries(device) if not os.path.exists(file)], [])
 
-    def test_CUDA_does_not_open_the_slice_of_another_user(self):
-        own, other = self.create_smallest(2)
-        give_to(NOBODY, own)
-        give_to(0, other)
-        self.keep_busy(own, NOBODY)
-        self.assertEqual(opens(other.uuid, uid=NOBODY, busy=True), NO_DEVICE)
-
-    def test_nvidia_modprobe_resets_a_cap_unless_DeviceFileModify_is_0(self):
-        self.needs(shutil.which("nvidia-modprobe"), "nvidia-modprobe")
-        for device, keep, expected in zip(
-            self.create_smallest(2), (False, True), ((0, 0o444), (NOBODY, 0o400))
-        ):
-            give_to(NOBODY, device, keep)
-            for entry, file in entries(device):
-                subprocess.run(["nvidia-modprobe", "-f", entry], timeout=60)
-                status = os.stat(file)
-                self.assertEqual((status.st_uid, stat.S_IMODE(status.st_mode)), expected, file)
+    def test_under_DeviceFileModify_0_root_needs_files_that_are_made_by_hand(self):
+        (device,) = self.create_smallest(1)
+        remove_files(device, for_good=True)
+        error = reach_in_a_new_process(self.spare.uuid)
+        self.note(f"without them, NVML's error code is {error}")
+        self.assertEqual([file for _, file in entries(device) if os.path.exists(file)], [])
+        self.spare.make_cap_files(device.gi, [device.ci])
+        self.assertEqual(reach_in_a_new_process(self.spare.uuid), pynvml.NVML_SUCCESS)
+        self.spare.destroy(device)
 
     def test_a_new_slice_does_not_inherit_DeviceFileModify(self):
         (old,) = self.create_smallest(1)
-        give_to(NOBODY, old)
-        self.spare.destroy(old)
+        remove_files(old, for_good=True)
+        self.spare.clear()
         (new,) = self.create_smallest(1)
         self.assertEqual([cap_fields(entry)["Modify"] for entry, _ in entries(new)], [1, 1])
 

@@ -24,11 +24,11 @@ class CudaProgram:
     With `busy`, the program also makes a context on the first device, and keeps it until `end`.
     """
 
-    def __init__(self, visible, uid=None, busy=False):
+    def __init__(self, visible, busy=False):
         env = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
         if visible is not None:
             env["CUDA_VISIBLE_DEVICES"] = visible
-        argv = [sys.executable, "-S", __file__, json.dumps([uid, busy])]
+        argv = [sys.executable, "-S", __file__, json.dumps(busy)]
         self._process = subprocess.Popen(argv, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self.pid = self._process.pid
         try:
@@ -44,8 +44,8 @@ class CudaProgram:
             self._process.kill()
 
 
-def opens(visible, **options):
-    program = CudaProgram(visible, **options)
+def opens(visible):
+    program = CudaProgram(visible)
     program.end()
     return program.result
 
@@ -70,11 +70,5 @@ def _ask_cuda(busy):
 
 
 if __name__ == "__main__":
-    user, stay_busy = json.loads(sys.argv[1])
-    if user is not None:
-        # Only now, since that user may be unable to read this file or Python's own.
-        os.setgroups([])
-        os.setgid(user)
-        os.setuid(user)
-    print(json.dumps(_ask_cuda(stay_busy)), flush=True)
+    print(json.dumps(_ask_cuda(busy=json.loads(sys.argv[1]))), flush=True)
     sys.stdin.read()

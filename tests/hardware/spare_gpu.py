@@ -78,14 +78,7 @@ class SpareGpu:
         self._programs = []
 
     def layout(self):
-        found = []
-        for profile in self.profiles:
-            call = pynvml.nvmlDeviceGetGpuInstances
-            for handle in gpus.listed(call, self.handle, profile.id, pynvml.c_nvmlGpuInstance_t):
-                info = pynvml.nvmlGpuInstanceGetInfo(handle)
-                parts = _compute_instances(handle)
-                found.append(GpuInstance(profile, info.placement.start, parts, info.id, handle))
-        return sorted(found, key=lambda gi: gi.start)
+        return layout_of(self.handle, self.profiles)
 
     def create(self, profile, start):
         """A GPU instance that one compute instance fills, with its cap files."""
@@ -95,30 +88,34 @@ class SpareGpu:
             pynvml.nvmlGpuInstanceCreateComputeInstance(handle, largest.id)
         )
         gi = pynvml.nvmlGpuInstanceGetInfo(handle)
-        self._make_cap_files(gi.id, [ci.id])
+        self.make_cap_files(gi.id, [ci.id])
         (device,) = (device for device in gpus.read_gpu(self.handle).slices if device.gi == gi.id)
         return device
 
     def destroy(self, device):
         _destroy(next(gi for gi in self.layout() if gi.id == device.gi))
 
-    def keep_busy(self, device, uid=None):
+    def keep_busy(self, device):
         """Start a CUDA program on a slice. It runs until its `end`, or until `clear`."""
-        self._programs.append(CudaProgram(device.uuid, uid, busy=True))
+        self._programs.append(CudaProgram(device.uuid, busy=True))
         return self._programs[-1]
 
     def clear(self):
         """No program, no slice, and the cap files as they were at first."""
         while self._programs:
             self._programs.pop().end()
+        # Root too needs an instance's files to destroy it, so they go last.
+        for (minor, gi), cis in procfs.instances(Machine()).items():
+            if minor == self.minor:
+                self.make_cap_files(gi, cis)
+        for gi in self.layout():
+            _destroy(gi)
         for file in self._cap_files():
             if first := self._first_cap_files.get(file):
                 os.chown(file, first.st_uid, first.st_gid)
                 file.chmod(stat.S_IMODE(first.st_mode))
             else:
                 file.unlink()
-        for gi in self.layout():
-            _destroy(gi)
 
     def restore(self):
         self.clear()
@@ -128,7 +125,7 @@ class SpareGpu:
             for ci in sorted(gi.compute_instances, key=lambda ci: ci.id):
                 _create_compute_instance(handle, ci)
         for gi in self.layout():
-            self._make_cap_files(gi.id, [ci.id for ci in gi.compute_instances])
+            self.make_cap_files(gi.id, [ci.id for ci in gi.compute_instances])
 
     def _create_gpu_instance(self, profile, start):
         place = pynvml.c_nvmlGpuInstancePlacement_t(start, profile.size)
@@ -138,7 +135,7 @@ class SpareGpu:
         numbers = range(caps.cap_minor(self.minor, 0), caps.cap_minor(self.minor + 1, 0))
         return list(filter(Path.exists, (Path(caps.DIRECTORY, f"nvidia-cap{number}") for number in numbers)))
 
-    def _make_cap_files(self, gi, cis):
+    def make_cap_files(self, gi, cis):
         if not os.path.isdir(caps.DIRECTORY):
             os.mkdir(caps.DIRECTORY)
             os.chmod(caps.DIRECTORY, 0o755)
@@ -148,6 +145,19 @@ class SpareGpu:
             with contextlib.suppress(FileExistsError):
                 os.mknod(path, stat.S_IFCHR, number)
                 os.chmod(path, 0o444)
+
+
+def layout_of(gpu, profiles):
+    found = []
+    for profile in profiles:
+        for handle in gpus.listed(
+            pynvml.nvmlDeviceGetGpuInstances, gpu, profile.id, pynvml.c_nvmlGpuInstance_t
+        ):
+            info = pynvml.nvmlGpuInstanceGetInfo(handle)
+            found.append(
+                GpuInstance(profile, info.placement.start, _compute_instances(handle), info.id, handle)
+            )
+    return sorted(found, key=lambda gi: gi.start)
 
 
 def _compute_profiles(gi):

@@ -19,6 +19,13 @@ until [ -e "/home/.probes/released-$SLURM_JOB_ID" ]; do /bin/sleep 0.2; done
 """
 # 22.05's AutoDetect=nvml drops a GPU whose CPUs the machine lacks, so hwloc shows those of slurm.conf.
 TOPOLOGY = "HWLOC_SYNTHETIC=package:2 core:56 pu:1"
+# As under systemd. From process 1's cgroup, each start of slurmd 24.11 would move the jobs' cgroups deeper.
+IN_A_CGROUP_OF_ITS_OWN = (
+    "sh",
+    "-ec",
+    'echo 0 > "$(mktemp -d /sys/fs/cgroup/system.slice/slurmd-XXXXXX)/cgroup.procs"; exec "$@"',
+    "sh",
+)
 # What `reset` can undo, or need not.
 HARMLESS = (
     "/home/",
@@ -266,9 +273,9 @@ class Cluster:
         self.node.run("cp -a /etc/slurm /etc/slurmctld", check=True)
         self.remove("/etc/slurm")
 
-    def _start(self, node, argv, shim=None):
+    def _start(self, node, argv, shim=None, through=()):
         variables = [TOPOLOGY, *([f"LD_PRELOAD=/usr/local/lib/{shim}.so"] if shim else [])]
-        self._daemons[node, argv[0]] = self.nodes[node].daemon(argv[0], [*variables, *argv])
+        self._daemons[node, argv[0]] = self.nodes[node].daemon(argv[0], [*variables, *through, *argv])
         return self._daemons[node, argv[0]]
 
     def _start_slurmd(self, node):
@@ -276,7 +283,8 @@ class Cluster:
         argv += ["--conf-server", "node01"] if self.config.configless else []
         argv += ["-Z", "--conf", self.config.node_settings(node)] if self.config.is_dynamic(node) else []
         hybrid = self.config.cgroups == "v2" and not host.PURE_V2
-        self._start(node, argv, "only-cgroup-v2" if hybrid else None)
+        through = IN_A_CGROUP_OF_ITS_OWN if self.config.cgroups == "v2" else ()
+        self._start(node, argv, "only-cgroup-v2" if hybrid else None, through)
 
     def _await_registration(self, node, before):
         daemon = self._daemons[node, "slurmd"]

@@ -53,6 +53,7 @@ class Driver:
         self._store(hardware, loaded=bool(hardware.gpus))
         node.mkdir(f"{DIRECTORY}/users")
         node.path(f"{DIRECTORY}/users").chmod(0o1777)
+        node.write(f"{DIRECTORY}/open-instances", "", 0o444)
         self.log_calls()
         if hardware.gpus:
             self._mknod("/dev/nvidiactl", 195, 255, 0o666)
@@ -129,6 +130,14 @@ class Driver:
         with self._node.spawn(command, stdin=subprocess.PIPE, **options) as process:
             yield int(process.stdout.readline() or process.stderr.read())
 
+    @contextlib.contextmanager
+    def watcher_of(self, uuid):
+        """A monitor such as DCGM: it has a slice open until the block ends, and no list shows it."""
+        code = f"import pynvml as n; n.nvmlInit(); n.nvmlDeviceGetHandleByUUID({uuid!r}); print(); input()"
+        with self._node.spawn(["/opt/mig/bin/python", "-uc", code], stdin=subprocess.PIPE) as process:
+            assert process.stdout.readline(), process.stderr.read()
+            yield
+
     def fail(self, function="*", error=Nvml.UNKNOWN, nth=0, gpu=-1):
         """Make a function (named without _v2 and the like; "*" for all) return an error.
 
@@ -165,7 +174,12 @@ class Driver:
     @property
     def calls(self):
         lines = map(str.split, self._node.read(f"{DIRECTORY}/calls").splitlines())
-        return [Call(function, int(pid), int(uid)) for function, pid, uid in lines]
+        return [Call(function, int(pid), int(uid)) for function, pid, uid, _ in lines]
+
+    @property
+    def gpus_asked(self):
+        """The minors of the GPUs that the logged calls were about."""
+        return {int(line.split()[3]) for line in self._node.read(f"{DIRECTORY}/calls").splitlines()} - {-1}
 
     @property
     def initialisations(self):

@@ -32,9 +32,10 @@ BUSY = Hardware([Gpu(card=A30, slices=[Slice("2g.12gb")])])
 PREEMPTION = "PreemptType=preempt/partition_prio\nPreemptMode=REQUEUE"
 
 
-def node(more="", old="", new="", filter_sizes=SIZES, config=SAMPLE, version="24.11.5", **options):
+def node(more="", old="", new="", filter_sizes=SIZES, config=SAMPLE, version="24.11.5", fence=(), **options):
     facts = {("cli filter", "/etc/slurm"): filter_sizes, ("slurm version", ""): f"slurm {version}"}
     facts["pad faults", "node01"] = []
+    facts["fence", ""] = list(fence)
     options = {"hardware": BUSY, "lines": LINES, "gres": GRES, **options}
     return healthy(more=SLURM_CONF.replace(old, new) + more, files={CONFIG: config}, facts=facts, **options)
 
@@ -56,6 +57,8 @@ CASES = [
     ("dynamic-slurm-conf", {"old": "Nodes=ALL", "new": "Nodes=ALL OverSubscribe=EXCLUSIVE"}),
     ("dynamic-slurm-conf", {"old": "Nodes=ALL", "new": "Nodes=ALL ExclusiveUser=YES"}),
     ("dynamic-slurm-conf", {"more": "SelectTypeParameters=CR_Core,MULTIPLE_SHARING_GRES_PJ"}),
+    ("dynamic-unconfined", {"more": "TaskPlugin=task/affinity"}),
+    ("dynamic-fence", {"fence": ["the kernel refuses the fence", "upgrade it"]}),
     ("dynamic-no-hook", {"old": "Epilog=/opt/mig/bin/mig-prolog"}),
     ("dynamic-filter", {"filter_sizes": None}),
     ("dynamic-filter", {"filter_sizes": {**SIZES, "2g.12gb": 3}}),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from ...dynamic import cli_filter
+from ...dynamic import cli_filter, fence
 from ...dynamic.accounting import missing_tres, unbilled
 from ...dynamic.config import read_config
 from ...dynamic.gres import (
@@ -81,6 +81,18 @@ def dynamic_slurm_conf(node: NodeFiles) -> Remarks:
         if partition.values.get("exclusiveuser") in ("yes", "up", "true", "1"):
             cause = f"ExclusiveUser of {partition.name} blocks root's pads, so jobs will find no room"
             yield Remark(partition.statement, cause, "remove it, or take the node out of that partition")
+
+
+@file_check("dynamic-unconfined", ERROR, "Dynamic slices need the device cgroup.")
+def dynamic_unconfined(node: NodeFiles) -> Remarks:
+    if _is_dynamic(node) and not node.survey.constrains_devices:
+        yield Remark(node.gres_place, f"{fence.UNCONFINED}, so the Prolog will drain the node", fence.CONFINE)
+
+
+@node_check("dynamic-fence", ERROR, "The kernel cannot fence dynamic slices.")
+def dynamic_fence(node: CheckContext) -> Remarks:
+    if node.survey.dynamic_minors and (fault := fence.kernel_fault(node.survey)):
+        yield Remark(None, fault.cause, fault.cure)
 
 
 @file_check("dynamic-type-clash", ERROR, "The name of a dynamic size means something else on another node.")

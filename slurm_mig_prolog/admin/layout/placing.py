@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from ...errors import Problem, quoted
-from ...nvidia.partitions import ComputeInstance, GpuInstance, Profile
+from ...nvidia.partitions import ComputeInstance, GpuInstance, Profile, has_media_engines
 from ..words import either
 
 _FEWER = "ask for fewer or smaller slices"
@@ -78,6 +78,9 @@ def _check_sums(slices: Sequence[GpuInstance], profiles: Mapping[str, Profile]) 
         if count > profiles[name].most:
             raise Problem(f"there is room for {profiles[name].most} of {name}, not {count}", _FEWER)
     chosen = [profiles[instance.profile] for instance in slices]
+    media = [profile.name for profile in chosen if has_media_engines(profile.name)]
+    if media[1:]:
+        raise Problem(f"{media[0]} and {media[1]} both need the media engines", "keep one of them")
     for what, needed, there in (
         ("compute", sum(p.compute for p in chosen), max((p.compute for p in profiles.values()), default=0)),
         ("memory", sum(p.size for p in chosen), memory_units(profiles)),

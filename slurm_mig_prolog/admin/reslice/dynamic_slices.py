@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 
 from ...dynamic import cli_filter
+from ...dynamic.fence import kernel_fault
 from ...dynamic.gres import gres_by_node, offered_sizes
 from ...dynamic.slurm_conf import partition_line, why_pads_cannot_start
 from ...errors import Problem
@@ -26,6 +27,8 @@ def refuse_unfit_node(survey: Survey, gpus: Sequence[GpuPlan], old_gres: str, de
     cure = "give the node fixed slices"
     if survey.conf_path and survey.slurm.version() < versions.SHARDS_SURVIVE_A_RESTART:
         raise Problem("dynamic slices need Slurm 24.11 or later", f"upgrade Slurm, or {cure}")
+    if fault := kernel_fault(survey):
+        raise Problem(fault.cause, f"{fault.cure}, or {cure}")
     if detected:
         raise Problem(
             "AutoDetect cannot find dynamic GPUs", f"set AutoDetect=off for {survey.node} in gres.conf"

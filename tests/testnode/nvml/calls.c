@@ -15,13 +15,13 @@ static struct {
 static int fault_count;
 int initialisations;
 
-static void log_call(const char *function)
+static void log_call(const char *function, int minor)
 {
     /* Opened each time, since a caller may close descriptors that it does not know. */
     int log = open(STATE_DIRECTORY "/calls", O_WRONLY | O_APPEND | O_CLOEXEC);
     if (log < 0)
         return;
-    dprintf(log, "%s %d %d\n", function, getpid(), getuid());
+    dprintf(log, "%s %d %d %d\n", function, getpid(), getuid(), minor);
     close(log);
 }
 
@@ -79,7 +79,7 @@ static int staged_fault(const char *function, int minor)
 
 Status enter(const char *function, int minor)
 {
-    log_call(function);
+    log_call(function, minor);
     reload_faults();
     int status;
     while ((status = staged_fault(function, minor)) == HANG)

@@ -70,6 +70,34 @@ Status nvmlGpuInstanceGetComputeInstancePossiblePlacements(Handle handle, unsign
     return SUCCESS;
 }
 
+/* A UUID comes back with the same card, id and place. A link keeps it while there is no such instance. */
+static const char *uuid_link(Device device)
+{
+    static char path[256];
+    sprintf(path, STATE_DIRECTORY "/uuid-%s-%d-%d-%d", device.gpu->uuid, device.gi, device.gpu->gis[device.gi].start,
+            device.ci);
+    return path;
+}
+
+static void keep_uuid(Device device)
+{
+    unlink(uuid_link(device));
+    if (symlink(device.gpu->gis[device.gi].cis[device.ci].uuid, uuid_link(device)))
+        abort();
+}
+
+static void give_uuid(Device device)
+{
+    Ci *ci = &device.gpu->gis[device.gi].cis[device.ci];
+    unsigned short r[8];
+    if (readlink(uuid_link(device), ci->uuid, sizeof ci->uuid - 1) > 0)
+        return;
+    if (getrandom(r, sizeof r, 0) != sizeof r)
+        abort();
+    sprintf(ci->uuid, "MIG-%04x%04x-%04x-%04x-%04x-%04x%04x%04x", r[0], r[1], r[2], r[3], r[4], r[5], r[6], r[7]);
+    keep_uuid(device);
+}
+
 static Status create(Device device, unsigned id, int start, Handle *made)
 {
     LOCK_STATE;
@@ -80,12 +108,8 @@ static Status create(Device device, unsigned id, int start, Handle *made)
             number = c;
         else if (units(cis[c].start, cis[c].compute) & units(start, SIZES[id]))
             return INSUFFICIENT_RESOURCES;
-    unsigned short r[8];
-    if (getrandom(r, sizeof r, 0) != sizeof r)
-        return UNKNOWN;
     cis[number] = (Ci){.live = true, .compute = SIZES[id], .start = start, .variant = id == ONE_SLICE_REV1};
-    sprintf(cis[number].uuid, "MIG-%04x%04x-%04x-%04x-%04x-%04x%04x%04x", r[0], r[1], r[2], r[3], r[4], r[5], r[6],
-            r[7]);
+    give_uuid((Device){device.gpu, device.gi, number});
     *made = handle_of(device.gpu->minor, device.gi, number);
     return publish();
 }
@@ -128,8 +152,10 @@ Status nvmlComputeInstanceDestroy(Handle handle)
     LOCK_STATE;
     if (device.ci == NONE)
         return INVALID_ARGUMENT;
-    if (in_use(device.gpu->minor, device.gi, device.ci))
+    if (in_use(device.gpu->minor, device.gi, device.ci) || open_elsewhere(device))
         return IN_USE;
+    keep_uuid(device);
+    close_instance(device);
     device.gpu->gis[device.gi].cis[device.ci].live = false;
     return publish();
 }

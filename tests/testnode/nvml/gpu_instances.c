@@ -63,8 +63,11 @@ static unsigned kind_of(const Profile *profile)
     return profile->compute == 7 ? 4 : profile->compute - 1;
 }
 
-static unsigned most_instances(const Profile *profile)
+/* mig-parted's source says that the A30 gets this wrong, but not how. Here it never counts past one. */
+static unsigned most_instances(const Gpu *gpu, const Profile *profile)
 {
+    if (strstr(gpu->model, "A30"))
+        return 1;
     return has_media_engines(profile) ? 1 : __builtin_popcount(profile->starts);
 }
 
@@ -79,7 +82,7 @@ static Status describe(const Gpu *gpu, unsigned kind, NamedProfileInfo *info)
         return INVALID_ARGUMENT;
     for (const Profile *p = gpu->profiles; lists_profiles(gpu) && p < gpu->profiles + gpu->profile_count; p++)
         if (kind_of(p) == kind) {
-            *info = (NamedProfileInfo){info->version, p->id, 0, p->compute, most_instances(p),
+            *info = (NamedProfileInfo){info->version, p->id, 0, p->compute, most_instances(gpu, p),
                                        p->multiprocessors, .memory_mb = p->memory_mb};
             snprintf(info->name, sizeof info->name, "MIG %s", p->name);
             return SUCCESS;
@@ -212,6 +215,9 @@ Status nvmlGpuInstanceDestroy(Handle handle)
     for (int c = 0; c < MAX_CIS; c++)
         if (gi->cis[c].live)
             return IN_USE;
+    if (open_elsewhere(device))
+        return IN_USE;
     gi->live = false;
+    close_instance(device);
     return publish();
 }

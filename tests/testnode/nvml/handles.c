@@ -1,10 +1,7 @@
-/* Handles, and which devices the caller may see. */
+/* Handles, and the devices that they stand for. */
 #include "standin.h"
-#include <errno.h>
 #include <stdint.h>
-#include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 Handle handle_of(int minor, int gi, int ci)
 {
@@ -26,25 +23,6 @@ Status enter_device(const char *function, Handle handle, Device *device)
         return SUCCESS;
     const Gi *gi = &device->gpu->gis[device->gi];
     return gi->live && (device->ci == NONE || gi->cis[device->ci].live) ? SUCCESS : INVALID_ARGUMENT;
-}
-
-/* A missing file hides nothing: the real library has nvidia-modprobe make it. */
-static bool denied(const char *prefix, int minor)
-{
-    char path[64];
-    snprintf(path, sizeof path, "%s%d", prefix, minor);
-    return access(path, R_OK) && errno != ENOENT;
-}
-
-bool gpu_denied(const Gpu *gpu)
-{
-    return denied("/dev/nvidia", gpu->minor);
-}
-
-bool slice_denied(const Gpu *gpu, int gi, int ci)
-{
-    const char *caps = "/dev/nvidia-caps/nvidia-cap";
-    return denied(caps, cap_minor(gpu->minor, gi, NONE)) || denied(caps, cap_minor(gpu->minor, gi, ci));
 }
 
 Status copy_text(char *buffer, unsigned size, const char *text)

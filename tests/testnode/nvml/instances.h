@@ -9,7 +9,7 @@ typedef struct {
     unsigned start, size;
 } Placement;
 
-#define ENTER_AS_ROOT(function, handle) ENTER_DEVICE(function, handle); if (geteuid()) return NO_PERMISSION
+#define ENTER_AS_ROOT(function, handle) ENTER_DEVICE(function, handle); TRY(reach_as_root(device))
 
 /* Until the function returns, no other process changes the state. */
 #define LOCK_STATE __attribute__((cleanup(state_unlock))) const int lock = state_lock()

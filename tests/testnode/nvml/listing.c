@@ -1,6 +1,7 @@
 /* Finding GPUs and slices. A denied one vanishes if `state.renumbers`, and otherwise gives NO_PERMISSION. */
 #include "standin.h"
 #include <string.h>
+#include <strings.h>
 
 static Gpu *listed_gpu(unsigned index)
 {
@@ -62,7 +63,25 @@ Status nvmlDeviceGetHandleByUUID(const char *uuid, Handle *handle)
         return NOT_FOUND;
     if (gpu_denied(found.gpu) || (found.gi != NONE && slice_denied(found.gpu, found.gi, found.ci)))
         return state.renumbers ? NOT_FOUND : NO_PERMISSION;
+    if (found.gi != NONE)
+        open_instance(found);
     *handle = handle_of(found.gpu->minor, found.gi, found.ci);
+    return SUCCESS;
+}
+
+Status nvmlDeviceGetHandleByPciBusId_v2(const char *bus_id, Handle *handle)
+{
+    state_load();
+    const Gpu *gpu = NULL;
+    for (int i = 0; i < state.gpu_count; i++)
+        if (!strcasecmp(state.gpus[i].bus_id, bus_id))
+            gpu = &state.gpus[i];
+    TRY(enter("nvmlDeviceGetHandleByPciBusId", gpu ? gpu->minor : NONE));
+    if (!gpu)
+        return NOT_FOUND;
+    if (gpu_denied(gpu))
+        return state.renumbers ? NOT_FOUND : NO_PERMISSION;
+    *handle = handle_of(gpu->minor, NONE, NONE);
     return SUCCESS;
 }
 
@@ -101,6 +120,7 @@ Status nvmlDeviceGetMigDeviceHandleByIndex(Handle handle, unsigned index, Handle
                 continue;
             if (slice_denied(gpu, g, c))
                 return NO_PERMISSION;
+            open_instance((Device){device.gpu, g, c});
             *slice = handle_of(gpu->minor, g, c);
             return SUCCESS;
         }

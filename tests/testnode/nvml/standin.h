@@ -82,9 +82,16 @@ typedef struct {
 } Device;
 Handle handle_of(int minor, int gi, int ci);
 Status enter_device(const char *function, Handle handle, Device *device);
+Status copy_text(char *buffer, unsigned size, const char *text);
+
+/* access.c: who may reach a device, and who has an instance open. */
 bool gpu_denied(const Gpu *gpu);
 bool slice_denied(const Gpu *gpu, int gi, int ci);
-Status copy_text(char *buffer, unsigned size, const char *text);
+Status reach_as_root(Device device);
+void open_instance(Device device);
+void close_instance(Device device);
+void close_instances(void);
+bool open_elsewhere(Device device);
 
 /* users.c: the live processes on a device. With NONE for ci, or for both, those of all its parts. */
 enum { MAX_USERS = 256 };

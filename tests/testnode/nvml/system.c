@@ -20,7 +20,8 @@ Status nvmlInitWithFlags(unsigned flags)
 Status nvmlShutdown(void)
 {
     TRY(enter("nvmlShutdown", NONE));
-    initialisations--;
+    if (!--initialisations)
+        close_instances();
     return SUCCESS;
 }
 
