@@ -99,7 +99,7 @@ def test_every_boot_gives_the_same_ids(bare_node, ids):
 def test_the_advice_on_other_ids_gives_a_gres_conf_that_outlasts_a_reboot(bare_node, ids):
     """The layout is from an equal node, whose card gave the id 4."""
     files = {
-        "/etc/slurm/slurm.conf": "NodeName=node01",
+        "/etc/slurm/slurm.conf": "NodeName=node01 Gres=gpu:h100_2g.20gb:1",
         LAYOUT: layout(all="[{profile: 2g.20gb, start: 0, id: 4}]"),
     }
     hardware = Hardware([Gpu(slices=[Slice("2g.20gb", 6, start=0)], ids=ids)])
@@ -350,6 +350,7 @@ def test_a_gpu_that_a_job_holds_is_refused_though_no_process_uses_it(boot):
     job = cluster.hold("--gres=gpu:H100_7g.80gb:1")
     assert f"GPU 1 is held by job {job.id};" in refusal(apply(cluster, text=SEVEN_EACH))
     assert "this machine is node01, not node02" in apply(cluster, "--node=node02").stderr
+    cluster.run("scontrol update NodeName=node01 State=DRAIN Reason=test", check=True)
     done = apply(cluster, text=layout({0: "{1g.10gb: 7}"}))
     assert (done.returncode, "slurmd still has the old devices" in done.stderr) == (0, True)
 

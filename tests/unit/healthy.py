@@ -2,6 +2,8 @@
 
 from testnode import Gpu, Hardware, Slice
 
+from slurm_mig_prolog.errors import Problem
+
 from .fakes import FakeMachine
 
 SMALL = Hardware([Gpu(slices=[Slice("3g.40gb"), Slice("3g.40gb")]), Gpu(cpus=range(56, 112))])
@@ -21,5 +23,6 @@ def healthy(hardware=SMALL, lines=(FIRST, SECOND, WHOLE), gres=GRES, geometry=GE
     )
     files = {"/etc/slurm/cgroup.conf": "ConstrainDevices=yes\n", "/etc/mig-resolve/layout.yaml": ""}
     options["files"] = {**files, **options.get("files", {})}
-    options["facts"] = {("slurm version", ""): "slurm 26.05.5", **options.get("facts", {})}
+    facts = {("slurm version", ""): "slurm 26.05.5", ("partitions", ""): Problem("only root sees them")}
+    options["facts"] = {**facts, **options.get("facts", {})}
     return FakeMachine(hardware, gres_conf="\n".join(lines) + "\n", slurm_conf=slurm_conf, **options)

@@ -16,6 +16,7 @@ CONF = "/etc/slurm/gres.conf"
 SLURM_24 = {("slurm version", ""): "slurm 24.11.5"}
 DEBIAN_24 = {("slurm version", ""): "slurm-wlm 24.11.5"}
 SLURM_22 = {("slurm version", ""): "slurm 22.05.8"}
+SLURM_26_11 = {("slurm version", ""): "slurm 26.11.0"}
 SHARDS = GRES + ",shard:4"
 SLURMD = {"pid": 9, "program": "/usr/sbin/slurmd", "node": None, "dynamic": False, "gres": None}
 OWN_DETECTION = "NodeName=node01 AutoDetect="
@@ -85,6 +86,8 @@ MISTAKES = [
     ("parent-denied", SECOND.replace("/dev/nvidia0,", "")),
     ("letter-case", SECOND.replace("h100", "H100")),
     ("letter-case", SECOND.replace("=gpu", "=GPU")),
+    ("count-only", SECOND + " Flags=CountOnly"),
+    ("unknown-key", SECOND + " UUID=MIG-1"),
 ]
 
 # Nodes with one thing wrong: the rule, what its first finding says, and the node.
@@ -104,6 +107,12 @@ CASES = [
     ("autodetect-mixed", "installing", second_line(f"{SECOND}\nAutoDetect=nvml", facts=SLURM_24)),
     ("autodetect-mixed", "reorders or drops", second_line(f"{SECOND}\nAutoDetect=nvml", plugins=["nvml"])),
     ("duplicate-device", "not start", healthy(lines=[FIRST, SECOND, WHOLE, WHOLE], gres=GRES[:-1] + "2")),
+    ("stale-uuid", 'UUID="MIG-1", but GPU 0', second_line(SECOND + " UUID=MIG-1", facts=SLURM_26_11)),
+    (
+        "bad-uuid",
+        "than its GPU",
+        healthy(lines=[FIRST, SECOND, WHOLE, "Name=shard UUID=GPU-1"], facts=SLURM_26_11),
+    ),
     ("bad-record", "remove Count=", second_line(SECOND + " Count=2")),
     ("bad-gres", "bad count", healthy(gres="gpu:1g.10gb")),
     ("gres-types", "lacks gpu", healthy(more="GresTypes=nic")),
@@ -260,7 +269,7 @@ HEALTHY = {
     ),
     "with a rule that the settings silence": healthy(settings="Mode=log\nIgnoreRules=not-enforcing"),
     "with a low count that the settings accept": healthy(
-        gres=GRES.replace(":2", ":1"), settings="IgnoreRules=count-mismatch"
+        gres=GRES.replace(":2", ":1"), settings="IgnoreRules=uncounted-device"
     ),
     "with far cores and no AutoDetect": healthy(lines=[FIRST, SECOND, f"{WHOLE} Cores=0-55"]),
     "with a key of cgroup.conf that a later Slurm may know": healthy(
@@ -295,7 +304,7 @@ def test_a_fault_is_named_among_its_effects(rule, words, machine):
 
 def test_every_check_has_a_case():
     assert {case[0] for case in MISTAKES + CASES + AMONG_OTHERS} == {
-        name for name in CHECKS if not name.startswith("dynamic-")
+        name for name in CHECKS if not name.startswith(("dynamic-", "layout-"))
     }
 
 

@@ -137,7 +137,8 @@ def test_flags_other_resources_and_the_order_of_gres_are_kept():
     assert node["gres"] == "gpu:h100:1,gpu:h100_3g_40gb:2,nic:2"
     assert node["gres_conf"] == [
         "AutoDetect=off",
-        *(f"{line} Flags=no_gpu_env" for line in (FIRST, SECOND, WHOLE)),
+        *(f"{line} Flags=no_gpu_env" for line in (FIRST, SECOND)),
+        WHOLE,
         lines[3],
     ]
 
@@ -145,7 +146,7 @@ def test_flags_other_resources_and_the_order_of_gres_are_kept():
 def test_a_shard_line_for_a_slice_that_is_gone_is_pointed_out():
     done = healthy(lines=[f"Name=shard Count=2 File={CAP}31"]).command("gres-conf")
     assert done.out.splitlines() == [*LINES, f"Name=shard Count=2 File={CAP}31"]
-    assert "gres.conf:1 shares a file that no GPU line has" in done.err
+    assert "gres.conf:1: the line shares a file that no GPU has" in done.err
 
 
 def test_cores_are_slurms_numbers_and_not_the_kernels():
@@ -214,7 +215,6 @@ def test_a_difference_names_the_lines_to_change():
     assert done.out.splitlines() == [
         "@@ /etc/slurm/gres.conf:2",
         f"-{LINES[0]}",
-        "@@ /etc/slurm/gres.conf",
         f"+{LINES[1]}",
         "@@ /etc/slurm/slurm.conf:4",
         "-Gres=gpu:h100:3",
@@ -241,14 +241,14 @@ def test_a_healthy_node_keeps_its_files(lines, gres):
     assert diff(machine) == []
 
 
-@pytest.mark.parametrize("gres", ["gpu:3", "gpu:h100:1,gpu:3g:2", "gpu:3g.40gb:2"])
+@pytest.mark.parametrize("gres", ["gpu:3", "gpu:h100:1,gpu:3g.40gb:2", "gpu:3g.40gb:2"])
 def test_a_node_that_autodetect_serves_keeps_its_gres(gres):
     machine = healthy(lines=["AutoDetect=nvml"], gres=gres, plugins=["nvml"])
     assert machine.command("gres-conf", "--node-gres").out == gres + "\n"
     assert diff(machine) == []
 
 
-@pytest.mark.parametrize("gres", ["gpu:3g:1", "gpu:2"])
+@pytest.mark.parametrize("gres", ["gpu:3g:1", "gpu:2", "gpu:h100:1,gpu:3g:2"])
 def test_a_gres_that_may_lose_a_detected_slice_is_a_difference(gres):
     assert "+NodeName=node01 AutoDetect=off" in diff(
         healthy(lines=["AutoDetect=nvml"], gres=gres, plugins=["nvml"])
@@ -277,7 +277,7 @@ def test_autodetect_is_turned_off_for_this_node_alone():
 def test_a_stale_line_is_replaced_in_the_sites_style(first, stale, corrected):
     half = "Name=gpu Type=half "
     machine = healthy(lines=[half + first, half + stale, WHOLE], gres="gpu:half:2,gpu:h100:1")
-    assert diff(machine)[1::2] == [f"-{half}{stale}", f"+{half}{corrected}"]
+    assert diff(machine)[1:] == [f"-{half}{stale}", f"+{half}{corrected}"]
 
 
 def test_a_slice_gets_the_parent_that_another_line_would_deny_it():
@@ -325,14 +325,13 @@ def test_slices_under_another_name_are_not_listed_twice():
     "bad",
     [
         f"{FIRST} Cores=0-27",
-        f"{LINES[0]} Links=-1,,0",
-        f"{LINES[0]} Links=-1,0",
+        f"{LINES[0]} Links=-1,0,0,0",
         LINES[0].replace(" ", "\xa0", 1),
     ],
-    ids=["half a socket", "an empty link", "too few links", "a no-break space"],
+    ids=["half a socket", "too many links", "a no-break space"],
 )
 def test_a_line_that_slurm_refuses_is_replaced(bad):
-    _, removed, _, added = diff(healthy(lines=[bad, *LINES[1:]]))
+    _, removed, added = diff(healthy(lines=[bad, *LINES[1:]]))
     assert (removed[:9], added) == ("-Name=gpu", f"+{LINES[0]}")
 
 
@@ -344,7 +343,6 @@ def test_other_nodes_keep_a_shared_line_that_is_stale_here(prefix):
         "@@ /etc/slurm/gres.conf:2",
         f"-{prefix}{stale}",
         f"+NodeName=node[02-03] {stale}",
-        "@@ /etc/slurm/gres.conf",
         f"+NodeName=node01 {SECOND}",
     ]
 

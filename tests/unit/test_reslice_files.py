@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from slurm_mig_prolog.admin.gres_conf.render import FileChange
 from slurm_mig_prolog.admin.reslice import files
 from slurm_mig_prolog.errors import WrongCall
 from slurm_mig_prolog.nodemap.survey import Survey
@@ -29,7 +30,8 @@ def test_only_the_replaced_lines_and_their_gpus_comments_change(site):
         "Name=gpu Type=old \\\n  File=/dev/nvidia0\nName=nic Count=2\nName=gpu Type=old File=/dev/nvidia1"
     )
     assert files.why_not_own_gres_conf(path, survey) is None
-    assert files.edited_gres_conf(path, {4: ["new 1", "new 2"]}, ["new 3"], {0}) == (
+    changes = [FileChange(f"{path}:4", ["old"], ["new 1", "new 2"]), FileChange(path, [], ["new 3"])]
+    assert files.edited_gres_conf(path, changes, {0}) == (
         "# Ask Operations first\nAutoDetect=off\nnew 1\nnew 2\nName=nic Count=2\n"
         "Name=gpu Type=old File=/dev/nvidia1\nnew 3\n"
     )

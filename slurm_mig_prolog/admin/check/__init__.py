@@ -16,17 +16,17 @@ from . import (  # noqa: F401
     checks_autodetect,
     checks_cgroup,
     checks_cores,
-    checks_counts,
     checks_devices,
     checks_dynamic,
     checks_files,
+    checks_gres,
     checks_hooks,
+    checks_layout,
     checks_plugin,
     checks_shares,
     checks_slurm,
     checks_syntax,
     checks_types,
-    checks_unlisted,
     facts,
 )
 from .cluster_files import ClusterFiles
@@ -37,10 +37,14 @@ from .registry import CHECKS, Check
 MAX_FINDINGS_OF_A_CHECK = 100
 
 
-def findings(
-    survey: Survey, ignore: Collection[str] = (), files: ClusterFiles | None = None
-) -> list[Finding]:
-    """What is wrong with the survey's node, most severe first. Nodes with equal files may share `files`."""
+def findings(survey: Survey, ignore: Collection[str] = ()) -> list[Finding]:
+    """What is wrong with the survey's node, most severe first."""
+    found = node_findings(survey, ClusterFiles(survey), ignore)
+    return [finding.for_nodes([survey.node]) if finding.shared_line else finding for finding in found]
+
+
+def node_findings(survey: Survey, files: ClusterFiles, ignore: Collection[str]) -> list[Finding]:
+    """For one of many nodes, which share `files` if theirs are equal. No line is split between them yet."""
     return _run(_checks_in_use(survey, ignore), CheckContext(survey, files))
 
 
@@ -51,6 +55,14 @@ def file_findings(
     files = ClusterFiles(survey)
     checks = [check for check in _checks_in_use(survey, ignore) if not check.needs_hardware]
     return {name: _run(checks, NodeFiles(files, name)) for name in nodes}
+
+
+def findings_from_afar(survey: Survey, cause: str, ignore: Collection[str]) -> list[Finding]:
+    """For a node that is not this machine. Its files are checked, but it is never called healthy."""
+    cure = f"run the check on {survey.node}, or use --files-only"
+    unseen = Finding(NOT_CHECKED, ERROR, f"{cause}, so its hardware was not checked", cure)
+    found = file_findings(survey, [survey.node], ignore)[survey.node]
+    return [unseen, *(finding.for_nodes([survey.node]) for finding in found)]
 
 
 def record_facts(survey: Survey) -> None:
@@ -68,8 +80,6 @@ def status(found: Collection[Finding]) -> int:
 
 def _checks_in_use(survey: Survey, ignore: Collection[str]) -> list[Check]:
     ignored = {*ignore, *survey.settings.ignore_rules}
-    if "count-mismatch" in ignored:  # Sites use that name for a count that is wrong in either direction.
-        ignored.add("uncounted-device")
     return [check for check in CHECKS.values() if check.name not in ignored]
 
 
@@ -83,8 +93,8 @@ def _run(checks: Iterable[Check], node: NodeFiles) -> list[Finding]:
 def _apply(check: Check, node: NodeFiles) -> Iterator[Finding]:
     """Whatever stops a check is an error of the check "not-checked"."""
     try:
-        for place, cause, cure, fix in islice(check.look(node), MAX_FINDINGS_OF_A_CHECK):
+        for place, cause, cure, fix, shared_line in islice(check.look(node), MAX_FINDINGS_OF_A_CHECK):
             path, line = (place.path, place.line) if place else (None, None)
-            yield Finding(check.name, check.severity, cause, cure, path, line, fix)
+            yield Finding(check.name, check.severity, cause, cure, path, line, fix, shared_line)
     except Problem as problem:
         yield Finding(NOT_CHECKED, ERROR, problem.cause, for_admin(problem).cure)

@@ -8,10 +8,10 @@ from ...slurm import autodetect, versions
 from ...slurm.autodetect import NVML_LINK
 from ...slurm.files import Statement
 from ...slurm.slurm_conf import position
+from ..gres_conf.text import changed
 from .context import CheckContext, NodeFiles
 from .finding import ERROR, NOTE, WARNING, Place, Remark, Remarks
 from .registry import file_check, node_check
-from .repair import changed
 
 _LIST = 'take the lines of "mig-resolve gres-conf"'
 

@@ -6,13 +6,13 @@ import difflib
 
 from ...errors import quoted
 from ...slurm import versions
+from ..gres_conf.model import Kind
+from ..gres_conf.repair import lookalike
 from ..words import release
-from .checks_devices import denied_files
 from .cluster_files import ClusterFiles
 from .context import NodeFiles
 from .finding import WARNING, Place, Remark, Remarks
 from .registry import file_check
-from .repair import lookalike
 
 _ALWAYS, _NEVER = (0,), (99,)
 # The keys of cgroup.conf, by the first version that may know them and the first that surely does not.
@@ -46,7 +46,7 @@ def no_isolation(node: NodeFiles) -> Remarks:
         return
     effect = "so a job that sets CUDA_VISIBLE_DEVICES itself can use any slice"
     first = ""
-    if any(denied_files(node, "")):
+    if node.differences(Kind.DENIED_FILE):
         first = "fix parent-at-risk first, then "
     elif node.files.has_several_gpu_nodes:  # They will be confined too.
         first = 'make sure that "mig-resolve check --files-only" finds no parent-at-risk, then '

@@ -9,12 +9,12 @@ from ...errors import Problem, quoted
 from ...nodemap.model import BY_NVML
 from ...slurm import versions
 from ...slurm.files import Statement
+from ..gres_conf.text import changed
 from ..gres_conf.topology import CpuGeometry, configured_geometry, cores_near_gpus, listed_cores, parse_cores
 from ..words import as_ranges, release
 from .context import CheckContext, NodeFiles
 from .finding import ERROR, NOTE, WARNING, Remark, Remarks
 from .registry import file_check, node_check
-from .repair import changed
 
 
 @file_check("bad-cores", ERROR, "Cores= is not a list of ranges, or goes past the last core of the node.")

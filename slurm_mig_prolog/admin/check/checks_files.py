@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 from ...nvidia import caps
 from ...slurm.files import Statement
 from ...system.machine import MISSING, NOT_A_DEVICE, UNREADABLE
+from ..gres_conf.entries import Flaw
 from ..words import first_of
 from .context import CheckContext
-from .entries import Flaw
 from .facts import closed_to_users
 from .finding import ERROR, Remark, Remarks
 from .registry import node_check
@@ -59,7 +59,7 @@ def _files_in_use(node: CheckContext) -> Iterator[tuple[Statement | None, str]]:
     needed = dict.fromkeys(path for device in node.devices for path in device.needs)
     yield from ((None, path) for path in needed)
     for entry in node.entries:
-        if entry.flaw in (None, Flaw.SURPLUS) or (entry.flaw is Flaw.FOREIGN and not node.has_mig):
+        if entry.flaw in (None, Flaw.SURPLUS):
             yield from ((entry.record.statement, path) for path in entry.files if path not in needed)
 
 

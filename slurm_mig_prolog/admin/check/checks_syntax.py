@@ -13,12 +13,12 @@ from ...slurm.files import Statement
 from ...slurm.gres_conf import SHARED, FaultKind, GresConf, continues_files, unreadable
 from ...slurm.slurm_conf import CGROUP_KEYS, CLUSTER_KEYS, NODE_KEYS
 from ...slurm.syntax import escape
+from ..gres_conf.repair import lookalike
 from .checks_cgroup import bad_cgroup_values, unknown_cgroup_keys
 from .cluster_files import KINDS, ClusterFiles
 from .context import NodeFiles
 from .finding import ERROR, WARNING, Place, Remark, Remarks
 from .registry import CHECKS, file_check, hint_for_unknown
-from .repair import lookalike
 
 _KEYS = CLUSTER_KEYS | NODE_KEYS | CGROUP_KEYS
 
@@ -98,15 +98,13 @@ def _gres_conf_faults(files: ClusterFiles) -> dict[FaultKind, list[Remark]]:
     """By kind. One bad line stops slurmd on every node."""
     remarks: dict[FaultKind, list[Remark]] = {kind: [] for kind in FaultKind}
     written = GresConf(files.parsed("gres.conf").statements, "", lambda: files.version)
-    repaired = GresConf(files.repaired_gres_conf, "", lambda: files.version)
+    repaired = GresConf(files.repaired_gres_conf.lines, "", lambda: files.version)
     as_written = {fault.statement: fault for fault in written.faults}
     beyond_repair = {fault.statement for fault in repaired.faults}
-    for line in files.gres_lines.values():
+    for line in files.repaired_gres_conf.lines.values():
         first = line.pieces[0]
         faults = [as_written[piece] for piece in line.pieces if piece in as_written]
-        fix = (
-            escape(line.statement.text) if line.is_complete and line.statement not in beyond_repair else None
-        )
+        fix = escape(line.statement.text) if line.statement not in beyond_repair else None
         for fault in {fault.kind: fault for fault in reversed(faults)}.values():
             statement, cure = fault.statement, fault.cure
             if fault.kind is FaultKind.WRAPPED and statement is not first:

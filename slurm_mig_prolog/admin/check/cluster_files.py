@@ -7,11 +7,9 @@ from dataclasses import dataclass
 
 from ...errors import Problem
 from ...nodemap.survey import Survey, read_once
-from ...slurm import hostlist
 from ...slurm.files import Reader, Statement
-from ...slurm.gres_conf import LinesByNode
+from ..gres_conf.repair import RepairedFile, repaired_file
 from .finding import Place
-from .repair import RepairedLine, repaired_lines
 
 KINDS = ("slurm.conf", "gres.conf", "cgroup.conf")
 
@@ -75,22 +73,5 @@ class ClusterFiles:
         return len(self.survey.slurm_conf.gpu_nodes()) > 1
 
     @read_once
-    def gres_lines(self) -> dict[Statement, RepairedLine]:
-        """By the repaired statement."""
-        return {line.statement: line for line in repaired_lines(self.parsed("gres.conf").statements)}
-
-    @read_once
-    def repaired_gres_conf(self) -> tuple[Statement, ...]:
-        return tuple(self.gres_lines)
-
-    @read_once
-    def repaired_by_node(self) -> LinesByNode:
-        return LinesByNode(self.repaired_gres_conf)
-
-
-def node_names(line: Statement) -> list[str]:
-    """For Slurm, a NodeName= with a bad range names no node."""
-    try:
-        return hostlist.expand(line.values["nodename"])
-    except Problem:
-        return []
+    def repaired_gres_conf(self) -> RepairedFile:
+        return repaired_file(tuple(self.parsed("gres.conf").statements), self.version)

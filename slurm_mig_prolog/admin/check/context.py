@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections import Counter
+from dataclasses import replace
 
 from ...errors import Problem, quoted
 from ...nodemap.model import Row
@@ -12,18 +12,25 @@ from ...nodemap.survey import Survey, read_once
 from ...nvidia import caps
 from ...nvidia.caps import Address
 from ...nvidia.inventory import Gpu
-from ...slurm import autodetect, versions
+from ...slurm import autodetect
 from ...slurm.files import Statement
-from ...slurm.gres_conf import SHARED, GresConf, Record
-from ...slurm.order import UNTYPED, in_index_order, wanted_counts
+from ...slurm.gres_conf import GresConf, Record
+from ...slurm.order import UNTYPED
 from ...slurm.slurm_conf import ConfValue
 from ...system.machine import DENIED
-from ..gres_conf.devices import is_display_card
-from ..words import fold
-from .cluster_files import ClusterFiles, node_names
-from .entries import Entry, Flaw, compare_with_hardware, read_entries, with_surplus
+from ..gres_conf.compare import Comparison, compare
+from ..gres_conf.edits import Plan, Wishes, plan_edits
+from ..gres_conf.entries import Entry
+from ..gres_conf.model import Difference, GresFiles, Hardware, Intent, Kind
+from ..gres_conf.reading import read_hardware, with_slurm_conf
+from ..gres_conf.repair import RepairedLine
+from ..gres_conf.text import counts_in, node_names
+from ..gres_conf.type_names import Naming
+from ..layout import DEFAULT_PATH
+from ..layout.plan import GpuPlan, live_gpus, plan_working_gpus
+from ..layout.reading import read_layout
+from .cluster_files import ClusterFiles
 from .finding import Remark
-from .repair import RepairedLine, changed
 
 
 class NodeFiles:
@@ -60,40 +67,24 @@ class NodeFiles:
         return self.counts("gpu")
 
     def counts(self, resource: str) -> dict[str, int]:
-        """By Type. Empty where Gres= cannot be read, which has its own check."""
-        gres = self.gres
-        try:
-            return wanted_counts(gres, resource)
-        except Problem:
-            return {}
+        return counts_in(self.gres, resource)
 
     @property
     def is_typed(self) -> bool:
         """If not, Slurm forgets the Types of gres.conf."""
         return UNTYPED not in self.wanted
 
-    @property
-    def splits_multiple_files(self) -> bool:
-        """With mps or shard in GresTypes, an older Slurm counts each of MultipleFiles= as a GPU."""
-        shares = not set(SHARED).isdisjoint(self.files.gres_types)
-        return shares and () < self.files.version < versions.SHARING_TAKES_MULTIPLE_FILES
-
     # gres.conf
 
     @read_once
     def conf(self) -> GresConf:
         """With its typing errors repaired."""
-        return GresConf([line.statement for line in self.gres_lines], self.name)
+        return GresConf([line.statement for line in self.gres_lines], self.name, lambda: self.files.version)
 
     @read_once
     def gres_lines(self) -> list[RepairedLine]:
         """Those that Slurm reads for this node."""
-        return [self.files.gres_lines[line] for line in self.files.repaired_by_node.about(self.name)]
-
-    @read_once
-    def lacks_lines(self) -> bool:
-        """Whether a line about this node is beyond repair, so that counts mean nothing."""
-        return any("name=" in fault.statement.text.lower() for fault in self.conf.faults)
+        return self.files.repaired_gres_conf.about(self.name)
 
     @read_once
     def records(self) -> list[Record]:
@@ -121,30 +112,33 @@ class NodeFiles:
     def has_mig(self) -> bool:
         return any(map(self.lists_slice, self.records))
 
+    # The judgement
+
     @read_once
+    def comparison(self) -> Comparison:
+        """A whole GPU without a line is a difference here, since every job can open it."""
+        files = GresFiles(self.conf, "", self.addresses, self.detection, self.files.version, knows_gres=False)
+        with contextlib.suppress(Problem):  # The lines can be judged without it.
+            files = replace(files, gres=self.gres, knows_gres=True)
+        ignored = self.survey.settings.ignore_rules
+        intent = Intent(ignored, wants_whole_gpus=Kind.UNLISTED not in ignored)
+        return compare(with_slurm_conf(files, self.survey.slurm_conf, self.name), self._hardware(), intent)
+
+    def _hardware(self) -> Hardware | None:
+        return None
+
+    @property
     def entries(self) -> list[Entry]:
-        return with_surplus(self._judged_entries())
+        return self.comparison.entries
 
-    @property
-    def _kept(self) -> Counter[Record]:
-        """How many GPUs Slurm takes from each line. All of them, where we cannot tell."""
-        if not self.detection and not self.lacks_lines:
-            with contextlib.suppress(Problem):
-                units = in_index_order(self.wanted, self.records, lambda _: False)
-                if len(units) == sum(self.wanted.values()) > 0:
-                    return Counter(record for record, _ in units)
-        return Counter({record: len(record.units) for record in self.records})
+    def differences(self, kind: Kind) -> list[Difference]:
+        return [difference for difference in self.comparison.differences if difference.kind is kind]
 
-    def _judged_entries(self) -> list[Entry]:
-        return read_entries(self.records, self.addresses, {}, self._kept)
-
-    def flawed(self, flaw: Flaw) -> list[Entry]:
-        return [entry for entry in self.entries if entry.flaw is flaw]
-
-    @property
-    def needs_files(self) -> bool:
-        """Whether GPU lines without device files are a fault that we can be sure of."""
-        return not any("countonly" in record.flags for record in self.records)
+    @read_once
+    def plan(self) -> Plan:
+        """Each corrected line must work by itself, so none brings the node's first Type."""
+        has_types = self.comparison.files.is_typed or any(record.type for record in self.records)
+        return plan_edits(self.comparison, Wishes(None if has_types else Naming(UNTYPED)))
 
     # Corrections that leave other nodes as they are
 
@@ -157,17 +151,14 @@ class NodeFiles:
         if corrected and line.first_key != "nodename" and self.may_share_gres_conf:
             advice = f"change the line only if no other node reads this {os.path.basename(line.path)}"
             return Remark(line, cause, f"{cure}; {advice}")
-        others = set(node_names(line)) - {self.name} if corrected and line.first_key == "nodename" else ()
-        if not corrected or not others:
-            return Remark(line, cause, cure, corrected)
-        own = changed(Statement(line.path, line.line, corrected), "NodeName", self.name)
-        both = changed(line, "NodeName", fold(others)) + "\n" + own
-        return Remark(line, cause, f"{cure}; split the line, as other nodes share it", both)
+        return Remark(
+            line, cause, cure, corrected, line if corrected and line.first_key == "nodename" else None
+        )
 
     @property
     def has_own_gres(self) -> bool:
         """Whether its Gres= is on a line of slurm.conf that no other node uses."""
-        return bool(self.gres_place and node_names(self.gres_place) == [self.name])
+        return bool(self.gres_place and node_names(self.gres_place, limit=1) == [self.name])
 
     def gres_correction(self, cause: str, cure: str, gres: str) -> Remark:
         if self.has_own_gres:
@@ -203,10 +194,6 @@ class CheckContext(NodeFiles):
     def _caps_major(self) -> int | None:
         return caps.caps_major(self.machine)
 
-    @property
-    def needs_files(self) -> bool:
-        return self.expects_driver
-
     @read_once
     def expects_driver(self) -> bool:
         """False on a node without NVIDIA's GPUs, where no driver is no fault."""
@@ -219,10 +206,6 @@ class CheckContext(NodeFiles):
     def gpus(self) -> dict[int, Gpu]:
         return {gpu["minor"]: gpu for gpu in self.survey.inventory["gpus"]} if self.expects_driver else {}
 
-    @property
-    def driver_faults(self) -> list[str]:
-        return self.survey.inventory["faults"] if self.expects_driver else []
-
     @read_once
     def devices(self) -> tuple[Row, ...]:
         """Every live slice and whole GPU."""
@@ -232,11 +215,21 @@ class CheckContext(NodeFiles):
         return rows
 
     @read_once
-    def devices_for_jobs(self) -> list[Row]:
-        """All but the display cards. If Slurm has one card of such a model, the others are for jobs too."""
-        models_in_use = {entry.device.model for entry in self.entries if entry.device}
-        return [row for row in self.devices if row.model in models_in_use or not is_display_card(row)]
+    def next_boot(self) -> tuple[list[GpuPlan], list[Problem]]:
+        """What the saved layout makes of each GPU, and what stops it. Nothing, where we cannot tell."""
+        if not (self.gpus and self.machine.exists(DEFAULT_PATH)):
+            return [], []
+        try:
+            gpus = live_gpus(self.survey)
+        except Problem:
+            return [], []
+        try:
+            return plan_working_gpus(read_layout(self.machine, None), gpus)
+        except Problem as problem:
+            return [], [problem]
 
-    def _judged_entries(self) -> list[Entry]:
-        entries = read_entries(self.records, self.addresses, self.survey.instances, self._kept)
-        return compare_with_hardware(entries, self.gpus, self.survey.instances, self.devices)
+    def _hardware(self) -> Hardware | None:
+        """None if it cannot be seen, which the checks of the device files report."""
+        with contextlib.suppress(Problem):
+            return read_hardware(self.survey) if self.devices or self.gpus else Hardware({}, {}, ())
+        return None

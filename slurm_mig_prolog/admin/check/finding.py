@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import NamedTuple
 
 from ...errors import one_line
 from ...slurm.files import Statement
+from ...slurm.syntax import logical_lines, split_pairs
+from ..gres_conf.render import in_place_of
 
 
 class Severity(str, Enum):
@@ -48,6 +50,7 @@ class Remark(NamedTuple):
     cause: str
     cure: str
     fix: str | None = None
+    shared_line: Statement | None = None  # the same place, if `fix` is not for other nodes that it names
 
 
 Remarks = Iterator[Remark]
@@ -62,6 +65,19 @@ class Finding:
     path: str | None = None
     line: int | None = None
     fix: str | None = None
+    shared_line: Statement | None = None
+
+    def for_nodes(self, nodes: Collection[str]) -> Finding:
+        """With a corrected line that changes only these nodes."""
+        if not (self.shared_line and self.fix):
+            return self
+        new = [split_pairs(text)[0] for _, text in logical_lines(self.fix)]
+        lines = in_place_of(self.shared_line, new, nodes)
+        advice = "; split the line, as other nodes share it" if len(lines) > len(new) else ""
+        return replace(self, cure=self.cure + advice, fix="\n".join(lines), shared_line=None)
+
+    def as_json(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "shared_line"}
 
     @property
     def where(self) -> str:

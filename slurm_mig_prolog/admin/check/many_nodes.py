@@ -9,12 +9,16 @@ from dataclasses import dataclass, field, replace
 
 from ...errors import Problem, quoted
 from ...nodemap.survey import Survey
+from ...slurm.files import Statement
 from ...snapshot.replay import DamagedSnapshot, read_snapshot
+from ..gres_conf.text import node_names
 from ..words import fold
-from . import file_findings, findings, status
-from .cluster_files import KINDS, ClusterFiles, node_names
+from . import file_findings, node_findings, status
+from .cluster_files import KINDS, ClusterFiles
 from .differences import Difference, Traits, differences, traits_of
 from .finding import ERROR, NOT_CHECKED, Finding
+
+MAX_CORRECTED_LINES = 100  # of one finding on many nodes
 
 _NODE = "\0"  # stands for the node's own name, so that findings can be compared
 
@@ -60,7 +64,7 @@ def check_snapshots(paths: Iterable[str], slurm_conf: str | None, ignore: Collec
             if name in sources:
                 raise Problem(f"{sources[name]} and {path} both show {quoted(name)}", "give one of them")
             files = _shared_files(ClusterFiles(survey), files)
-            own, traits[name] = findings(survey, ignore, files), traits_of(survey, replay.written_by)
+            own, traits[name] = node_findings(survey, files, ignore), traits_of(survey, replay.written_by)
             found[name], sources[name] = own, path
         except (Problem, DamagedSnapshot) as problem:
             unreadable.append(FoldedFinding(Finding(NOT_CHECKED, ERROR, problem.cause, problem.cure), [], []))
@@ -90,24 +94,30 @@ def fold_findings(by_node: Mapping[str, list[Finding]]) -> list[FoldedFinding]:
         own_name = re.compile(rf"(?<![\w./-]){re.escape(name)}(?![\w/-])")
         for one in own:
             cause, cure = (own_name.sub(_NODE, text.replace(_NODE, "")) for text in (one.cause, one.cure))
-            groups.setdefault(replace(one, cause=cause, cure=cure, line=None, fix=None), []).append(
-                (name, one)
-            )
-    folded = [_folded(common, members) for common, members in groups.items()]
+            common = replace(one, cause=cause, cure=cure, line=None, fix=None, shared_line=None)
+            groups.setdefault(common, []).append((name, one))
+    folded = [one for common, members in groups.items() for one in _by_corrected_line(common, members)]
     return sorted(folded, key=lambda one: one.finding.sort_key)
+
+
+def _by_corrected_line(common: Finding, members: list[tuple[str, Finding]]) -> list[FoldedFinding]:
+    by_fix: dict[tuple[str | None, Statement | None], list[tuple[str, Finding]]] = {}
+    for name, one in members:
+        by_fix.setdefault((one.fix, one.shared_line), []).append((name, one))
+    if len(by_fix) > MAX_CORRECTED_LINES:
+        cure = f"{common.cure}; the corrected lines differ, so check one node at a time to see them"
+        return [_folded(replace(common, cure=cure), members)]
+    return [
+        _folded(replace(common, fix=fix, shared_line=line), alike) for (fix, line), alike in by_fix.items()
+    ]
 
 
 def _folded(common: Finding, members: list[tuple[str, Finding]]) -> FoldedFinding:
     nodes = list(dict.fromkeys(name for name, _ in members))
     lines = sorted({one.line for _, one in members if one.line})
-    fixes = {one.fix for _, one in members}
     cause, cure = (text.replace(_NODE, fold(nodes)) for text in (common.cause, common.cure))
-    if len(fixes) > 1:
-        cure += "; the corrected lines differ, so check one node at a time to see them"
-    fix = fixes.pop() if len(fixes) == 1 else None
-    return FoldedFinding(
-        replace(common, cause=cause, cure=cure, line=min(lines, default=None), fix=fix), nodes, lines
-    )
+    finding = replace(common, cause=cause, cure=cure, line=min(lines, default=None))
+    return FoldedFinding(finding.for_nodes(nodes), nodes, lines)
 
 
 def _gpu_nodes(survey: Survey) -> list[str]:

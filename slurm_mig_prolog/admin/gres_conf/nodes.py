@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+import contextlib
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, replace
 
 from ...dynamic.cli_filter import filter_text
 from ...dynamic.gres import gres_by_node
 from ...errors import Problem, WrongCall, quoted
 from ...nodemap.survey import Survey
 from ...slurm import hostlist
+from ...slurm.gres_conf import GresConf
 from ...snapshot.replay import read_snapshot
 from ..words import fold
-from .text import GresText, node_prefix
+from .edits import Plan
+from .reading import read_gres_conf
+from .render import own_text, whole_file
+from .repair import RepairedFile
+from .text import node_names, node_prefix
 
 
 @dataclass(frozen=True)
@@ -22,10 +28,6 @@ class NodeGroup:
     nodename: str | None  # a host list; None for lines without NodeName=
     gres: str
     gres_conf: list[str]
-
-
-def group_of(text: GresText, nodename: str | None) -> NodeGroup:
-    return NodeGroup(nodename, text.node_gres(), text.gres_conf(nodename).splitlines())
 
 
 def cluster_filter(survey: Survey, groups: Iterable[NodeGroup]) -> str:
@@ -39,15 +41,18 @@ def cluster_filter(survey: Survey, groups: Iterable[NodeGroup]) -> str:
 def fold_snapshots(
     paths: Iterable[str],
     slurm_conf: str | None,
-    text_of: Callable[[Survey], GresText],
+    plan_for: Callable[[Survey, Collection[str]], Plan],
     say: Callable[[str], None],
 ) -> list[NodeGroup]:
+    """`plan_for` also gets the Types that the earlier nodes were given."""
     sources: dict[str, str] = {}
-    groups: dict[tuple[str, str], tuple[list[str], GresText]] = {}
+    by_node: dict[str, NodeGroup] = {}
+    surveys: dict[RepairedFile, Survey] = {}  # one for each different gres.conf
+    types: set[str] = set()
     for path in paths:
         survey = read_snapshot(path, local_config=bool(slurm_conf)).survey(slurm_conf=slurm_conf)
         try:
-            text, name = text_of(survey), survey.node
+            plan, name = plan_for(survey, types), survey.node
             node_prefix(name)
         except WrongCall:
             raise
@@ -57,9 +62,41 @@ def fold_snapshots(
             raise WrongCall(
                 f"{sources[name]} and {path} both show {quoted(name)}", "give one snapshot of each node"
             )
-        sources[name] = path
-        for remark in text.remarks:
+        sources[name], by_node[name] = path, NodeGroup(None, plan.gres, whole_file(plan, None))
+        types.update(plan.counts)
+        for remark in plan.remarks:
             say(f"{name}: {remark}")
-        groups.setdefault((text.gres_conf(), text.node_gres()), ([], text))[0].append(name)
-    texts = {fold(names): text for names, text in groups.values()}
-    return [group_of(texts[nodename], nodename) for nodename in sorted(texts)]
+        with contextlib.suppress(Problem):  # The remarks have said that it cannot be read.
+            surveys.setdefault(read_gres_conf(survey), survey)
+    unseen = _as_they_are(surveys, sources)
+    if kept := [name for name, group in unseen.items() if group.gres_conf]:
+        say(f"there is no snapshot of {fold(kept)}, so the present lines for it are kept")
+    if lineless := unseen.keys() - kept:
+        say(f"there is no snapshot of {fold(lineless)}, and no line for it; add its lines by hand")
+    return _folded(by_node | unseen)
+
+
+def _as_they_are(surveys: dict[RepairedFile, Survey], seen: Collection[str]) -> dict[str, NodeGroup]:
+    """The other nodes with GPUs or lines. Lines without NodeName= count if all snapshots have one file."""
+    groups: dict[str, NodeGroup] = {}
+    gres = next((gres_by_node(survey.slurm_conf) for survey in surveys.values() if survey.conf_path), {})
+    for file in surveys:
+        lists = {line.values["nodename"]: line for line in file.lines if line.first_key == "nodename"}
+        named = [name for line in lists.values() for name in node_names(line)]
+        for name in {*named, *(gres if len(surveys) == 1 else ())}.difference(seen, groups):
+            conf = GresConf([line.statement for line in file.about(name)], name)
+            lines = [f"AutoDetect={conf.autodetect or 'off'}"] if conf.autodetect_statement else []
+            lines += [own_text(record.statement.pairs) for record in conf.records]
+            groups[name] = NodeGroup(None, gres.get(name, ""), lines)
+    return {name: NodeGroup(None, gres[name], []) for name in gres.keys() - seen} | groups
+
+
+def _folded(by_node: dict[str, NodeGroup]) -> list[NodeGroup]:
+    alike: dict[tuple[str, ...], list[str]] = {}
+    for name, group in by_node.items():
+        alike.setdefault((group.gres, *group.gres_conf), []).append(name)
+    by_list = {fold(names): by_node[names[0]] for names in alike.values()}
+    return [
+        replace(group, nodename=names, gres_conf=[node_prefix(names) + line for line in group.gres_conf])
+        for names, group in sorted(by_list.items())
+    ]

@@ -97,19 +97,13 @@ def listed_cores(record: Record) -> str:
     return values.get("cores", values.get("cpus", ""))
 
 
-def slurm_takes_cores(survey: Survey, text: str) -> bool:
+def slurm_takes_cores(text: str, geometry: CpuGeometry | None, version: tuple[int, ...]) -> bool:
     """Whether the node's Slurm accepts this Cores=, as far as we can tell."""
     cores = parse_cores(text)
-    if not cores:
-        return False
-    try:
-        geometry = configured_geometry(survey.slurm_conf.node(survey.node))
-        if not geometry:
-            return True
-        since = geometry.refused_since(cores)
-        return max(cores) < geometry.cores and (not since or survey.slurm.version() < since)
-    except Problem:
-        return True
+    if not cores or not geometry:
+        return bool(cores)
+    since = geometry.refused_since(cores)
+    return max(cores) < geometry.cores and (not since or version < since)
 
 
 def cores_near_gpus(survey: Survey) -> dict[int, str]:

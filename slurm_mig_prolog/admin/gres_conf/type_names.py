@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import re
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections import ChainMap, Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from ...errors import Problem, WrongCall, quoted
-from ...nodemap.model import BY_NVML, Row
-from ...nodemap.survey import Survey
+from ...errors import WrongCall, quoted
+from ...nodemap.model import Row
 from ...slurm import versions
 from ...slurm.gres_conf import dynamic_type, is_dynamic_type
 from ...slurm.order import UNTYPED
-from .present import PresentFiles, read_present
+from ...slurm.type_ids import type_id
+from .model import Hardware, is_display_card
 
 DEFAULT_PATTERN = "{model}_{profile}"
 FIELDS = ("profile", "profile_", "model", "MODEL", "name")
@@ -93,19 +95,46 @@ def fits(kind: str, device: Row) -> bool:
     return near and said["g"] == real["g"] and said["c"] in (None, real["c"] or real["g"])
 
 
-def infer_naming(survey: Survey) -> Naming:
-    """The style of the node's present gres.conf, or else of its Gres=, or else the default.
+def may_stand_for(kind: str, device: Row, gpu_name: str) -> bool:
+    """Whether a Type of Gres= could be this device's. A card's name means the whole card."""
+    names_the_card = bool(kind) and kind.lower() in fields_of(gpu_name)["name"]
+    if is_display_card(device):
+        return names_the_card
+    return fits(kind, device) and not (device.is_slice and names_the_card)
+
+
+def share_out(
+    counts: Mapping[str, int], devices: Sequence[Row], hardware: Hardware, profiles: Mapping[str, set[str]]
+) -> dict[Row, str]:
+    """The devices that these Types stand for, where that is clear. `profiles` says what some mean already."""
+    types: dict[Row, str] = {}
+    for kind in sorted(counts, key=lambda kind: not PROFILE.search(kind)):
+        alike: dict[str, list[Row]] = {}  # by the name that AutoDetect would give them
+        for row in devices:
+            model = hardware.model_of(row)
+            has_its_size = row.profile in profiles.get(kind, [row.profile])
+            if row not in types and has_its_size and may_stand_for(kind, row, model):
+                alike.setdefault(detected_names(model, row, ())[0], []).append(row)
+        groups = [rows for name, rows in alike.items() if kind.lower() in name] or list(alike.values())
+        if len(groups) > 1 and kind and not (len(counts) == 1 and counts[kind] == sum(map(len, groups))):
+            groups = [rows for rows in groups if len(rows) == counts[kind]]
+            groups = groups if len(groups) == 1 else []
+        types.update({row: kind for rows in groups for row in rows})
+    return types
+
+
+def infer_naming(types: Sequence[tuple[str, Row | None]], hardware: Hardware) -> Naming:
+    """The style of a site's Types, each of which comes with its device where that is live.
 
     It reads the Types as text, so it also works when the files describe slices that are gone.
     """
-    models = {gpu["minor"]: gpu["name"] for gpu in survey.inventory["gpus"]}
-    present = read_present(survey)
-    detected = detected_types(survey, present)
-    types = _present_types(present, detected)
     if types and not any(kind for kind, _ in types):
         lists_slices = any(device and device.is_slice for _, device in types)
-        return Naming(UNTYPED) if lists_slices or not survey.instances else Naming()
-    names = sorted(set(models.values()))
+        return Naming(UNTYPED) if lists_slices or not hardware.instances else Naming()
+    working = {row: kind for kind, row in types if kind and row and fits(kind, row)}
+    working = {row: kind for row, kind in working.items() if kind.isascii() and not is_dynamic_type(kind)}
+    types = [(kind, row) for kind, row in types if not (_UNFIT.search(kind) or is_dynamic_type(kind))]
+    names = sorted({gpu["name"] for gpu in hardware.gpus.values()})
     slices = _commonest(_as_pattern(kind, names) for kind, _ in types if PROFILE.search(kind))
     own_words = [
         kind for kind, row in types if kind and not PROFILE.search(kind) and not (row and row.is_slice)
@@ -114,48 +143,39 @@ def infer_naming(survey: Survey) -> Naming:
     whole = whole if whole and "{" in whole else None
     patterns = Naming(slices or (f"{whole}_{{profile}}" if whole else DEFAULT_PATTERN), whole)
 
-    working = {row: kind for kind, row in types if kind and row and fits(kind, row)}
-    kinds_of_device = {
-        row: (models[row.minor], row.profile)
-        for row in survey.hardware.device_rows()
-        if row.uuid and row.minor in models
-    }
     kept = {}
-    for row, model_and_profile in kinds_of_device.items():
-        by_pattern = patterns.type_of(*model_and_profile)
+    for row in hardware.devices:
+        by_pattern = patterns.type_of(hardware.model_of(row), row.profile)
         spellings = [kind for kind, _ in types if _without_memory(kind) == _without_memory(by_pattern)]
         if by_pattern not in spellings and (kind := next((one for one in spellings if fits(one, row)), None)):
-            kept[model_and_profile] = kind
-    kept |= {kinds_of_device[row]: kind for row, kind in reversed(working.items())}
+            kept[hardware.model_of(row), row.profile] = kind
+    kept |= {(hardware.model_of(row), row.profile): kind for row, kind in reversed(working.items())}
     in_use = {(row.uuid, row.profile): kind for row, kind in working.items()}
     return replace(patterns, kept=kept, in_use=in_use)
 
 
-def detected_types(survey: Survey, present: PresentFiles) -> dict[Row, str]:
-    """Under AutoDetect=nvml, the Type of Gres= that each device gets. Empty unless all slices get one.
+def without_collisions(
+    kinds: Iterable[str], in_use: frozenset[str], is_detected: bool = False
+) -> dict[str, str]:
+    """A name for each Type that Slurm takes for no other. One that is in use, or sorts first, stays as it is.
 
-    Slurm gives a Type to any device whose name contains it.
+    Under AutoDetect the name must still be a part of the device's, so it can only get shorter.
     """
-    try:
-        if survey.detection != BY_NVML or any(one.named.instances for one in present.gpus):
-            return {}
-        version = survey.slurm.version()
-    except Problem:
-        return {}
-    models = {gpu["minor"]: gpu["name"] for gpu in survey.inventory["gpus"]}
-    rows = [row for row in survey.hardware.device_rows() if row.uuid]
-    free = {row: " ".join(detected_names(models[row.minor or 0], row, version)) for row in rows}
-    types = {}
-    for kind, count in sorted(present.counts.items(), key=lambda item: -len(item[0])):
-        matching = [row for row, names in free.items() if kind.lower() in names]
-        if len(matching) < count:
-            return {}
-        matching.sort(key=lambda row: row.is_slice)  # "a100" means the whole GPUs, if there are any.
-        for row in matching[:count]:
-            types[row] = kind
-            del free[row]
-    # With no Type to go by, Slurm may take a display card and drop another device.
-    return {} if any(row.is_slice or UNTYPED in present.counts for row in free) else types
+    owners = ChainMap({}, _first_with_each_id(in_use))
+    kinds = sorted(set(kinds))
+    for kind in kinds:
+        owners.setdefault(type_id(kind), kind)
+    names = {}
+    for kind in kinds:
+        other = kind.removesuffix("b") if is_detected else kind.replace(".", "_")
+        choices = itertools.chain([kind, other], (f"{kind}_{number}" for number in itertools.count(2)))
+        names[kind] = next(name for name in choices if owners.setdefault(type_id(name), name) == name)
+    return names
+
+
+@functools.lru_cache(maxsize=1)  # It is the same for each node of a cluster.
+def _first_with_each_id(kinds: frozenset[str]) -> dict[int, str]:
+    return {type_id(kind): kind for kind in sorted(kinds, reverse=True)}
 
 
 def detected_names(gpu_name: str, device: Row, version: tuple[int, ...]) -> list[str]:
@@ -172,21 +192,6 @@ def detected_names(gpu_name: str, device: Row, version: tuple[int, ...]) -> list
     return (
         [rounded] if () < version < versions.NVML_MAY_NAME_SLICES_AS_THE_DRIVER else [as_the_driver, rounded]
     )
-
-
-def _present_types(present: PresentFiles, detected: dict[Row, str]) -> list[tuple[str, Row | None]]:
-    """Each Type in use, spelled as in Gres=, with its device where that is live."""
-    types: list[tuple[str, Row | None]] = [(kind, row) for row, kind in detected.items()]
-    if any(one.record.type for one in present.gpus) or not types:
-        types += [(one.record.type, one.device) for one in present.gpus]
-    spelling = {kind.lower(): kind for kind in reversed([*present.counts, *(kind for kind, _ in types)])}
-    if not any(kind for kind, _ in types):
-        types += [(kind, None) for kind in present.counts if kind or not types]
-    return [
-        (spelling[kind.lower()], row)
-        for kind, row in types
-        if not (_UNFIT.search(kind) or is_dynamic_type(kind))
-    ]
 
 
 def _without_memory(kind: str) -> str:

@@ -1,36 +1,18 @@
-"""Whether gres.conf still describes the hardware."""
+"""A layout against gres.conf: whether they match afterwards, and whether a change would break the node."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 from ...errors import Problem
-from ...nodemap.join import device_files, rows_of
+from ...nodemap.model import Row
 from ...nodemap.survey import Survey
-from ...nvidia.caps import caps_major
-from ...slurm.gres_conf import Record, dynamic_type, is_dynamic_type
-from ..gres_conf.type_names import fits
-
-
-@dataclass(frozen=True)
-class Mismatch:
-    minors: set[int]  # the GPUs that it is about
-    text: str
-    is_broken: bool = False  # a line names no working device
-
-
-def lists_devices(survey: Survey) -> bool:
-    """False where Slurm detects the devices, and gres.conf has no files that could go stale."""
-    return not survey.detection or any(record.paths for record in survey.gres_conf.gpus)
-
-
-def first_mismatch(survey: Survey) -> str | None:
-    """Raises a Problem where Slurm's files or the driver cannot be read."""
-    if survey.gres_conf.faults:
-        raise survey.gres_conf.faults[0]
-    found = mismatches(survey, survey.gres_conf.gpus) if lists_devices(survey) else ()
-    return next((mismatch.text for mismatch in found), None)
+from ..gres_conf.compare import Comparison
+from ..gres_conf.reading import compare_node
+from ..gres_conf.type_names import PROFILE, fits
+from .in_use import is_in_service
+from .plan import GpuPlan, changing, device_profiles
+from .saving import gives_live_state
 
 
 def gres_conf_verdict(survey: Survey) -> tuple[bool | None, str]:
@@ -38,40 +20,43 @@ def gres_conf_verdict(survey: Survey) -> tuple[bool | None, str]:
     if not survey.conf_path:
         return None, ""
     try:
-        mismatch = first_mismatch(survey)
+        if survey.node_gres and survey.inventory["faults"]:
+            raise Problem(survey.inventory["faults"][0])
+        found = compare_node(survey).differences
     except Problem as problem:
         return None, f"cannot tell whether gres.conf matches: {problem.cause}"
-    if mismatch:
-        return False, f'gres.conf no longer matches: {mismatch}; "mig-resolve gres-conf" prints new lines'
+    if found:
+        return False, f'gres.conf no longer matches: {found[0]}; see "mig-resolve gres-conf --diff"'
     return True, "gres.conf matches the hardware"
 
 
-def mismatches(survey: Survey, records: Sequence[Record]) -> Iterator[Mismatch]:
-    if survey.inventory["faults"]:
-        raise Problem(survey.inventory["faults"][0], 'try "nvidia-smi -L"')
-    units = [(record, unit) for record in records for unit in record.units]
-    rows = survey.hardware.joined_rows(rows_of(units))
-    for row in rows:
-        if row.fault:
-            yield Mismatch(minors_of(survey, row.files), f"{row.source} {row.fault}", is_broken=True)
-        elif row.type != dynamic_type(row.minor or 0) if row.is_dynamic else is_dynamic_type(row.type):
-            text = (
-                f"{row.source} has Type={row.type}, but its GPU is {'' if row.is_dynamic else 'not '}dynamic"
+def refuse_breaking_change(plans: Sequence[GpuPlan], survey: Survey) -> None:
+    """On a node in service, a layout may only bring back the devices that Slurm has."""
+    if not (changing(plans) and survey.conf_path and is_in_service(survey)):
+        return
+    comparison = compare_node(survey)
+    for plan in plans:
+        if plan.differs and not _keeps_slurms_devices(plan, comparison):
+            raise Problem(
+                f"{survey.node} is in service, and its jobs would fail with other slices on {plan.gpu.name}",
+                'use "mig-resolve reslice", which drains the node and changes Slurm\'s files too',
             )
-            yield Mismatch(minors_of(survey, row.files), text)
-        elif not fits(row.type, row):
-            # A new slice often takes over the ids of an old one of another size.
-            text = f"{row.source} has Type={row.type}, but its device is a {row.profile or 'whole GPU'}"
-            yield Mismatch(minors_of(survey, row.files), text)
-    listed = {row.uuid for row in rows}
-    for row in survey.hardware.device_rows():
-        if row.is_slice and row.uuid not in listed:
-            text = f"no line has the {row.profile} that is GPU {row.minor} instance {row.gi}"
-            yield Mismatch(minors_of(survey, row.files), text)
-        elif row.is_dynamic and row.uuid not in listed:
-            yield Mismatch(minors_of(survey, row.files), f"no line has the dynamic GPU {row.minor}")
 
 
-def minors_of(survey: Survey, paths: Sequence[str]) -> set[int]:
-    files = device_files(survey.machine, paths, caps_major(survey.machine))
-    return {minor for minor, _, _ in files.addresses}
+def _keeps_slurms_devices(plan: GpuPlan, comparison: Comparison) -> bool:
+    entries = [entry for entry in comparison.entries if plan.gpu.minor in entry.minors]
+    if not entries:  # Slurm has no device of this GPU, or finds them by itself.
+        return not comparison.files.detection or bool(comparison.differences) or gives_live_state(plan)
+    if not any(entry.flaw or (entry.device and entry.device.fault) for entry in entries):
+        return gives_live_state(plan)
+    unused = device_profiles(plan)
+    # The Types that name a size choose first.
+    for entry in sorted(entries, key=lambda entry: not PROFILE.search(entry.record.type)):
+        is_slice = bool(entry.named.instances)
+        fitting = [
+            one for one in unused if bool(one) == is_slice and fits(entry.record.type, Row((), profile=one))
+        ]
+        if not fitting:
+            return False
+        unused.remove(fitting[0])
+    return True

@@ -33,7 +33,7 @@ def apply_layout(
     say: Callable[[str], None],
     rebuild: bool = False,
     keep_going: bool = False,
-    before_changing: Callable[[], object] = lambda: None,
+    before_changing: Callable[[Sequence[GpuPlan]], object] = lambda _: None,
 ) -> tuple[list[GpuPlan], list[GpuPlan]]:
     """Return the plans for the hardware as it was, and as it is now.
 
@@ -52,7 +52,7 @@ def apply_layout(
             config_for(before, survey)  # It refuses cards that do not go together.
         if todo:
             require_free(changing(todo), survey.reread())
-            before_changing()
+            before_changing(todo)
         try:
             with no_longer_dynamic(todo, survey):
                 changed = _LayoutChange(survey.reread(), say, problems).run(todo)

@@ -12,7 +12,8 @@ from ...dynamic.gres import gres_by_node, name_sizes
 from ...errors import Problem
 from ...nodemap.survey import Survey
 from ...slurm.order import wanted_counts
-from ..gres_conf.type_names import infer_naming
+from ..gres_conf.edits import present_naming
+from ..gres_conf.reading import compare_node
 from .plan import GpuPlan
 
 
@@ -34,7 +35,7 @@ def config_for(plans: Sequence[GpuPlan], survey: Survey) -> DynamicGpus | None:
 
     by_node = gres_by_node(survey.slurm_conf) if survey.conf_path else {}
     own_gres = by_node.pop(survey.node, "")
-    naming = infer_naming(survey)
+    naming = present_naming(compare_node(survey))
     fixed = [naming.type_of(plan.gpu.model, one.profile) for plan in plans for one in plan.slices]
     fixed += [kind for gres in by_node.values() for kind in wanted_counts(gres)]
     return DynamicGpus(

@@ -11,6 +11,7 @@ from ...nvidia.partitions import GpuLayout
 from ...nvidia.processes import read_usage
 from ...slurm.daemons import running_slurmd, running_steps
 from ...slurm.grants import Job, jobs_with_grants
+from ...slurm.node_record import UnknownNode, read_node
 from ..nodes import require_own_node
 from ..words import first_of
 
@@ -22,6 +23,21 @@ def require_free(gpus: Sequence[GpuLayout], survey: Survey) -> None:
             raise problem
         for problem in _processes(gpus, survey):
             raise problem
+
+
+def is_in_service(survey: Survey) -> bool:
+    try:
+        return (
+            bool(running_slurmd(survey.machine))
+            and not read_node(survey.slurm, survey.node).is_out_of_service
+        )
+    except UnknownNode:
+        return False
+    except Problem as problem:
+        raise Problem(
+            f"slurmd is running, and whether {survey.node} is in service is unknown: {problem.cause}",
+            'stop slurmd, or use "mig-resolve reslice" when slurmctld is up',
+        ) from None
 
 
 def _processes(gpus: Sequence[GpuLayout], survey: Survey) -> Iterator[Problem]:

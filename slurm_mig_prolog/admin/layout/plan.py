@@ -124,6 +124,19 @@ def summary(mig: bool | None, slices: Sequence[GpuInstance], is_dynamic: bool = 
     return listed or ("no slices" if mig else "MIG off")
 
 
+def device_profiles(plan: GpuPlan) -> list[str]:
+    """As the driver will name each device; "" is a whole GPU."""
+    if not plan.mig or plan.is_dynamic:
+        return [""]
+    return [
+        instance.profile
+        if size is None or instance.profile.startswith(f"{size}g")
+        else f"{size}c.{instance.profile}"
+        for instance in plan.slices
+        for size in ([None] if instance.compute is None else [part.size for part in instance.compute])
+    ]
+
+
 def label(instance: GpuInstance) -> str:
     """The profile, and its compute instances unless one fills it."""
     sizes = None if instance.compute is None else [f"{part.size}c" for part in instance.compute]

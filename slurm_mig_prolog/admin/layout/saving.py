@@ -32,7 +32,7 @@ def updated_saved_layout(gpus: Sequence[GpuLayout], uuids: Collection[str]) -> s
         return layout_text(chosen) if chosen else None
     text = read_text(DEFAULT_PATH)
     at_boot, _ = plan_working_gpus(_parse(text), gpus, rebuild=True)
-    saved = {plan.gpu.uuid for plan in at_boot if _gives_live_state(plan)}
+    saved = {plan.gpu.uuid for plan in at_boot if gives_live_state(plan)}
     unsaved = [gpu for gpu in chosen if gpu.uuid not in saved]
     return with_live_entries(text, unsaved) if unsaved else None
 
@@ -68,7 +68,7 @@ def _edited(text: str, gpus: Sequence[GpuLayout]) -> str:
     return "".join(pieces) + textwrap.indent(entries_text(remaining), indent) + text[position:]
 
 
-def _gives_live_state(plan: GpuPlan) -> bool:
+def gives_live_state(plan: GpuPlan) -> bool:
     """The places count too, since the instance ids in gres.conf follow them."""
     new, live = (
         [(one.profile, one.start, sorted(part.size for part in one.compute or ())) for one in instances]

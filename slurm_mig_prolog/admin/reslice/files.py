@@ -11,10 +11,10 @@ import psutil
 from ...errors import Problem, WrongCall
 from ...nodemap.survey import Survey
 from ...slurm.files import Statement
-from ...slurm.gres_conf import GresConf
 from ...slurm.slurm_conf import expand
 from ...slurm.syntax import logical_lines
 from ...system.machine import read_text
+from ..gres_conf.render import FileChange
 from ..gres_conf.text import with_gpu_counts
 
 # Where the units of Slurm and of the distributions look for slurmd's options.
@@ -36,7 +36,7 @@ def why_not_own_gres_conf(path: str | None, survey: Survey) -> str | None:
         _require_read_by_slurmd(path, survey)
     if not os.path.isdir(os.path.dirname(path)):
         raise WrongCall(f"there is no directory {os.path.dirname(path)}", "create it, or name another file")
-    for statement in _statements(path):
+    for statement in statements_of(path):
         if "nodename" in statement.values and expand(statement, "nodename") != [survey.node]:
             return f"it is shared: line {statement.line} names other nodes"
     return why_unwritable(path, survey.node)
@@ -73,16 +73,16 @@ def why_unwritable(path: str, node: str) -> str | None:
     )
 
 
-def read_gres_conf(path: str, node: str) -> GresConf:
-    """On a node that has no slurm.conf yet."""
-    return GresConf(_statements(path), node)
-
-
-def edited_gres_conf(
-    path: str, replaced: Mapping[int, Sequence[str]], added: Sequence[str], minors: Collection[int]
-) -> str:
-    """The file's text with some lines replaced. The only comments that go point at these GPUs' old caps."""
-    starts = {statement.line for statement in _statements(path)}
+def edited_gres_conf(path: str, changes: Sequence[FileChange], minors: Collection[int]) -> str:
+    """The file's text after the changes. The only comments that go point at these GPUs' old caps."""
+    starts = {statement.line for statement in statements_of(path)}
+    added = [line for change in changes if not change.remove for line in change.add]
+    replaced = {}
+    for change in filter(lambda change: change.remove, changes):
+        other_path, _, line_number = change.where.rpartition(":")
+        if os.path.realpath(other_path) != os.path.realpath(path):
+            raise Problem(f"{change.where} must change too", 'see "mig-resolve gres-conf --diff"')
+        replaced[int(line_number)] = change.add
     lines: list[str] = []
     is_replaced = False
     for number, line in enumerate(re.findall(r".*\n|.+", _text(path)), 1):
@@ -111,7 +111,7 @@ def with_gres_option(path: str, counts: Mapping[str, int]) -> str:
     return _GRES_OPTION.sub(lambda found: found[1] + with_gpu_counts(found[2], counts), _text(path))
 
 
-def _statements(path: str) -> list[Statement]:
+def statements_of(path: str) -> list[Statement]:
     return [Statement(path, number, line) for number, line in logical_lines(_text(path))]
 
 

@@ -1,36 +1,36 @@
 """What Slurm must be told of a layout: the GPU lines of gres.conf, and the counts of Gres=.
 
-Only the lines of the GPUs that the layout names change, unless gres.conf has no GPU yet.
+The GPUs that the layout does not name keep their Types, and their unlisted slices stay unlisted.
 """
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
-from ...dynamic.gres import missing_shard_lines, shard_lines, stale_shard_records
 from ...errors import Problem
 from ...nodemap.survey import Survey
 from ...slurm import versions
-from ...slurm.gres_conf import GresConf, Record, dynamic_type
+from ...slurm.gres_conf import dynamic_type
 from ...slurm.order import UNTYPED, wanted_counts
-from ..gres_conf.devices import is_display_card
-from ..gres_conf.text import GpuLine, GresText, names_node, node_prefix, written
-from ..gres_conf.topology import listed_cores
-from ..gres_conf.type_names import PROFILE, Naming, fields_of, infer_naming
-from ..layout.agreement import minors_of, mismatches
+from ..gres_conf.compare import Comparison, compare
+from ..gres_conf.edits import Plan, Wishes, plan_edits, present_naming
+from ..gres_conf.model import Intent
+from ..gres_conf.reading import read_files, read_hardware
+from ..gres_conf.render import FileChange, gres_conf_changes, names_node, whole_file
+from ..gres_conf.topology import cores_near_gpus, listed_cores
+from ..gres_conf.type_names import PROFILE, Naming, fields_of, without_collisions
 from ..layout.dynamic_gpus import config_for
-from ..layout.plan import GpuPlan
+from ..layout.plan import GpuPlan, device_profiles
 from . import files
 
 
 @dataclass(frozen=True)
 class GresEdit:
-    minors: set[int]  # the GPUs that get new lines
-    replaced: dict[int, list[str]]  # by the number of the line that they replace
-    added: list[str]
-    node_lines: list[str]  # all the node's GPU lines afterwards, for an admin to paste
+    changes: list[FileChange]
+    minors: set[int]  # the GPUs whose old slices are gone
+    node_lines: list[str]  # all the node's lines afterwards, for an admin to paste
     counts: dict[str, int]  # what those add up to
 
 
@@ -46,123 +46,103 @@ class GresChange:
         detected: bool,
         is_new_node: bool,
     ) -> None:
-        self._plans, self._own_file, self._detected = plans, own_file, detected
-        self._naming = infer_naming(survey)
+        self._plans, self._own_file, self._detected, self._old_gres = plans, own_file, detected, old_gres
         self._old_counts = wanted_counts(old_gres)
         self._rounds_memory = detected and survey.slurm.version() < versions.NVML_NAMES_SLICES_AS_THE_DRIVER
-        conf = self._read(survey)
-        outdated = set() if detected else self._stale(survey, conf) | self._changing(survey)
-        self._untyped = UNTYPED in self._old_counts
-        keeps_untyped = UNTYPED in _kept_types(survey, conf, outdated)
+        self.foreseen_dynamic = config_for(plans, survey)
+        before = self._compare(survey)
+        self._naming, self._untyped = present_naming(before), UNTYPED in self._old_counts
+        changing = _minors(survey, [plan for plan in plans if plan.differs])
+        staying = [entry for entry in before.entries if entry.stands_for and not entry.minors & changing]
         has_dynamic = any(plan.is_dynamic for plan in plans)
-        if has_dynamic and keeps_untyped:
-            # Pads ask for a dynamic GPU by its Type, and Slurm takes no GPU without one beside it.
-            raise Problem(
-                "dynamic slices need a Type on every GPU of the node", "add Type= to its lines in gres.conf"
-            )
-        if (is_new_node or has_dynamic) and not keeps_untyped:
+        if any(not entry.record.type for entry in staying):
+            if (
+                has_dynamic
+            ):  # Pads ask for a dynamic GPU by its Type, and Slurm takes no GPU without one beside it.
+                cure = "add Type= to its lines in gres.conf"
+                raise Problem("dynamic slices need a Type on every GPU of the node", cure)
+            self._naming = Naming(UNTYPED)
+        elif is_new_node or has_dynamic:
             # Without Types nobody could ask for a size, whatever Gres= said while the GPUs were whole.
             self._untyped = False
             self._naming = Naming() if self._naming.slices == UNTYPED else self._naming
-        self.foreseen_dynamic = config_for(plans, survey)
-        shards_differ = missing_shard_lines(conf, self.foreseen_dynamic) or stale_shard_records(
-            conf, self.foreseen_dynamic
-        )
-        self.needs_new_lines = bool(outdated or shards_differ)
-        self.foreseen_counts = self._detected_counts() if detected else self._foresee(survey, conf, outdated)
+        if detected:
+            self.needs_new_lines, self.foreseen_counts = False, self._detected_counts(before)
+            return
+        now = self._plan(survey, before)
+        self.needs_new_lines = bool(changing or now.replaced or now.added)
+        types = [kind for device, kind in now.types.items() if device.minor not in changing]
+        types += [
+            dynamic_type(plan.gpu.minor) if plan.is_dynamic else self._naming.type_of(plan.gpu.model, profile)
+            for plan in plans
+            for profile in (device_profiles(plan) if plan.differs else ())
+        ]
+        self.foreseen_counts = self._counted(types, before)
 
     def counts(self, survey: Survey) -> dict[str, int]:
         """From a gres.conf that is up to date, which the admin may have written in their own way."""
         if self._detected:
             return self.foreseen_counts
-        return self._counted(record.type for record in self._read(survey).gpus for _ in record.units)
+        comparison = self._compare(survey)
+        return self._counted(plan_edits(comparison).types.values(), comparison)
 
     def edit(self, survey: Survey) -> GresEdit | None:
         """For the hardware as it is now. None if the present lines will do."""
         if self._detected:
             return None
-        conf = self._read(survey)
-        new: dict[int, list[GpuLine]] = {}
-        text = GresText(survey, self._naming, any(map(listed_cores, conf.gpus)))
-        stale_shards = stale_shard_records(conf, text.dynamic)
-        new_shards = missing_shard_lines(conf, text.dynamic)
-        for line in text.lines:
-            new.setdefault(min(minors_of(survey, line.files)), []).append(line)
-        minors = self._stale(survey, conf)
-        for minor in self._changing(survey):
-            # Only this run knows that a Type such as "small" now stands on a slice of another size.
-            old = [r.type for r in conf.gpus for unit in r.units if minor in minors_of(survey, unit)]
-            if sorted(old) != sorted(line.type for line in new.get(minor, [])):
-                minors.add(minor)
-        if not (minors or stale_shards or new_shards):
+        comparison = self._compare(survey)
+        plan, conf = self._plan(survey, comparison), comparison.files.conf
+        named = names_node(conf) or not (conf.gpus or self._own_file)
+        changes = gres_conf_changes(plan, survey.node, self._own_file, neighbours=(), named=named)
+        if not changes:
             return None
-        may_be_shared = names_node(conf) or not (conf.gpus or self._own_file)
-        prefix = node_prefix(survey.node if may_be_shared else None)
-        types = _kept_types(survey, conf, minors) + [
-            line.type for minor in sorted(minors) for line in new.get(minor, [])
-        ]
-        replaced, node_lines = {}, []
-        for record in conf.gpus:
-            kept = [unit for unit in record.units if minors.isdisjoint(minors_of(survey, unit))]
-            lines = [_line_with(record, kept)] if kept else []
-            for minor in sorted(minors & minors_of(survey, record.paths)):
-                lines += map(str, new.pop(minor, []))
-            lines = [prefix + line for line in lines]
-            if record.statement is conf.autodetect_statement:
-                lines.insert(0, f"{prefix}AutoDetect={record.statement.values['autodetect']}")
-            if not kept or kept != record.units:
-                replaced[record.statement.line] = lines
-            node_lines += lines
-        added = [f"{prefix}{line}" for minor in sorted(minors) for line in new.get(minor, [])]
-        added += [prefix + line for line in new_shards]
-        replaced.update({record.statement.line: [] for record in stale_shards})
-        node_lines += [prefix + line for line in shard_lines(text.dynamic) if line not in new_shards]
-        return GresEdit(minors, replaced, added, node_lines + added, self._counted(types))
+        minors = {
+            minor for entry in comparison.entries if entry.record in plan.replaced for minor in entry.minors
+        }
+        lines = whole_file(plan, survey.node if named else None)
+        return GresEdit(changes, minors, lines, self._counted(plan.types.values(), comparison))
 
-    def _read(self, survey: Survey) -> GresConf:
-        conf = survey.gres_conf if survey.conf_path else files.read_gres_conf(self._own_file, survey.node)
-        if conf.faults:
-            raise conf.faults[0]
-        return conf
-
-    def _stale(self, survey: Survey, conf: GresConf) -> set[int]:
-        """The minors of the GPUs whose lines we may change, and must."""
-        ours = _minors(survey, [plan for plan in self._plans if plan.entry])
-        if not any(record.paths for record in conf.gpus):
-            display_cards = {row.minor for row in survey.hardware.device_rows() if is_display_card(row)}
-            return ours | (_minors(survey, self._plans) - display_cards)
-        found = list(mismatches(survey, conf.gpus))
-        for mismatch in found:
-            if mismatch.is_broken and mismatch.minors and ours.isdisjoint(mismatch.minors):
+    def _compare(self, survey: Survey) -> Comparison:
+        gres_files = read_files(survey, None if survey.conf_path else files.statements_of(self._own_file))
+        if gres_files.conf.faults:
+            raise gres_files.conf.faults[0]
+        hardware = read_hardware(survey)
+        if not hardware.is_complete:
+            raise Problem(survey.inventory["faults"][0], 'try "nvidia-smi -L"')
+        changing = _minors(survey, [plan for plan in self._plans if plan.differs])
+        unnamed = _minors(survey, [plan for plan in self._plans if not plan.entry])
+        comparison = compare(
+            replace(gres_files, gres=self._old_gres),
+            replace(hardware, dynamic=self.foreseen_dynamic or hardware.dynamic),
+            Intent(survey.settings.ignore_rules, for_jobs=changing, left_alone=unnamed),
+        )
+        lost = {
+            one.record
+            for one in comparison.entries
+            if one.flaw and not one.stands_for and one.minors & unnamed
+        }
+        for difference in comparison.differences:
+            if difference.record in lost and not self._detected:
                 raise Problem(
-                    f"{mismatch.text}, and the layout does not name that GPU",
+                    f"{difference}, and the layout does not name that GPU",
                     'bring its slices back with "mig-resolve layout apply", name it in the layout, '
                     "or remove its lines",
                 )
-        return ours.intersection(minor for mismatch in found for minor in mismatch.minors)
+        return comparison
 
-    def _changing(self, survey: Survey) -> set[int]:
-        return _minors(survey, [plan for plan in self._plans if plan.differs])
+    def _plan(self, survey: Survey, comparison: Comparison) -> Plan:
+        """Only our first look knows that a Type such as "small" now stands on a slice of another size."""
+        has_cores = any(map(listed_cores, comparison.files.records))
+        wishes = Wishes(self._naming, cores=None if has_cores else False)
+        return plan_edits(comparison, wishes, lambda: cores_near_gpus(survey))
 
-    def _foresee(self, survey: Survey, conf: GresConf, outdated: set[int]) -> dict[str, int]:
-        new = [
-            dynamic_type(plan.gpu.minor) if plan.is_dynamic else self._naming.type_of(plan.gpu.model, profile)
-            for plan in self._plans
-            if plan.gpu.minor in outdated
-            for profile in _device_profiles(plan)
-        ]
-        return self._counted(_kept_types(survey, conf, outdated) + new)
-
-    def _detected_counts(self) -> dict[str, int]:
-        types = [
-            self._detected_type(plan.gpu.model, profile)
-            for plan in self._plans
-            for profile in _device_profiles(plan)
-        ]
-        # The admin may have chosen other parts of the names. The check and Slurm will judge those.
-        if len(types) == sum(self._old_counts.values()) and not any(plan.differs for plan in self._plans):
+    def _detected_counts(self, comparison: Comparison) -> dict[str, int]:
+        if not any(plan.differs for plan in self._plans) and not comparison.differences:
             return self._old_counts
-        return self._counted(types)
+        types = [
+            self._detected_type(plan.gpu.model, one) for plan in self._plans for one in device_profiles(plan)
+        ]
+        return self._counted(types, comparison)
 
     def _detected_type(self, model: str, profile: str) -> str:
         """Under AutoDetect a Type is any part of the device's name. One that is in use comes first."""
@@ -174,8 +154,15 @@ class GresChange:
         new = f"{parts['g']}g" if parts and self._rounds_memory else profile or fields["model"]
         return max(in_use, key=len, default=new)
 
-    def _counted(self, types: Iterable[str]) -> dict[str, int]:
-        return dict(Counter(UNTYPED if self._untyped else kind for kind in sorted(types)))
+    def _counted(self, types: Iterable[str], comparison: Comparison) -> dict[str, int]:
+        types = sorted(types)
+        names = without_collisions(types, comparison.files.cluster_types, self._detected)
+        return dict(Counter(UNTYPED if self._untyped else names[kind] for kind in types))
+
+
+def lists_devices(survey: Survey) -> bool:
+    """False where Slurm detects the devices, and gres.conf has no files that could go stale."""
+    return not survey.detection or any(record.paths for record in survey.gres_conf.gpus)
 
 
 def same_counts(counts: dict[str, int], wanted: dict[str, int]) -> bool:
@@ -185,33 +172,7 @@ def same_counts(counts: dict[str, int], wanted: dict[str, int]) -> bool:
     return first == second
 
 
-def _minors(survey: Survey, plans: Collection[GpuPlan]) -> set[int]:
+def _minors(survey: Survey, plans: Sequence[GpuPlan]) -> set[int]:
     """As they are now: a change of the MIG mode can give a GPU another minor."""
     uuids = {plan.gpu.uuid for plan in plans}
     return {gpu["minor"] for gpu in survey.inventory["gpus"] if gpu["uuid"] in uuids}
-
-
-def _kept_types(survey: Survey, conf: GresConf, outdated: set[int]) -> list[str]:
-    return [r.type for r in conf.gpus for unit in r.units if outdated.isdisjoint(minors_of(survey, unit))]
-
-
-def _line_with(record: Record, units: list[tuple[str, ...]]) -> str:
-    """The record's line for some of its devices, as when one GPU leaves File=/dev/nvidia[0-3]."""
-    pairs = [pair for pair in record.statement.pairs if pair[0].lower() not in ("nodename", "autodetect")]
-    if units != record.units:
-        pairs = [pair for pair in pairs if pair[0].lower() not in ("file", "files", "count")]
-        pairs.append(("File", ",".join(path for (path,) in units)))
-    return written(pairs)
-
-
-def _device_profiles(plan: GpuPlan) -> list[str]:
-    """As the driver will name each device; "" is a whole GPU."""
-    if not plan.mig or plan.is_dynamic:
-        return [""]
-    return [
-        instance.profile
-        if size is None or instance.profile.startswith(f"{size}g")
-        else f"{size}c.{instance.profile}"
-        for instance in plan.slices
-        for size in ([None] if instance.compute is None else [part.size for part in instance.compute])
-    ]

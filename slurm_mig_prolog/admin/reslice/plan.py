@@ -17,12 +17,11 @@ from ...slurm.queue import listed_jobs
 from ...system.machine import Machine
 from ..gres_conf.text import with_gpu_counts
 from ..layout import DEFAULT_PATH
-from ..layout.agreement import lists_devices
 from ..layout.plan import changing
 from ..nodes import require_own_node
 from . import files
 from .drain import is_foreign_drain, is_invalid
-from .gres import same_counts
+from .gres import lists_devices, same_counts
 from .jobs import jobs_to_wait_for, stranded_jobs
 from .markers import REORDERED
 from .slurmd import SlurmdControl

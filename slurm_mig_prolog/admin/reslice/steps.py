@@ -142,7 +142,7 @@ class SliceSteps:
         }
 
     def apply_layout(self, before_changing: Callable[[], object] = lambda: None) -> None:
-        apply_layout(self._plan.entries, self._survey, self._say, before_changing=before_changing)
+        apply_layout(self._plan.entries, self._survey, self._say, before_changing=lambda _: before_changing())
 
     def gres_edit(self) -> GresEdit | None:
         return self._plan.gres.edit(self._survey.reread())
@@ -162,7 +162,7 @@ class SliceSteps:
     def _write_gres_conf(self) -> None:
         if edit := self.gres_edit():
             path = self._plan.gres_conf
-            self.write(path, files.edited_gres_conf(path, edit.replaced, edit.added, edit.minors))
+            self.write(path, files.edited_gres_conf(path, edit.changes, edit.minors))
 
     def _write_cli_filter(self) -> None:
         survey = self._survey.reread()

@@ -8,13 +8,12 @@ from dataclasses import replace
 from ...errors import Problem
 from ...nodemap.model import BY_NVML
 from ...nodemap.survey import Survey
-from ...slurm.daemons import running_slurmd, running_steps
-from ...slurm.node_record import UnknownNode, read_node
+from ...slurm.daemons import running_steps
 from ...system.locks import only_one
-from ..layout.agreement import lists_devices
 from ..layout.dynamic_gpus import present_config
-from ..layout.in_use import require_free
+from ..layout.in_use import is_in_service, require_free
 from ..layout.plan import changing
+from ..reslice.gres import lists_devices
 from ..reslice.steps import SlicePlan, SliceSteps, plan_slices
 from .remaining import Remaining, remaining_work
 
@@ -61,20 +60,8 @@ def _is_detected(survey: Survey) -> bool:
 
 
 def _refuse_node_in_service(survey: Survey) -> None:
-    if running_steps(survey.machine) or (running_slurmd(survey.machine) and _takes_jobs(survey)):
+    if running_steps(survey.machine) or is_in_service(survey):
         raise Problem(
             f"{survey.node} is in service",
             'use "mig-resolve reslice", which drains the node and waits for its jobs',
         )
-
-
-def _takes_jobs(survey: Survey) -> bool:
-    try:
-        return not read_node(survey.slurm, survey.node).is_out_of_service
-    except UnknownNode:
-        return False
-    except Problem as problem:
-        raise Problem(
-            f"slurmd is running, and whether {survey.node} is in service is unknown: {problem.cause}",
-            'stop slurmd, or use "mig-resolve reslice" when slurmctld is up',
-        ) from None

@@ -29,7 +29,7 @@ from ...admin.replacing import write_file
 from ...errors import Problem, WrongCall, quoted
 from ...nodemap.survey import Survey
 from ...slurm import hostlist
-from ..output import say, show, show_json, show_table
+from ..output import show, show_json, show_table
 from ..render.findings import in_one_line, show_cluster, show_finding, summary
 
 
@@ -69,11 +69,12 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
         nodes = [arguments.node] if arguments.node else arguments.nodelist
         return _show_report(check_files(survey, nodes, ignored), arguments)
     if arguments.snapshot is None and (cause := node_name_mismatch(survey)):
-        say(f"{cause}, so the devices here stand in for that node's")
-    found = check.findings(survey, ignored)
+        found = check.findings_from_afar(survey, cause, ignored)
+    else:
+        found = check.findings(survey, ignored)
     status = check.status(found)
     if arguments.json:
-        findings = [dataclasses.asdict(finding) for finding in found]
+        findings = [finding.as_json() for finding in found]
         show_json({"node": node_name(survey), "status": status, "findings": findings})
     elif arguments.prometheus == "-":
         sys.stdout.write(prometheus_text(found))
@@ -125,8 +126,7 @@ def _list_checks(as_json: bool) -> None:
 def _show_report(report: ClusterReport, arguments: argparse.Namespace) -> int:
     if arguments.json:
         findings = [
-            {**dataclasses.asdict(one.finding), "nodes": one.nodes, "lines": one.lines}
-            for one in report.findings
+            {**one.finding.as_json(), "nodes": one.nodes, "lines": one.lines} for one in report.findings
         ]
         show_json(
             {

@@ -20,15 +20,22 @@ import argparse
 import contextlib
 import dataclasses
 import functools
+from collections.abc import Collection
 
-from ...admin.gres_conf.diff import FileChange, changes
-from ...admin.gres_conf.nodes import NodeGroup, cluster_filter, fold_snapshots, group_of
-from ...admin.gres_conf.text import GresText, names_node, node_prefix
+from ...admin.devices import all_devices, left_out
+from ...admin.gres_conf.compare import compare
+from ...admin.gres_conf.edits import Plan, Wishes, plan_edits, present_naming
+from ...admin.gres_conf.model import GresFiles, Intent
+from ...admin.gres_conf.nodes import NodeGroup, cluster_filter, fold_snapshots
+from ...admin.gres_conf.reading import compare_node, read_files, read_hardware
+from ...admin.gres_conf.render import FileChange, gres_changes, gres_conf_changes, names_node, whole_file
+from ...admin.gres_conf.text import node_prefix
 from ...admin.gres_conf.topology import cores_near_gpus
-from ...admin.gres_conf.type_names import Naming, infer_naming
+from ...admin.gres_conf.type_names import Naming
 from ...admin.nodes import node_name_mismatch
 from ...errors import Problem, WrongCall
 from ...nodemap.survey import Survey
+from ...slurm.gres_conf import GresConf
 from ..output import say, show, show_json
 
 
@@ -59,39 +66,64 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, survey: Survey) -> int:
-    text_of = functools.partial(_text, arguments)
+    plan_for = functools.partial(_plan, arguments)
     if arguments.snapshots:
         if arguments.diff or arguments.snapshot or arguments.node or arguments.nodename is False:
             raise WrongCall(
                 "--diff, --snapshot, --node and --no-nodename are for one node", "leave out SNAPSHOT"
             )
         _show_groups(
-            arguments, survey, fold_snapshots(arguments.snapshots, arguments.slurm_conf, text_of, say)
+            arguments, survey, fold_snapshots(arguments.snapshots, arguments.slurm_conf, plan_for, say)
         )
         return 0
     if arguments.snapshot is None and (cause := node_name_mismatch(survey)):
         say(f"{cause}, so the devices here stand in for that node's")
-    text = text_of(survey)
-    for remark in text.remarks:
+    plan = plan_for(survey, ())
+    for remark in plan.remarks:
         say(remark)
     if arguments.diff:
-        return _show_changes(changes(survey, text, arguments.nodename), arguments.json)
-    named = names_node(text.present.conf) if arguments.nodename is None else arguments.nodename
-    _show_groups(arguments, survey, [group_of(text, survey.node if named else None)])
+        return _show_changes(_changes(plan, survey, arguments.nodename), arguments.json)
+    named = names_node(plan.comparison.files.conf) if arguments.nodename is None else arguments.nodename
+    nodename = survey.node if named else None
+    _show_groups(arguments, survey, [NodeGroup(nodename, plan.gres, whole_file(plan, nodename))])
     return 0
 
 
 def record(survey: Survey) -> None:
     with contextlib.suppress(Problem):
-        GresText(survey)
+        compare_node(survey)
     cores_near_gpus(survey)
 
 
-def _text(arguments: argparse.Namespace, survey: Survey) -> GresText:
-    naming = infer_naming(survey) if arguments.type is None else Naming(arguments.type)
+def _plan(arguments: argparse.Namespace, survey: Survey, new_types: Collection[str]) -> Plan:
+    """`new_types` are those that other nodes get in this run."""
+    naming = None if arguments.type is None else Naming(arguments.type)
+    all_devices(survey)  # It refuses a node that cannot be seen whole.
+    remarks, hardware = left_out(survey), read_hardware(survey)
+    try:
+        files = read_files(survey)
+    except Problem as problem:  # Broken files are a reason to write new ones.
+        if arguments.diff:
+            raise
+        files = GresFiles(GresConf([], ""), survey.gres_or(""), {})
+        remarks.append(f"nothing is carried over from the present files: {problem.cause}")
+    files = dataclasses.replace(files, cluster_types=files.cluster_types.union(new_types))
+    intent = Intent(survey.settings.ignore_rules, for_jobs=hardware.gpus.keys() if arguments.all else ())
+    comparison = compare(files, hardware, intent)
     if arguments.whole_type is not None:
-        naming = naming.with_whole(arguments.whole_type)
-    return GresText(survey, naming, arguments.cores, every_device=arguments.all)
+        naming = (naming or present_naming(comparison)).with_whole(arguments.whole_type)
+    wishes = Wishes(naming, arguments.cores)
+    plan = plan_edits(comparison, wishes, lambda: cores_near_gpus(survey))
+    remarks += [] if arguments.diff else [f"{one}; {one.cure}" for one in plan.by_hand]
+    return dataclasses.replace(plan, remarks=remarks + plan.remarks)
+
+
+def _changes(plan: Plan, survey: Survey, named: bool | None) -> list[FileChange]:
+    """We cannot see whether other nodes read this same file, unless the admin says that they do not."""
+    node, conf = survey.node, survey.slurm_conf
+    neighbours = [] if named is False else [name for name in conf.gpu_nodes() if name != node]
+    changes = gres_conf_changes(plan, node, survey.beside_conf("gres.conf"), neighbours, named)
+    return changes + gres_changes(plan.gres, *survey.node_gres, node, conf.node(node))
 
 
 def _show_groups(arguments: argparse.Namespace, survey: Survey, groups: list[NodeGroup]) -> None:

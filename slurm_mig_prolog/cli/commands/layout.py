@@ -20,7 +20,7 @@ import argparse
 import contextlib
 
 from ...admin.layout import DEFAULT_PATH
-from ...admin.layout.agreement import gres_conf_verdict
+from ...admin.layout.agreement import gres_conf_verdict, refuse_breaking_change
 from ...admin.layout.applying import apply_layout
 from ...admin.layout.in_use import require_free
 from ...admin.layout.placing import by_size
@@ -160,7 +160,14 @@ def _apply(arguments: argparse.Namespace, survey: Survey) -> int:
     if arguments.snapshot is not None:
         raise WrongCall("layout apply needs the live node", "leave out --snapshot, or add --dry-run")
     entries = read_layout(survey.machine, arguments.file)
-    plans, after = apply_layout(entries, survey, say, arguments.rebuild, keep_going=arguments.file is None)
+    plans, after = apply_layout(
+        entries,
+        survey,
+        say,
+        arguments.rebuild,
+        keep_going=arguments.file is None,
+        before_changing=lambda todo: refuse_breaking_change(todo, survey),
+    )
     changed = len(changing(plans))
     matches, verdict = gres_conf_verdict(survey.reread())
     if arguments.json:
@@ -186,6 +193,8 @@ def _try_out(arguments: argparse.Namespace, survey: Survey) -> int:
     for warning in unverified(plans):
         say(warning)
     require_free(gpus, survey)
+    if arguments.snapshot is None:
+        refuse_breaking_change(plans, survey)
     if not arguments.json:
         show(f"would change {counted(len(gpus), 'GPU')}" if gpus else "there is nothing to do")
     return 0

@@ -1,0 +1,74 @@
+"""Asking the node for what compare needs. All that comes after this is pure."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ...dynamic.config import read_config
+from ...dynamic.gres import gres_by_node
+from ...errors import Problem
+from ...nodemap.survey import Survey
+from ...nvidia import caps
+from ...slurm.files import Reader, Statement
+from ...slurm.gres_conf import GresConf
+from ...slurm.slurm_conf import SlurmConf
+from .compare import Comparison, compare
+from .model import GresFiles, Hardware, Intent
+from .repair import RepairedFile, repaired_file
+from .text import counts_in
+from .topology import configured_geometry
+
+
+def compare_node(survey: Survey) -> Comparison:
+    """For the survey's own node, as it is."""
+    return compare(read_files(survey), read_hardware(survey), Intent(survey.settings.ignore_rules))
+
+
+def read_files(survey: Survey, statements: Sequence[Statement] | None = None) -> GresFiles:
+    """`statements` stand in for gres.conf. A new node has no slurm.conf yet, or no line in it."""
+    version = survey.slurm.version_if_known()
+    repaired = read_gres_conf(survey) if statements is None else repaired_file(tuple(statements), version)
+    lines = repaired.about(survey.node)
+    conf = GresConf([line.statement for line in lines], survey.node, lambda: version)
+    major = caps.caps_major(survey.machine)
+    paths = {path for record in conf.records for path in record.paths}
+    addresses = {path: caps.identify(survey.machine, path, major) for path in paths}
+    own = {record.statement for record in conf.records}
+    mistyped = [line for line in repaired.mistyped if line.is_refused or line.statement in own]
+    files = GresFiles(conf, survey.gres_or(""), addresses, version=version, mistyped=mistyped)
+    if not survey.conf_path:
+        return files
+    return with_slurm_conf(replace(files, detection=survey.detection), survey.slurm_conf, survey.node)
+
+
+def read_gres_conf(survey: Survey) -> RepairedFile:
+    path = survey.beside_conf("gres.conf") if survey.conf_path else ""
+    reader = Reader(survey.machine, "gres.conf", survey.slurm.version)
+    statements = reader.statements(path) if path and survey.machine.exists(path) else ()
+    return repaired_file(statements, survey.slurm.version_if_known())
+
+
+def with_slurm_conf(files: GresFiles, conf: SlurmConf, node: str) -> GresFiles:
+    geometry = configured_geometry(conf.node(node))
+    return replace(
+        files, gres_types=conf.items("grestypes"), geometry=geometry, cluster_types=_types_in(conf)
+    )
+
+
+@functools.lru_cache(maxsize=1)  # It is the same for each node of a cluster.
+def _types_in(conf: SlurmConf) -> frozenset[str]:
+    with contextlib.suppress(Problem):  # A line that cannot be read is another node's fault.
+        return frozenset(kind for gres in set(gres_by_node(conf).values()) for kind in counts_in(gres))
+    return frozenset()
+
+
+def read_hardware(survey: Survey) -> Hardware:
+    gpus = {gpu["minor"]: gpu for gpu in survey.inventory["gpus"]}
+    dynamic = None
+    with contextlib.suppress(Problem):  # check reports a damaged file, and setup writes it again.
+        dynamic = read_config(survey.machine)
+    devices = survey.hardware.device_rows()
+    return Hardware(gpus, survey.instances, devices, dynamic, is_complete=not survey.inventory["faults"])
