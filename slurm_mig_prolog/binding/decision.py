@@ -16,6 +16,7 @@ from ..nodemap.model import NodeMap, Row
 from ..nodemap.survey import Survey
 from ..nvidia import caps, procfs
 from ..settings import Settings
+from ..slurm import versions
 from ..slurm.task import Task, read_task
 from ..system.machine import DENIED, Machine
 from .model import Access, Binding, Outcome, Refusal, Rule, bound, refused
@@ -34,6 +35,7 @@ class Decision(NamedTuple):
     access: Access = MappingProxyType({})
     map_path: str | None = None  # set if the Prolog's map was used
     grid_engine: Mapping[str, str] = MappingProxyType({})  # the variables by which it grants GPUs
+    grid_engine_uuids: Mapping[str, str] = MappingProxyType({})  # the same with UUIDs, where they differ
 
     @property
     def exports(self) -> dict[str, str]:
@@ -50,7 +52,21 @@ class Decision(NamedTuple):
         # A container runtime reads Format=index's 0 as a whole GPU, and then leaves out its slices.
         if "NVIDIA_VISIBLE_DEVICES" in exports:
             exports["NVIDIA_VISIBLE_DEVICES"] = uuids
-        return exports
+        return {**exports, **self.grid_engine_uuids}
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """The exports, and a list of those that the next task or job must not inherit.
+
+        bin/mig-task-prolog and Grid Engine's starter take these back.
+        """
+        lasting = self.exports
+        # Slurm resets its own variable, except under Flags=no_gpu_env. And Format=index's 0 could not be
+        # told from one that Slurm sets on another node.
+        if not self.node_map or self.node_map.slurm_sets_cuda or lasting.get(VARIABLE) == "0":
+            lasting.pop(VARIABLE, None)
+        pairs = " ".join(f"{name}={value}" for name, value in lasting.items())
+        return {**self.exports, "MIG_RESOLVE_EXPORTED": pairs} if pairs else self.exports
 
     @property
     def ends_task(self) -> bool:
@@ -73,7 +89,7 @@ def decide(survey: Survey, task: Task | None = None) -> Decision:
     if not (task.gpu_count or task.context) and (decision := _under_grid_engine(survey, task)):
         return decision
     try:
-        return _under_slurm(survey, task)
+        return _if_container_can_be_bound(survey, _under_slurm(survey, task))
     except (Problem, OSError) as error:
         problem = error if isinstance(error, Problem) else Problem(f"cannot look at this node: {error}")
         if task.may_hold_gpus:
@@ -145,7 +161,7 @@ def _with_map(survey: Survey, task: Task, node_map: NodeMap) -> Decision:
         try:
             binding = bind(node_map, task, access, survey.settings, _job_grant(survey, task))
         except Problem as problem:
-            if binding.rule is Rule.JOB_GRANT:
+            if binding.rule in (Rule.JOB_GRANT, Rule.OUTSIDE_TASK):
                 binding = refused(
                     Refusal(binding.rule, f"{binding.reason}, but {problem.cause}", problem.cure)
                 )
@@ -153,12 +169,28 @@ def _with_map(survey: Survey, task: Task, node_map: NodeMap) -> Decision:
 
 
 def _job_grant(survey: Survey, task: Task) -> list[int]:
-    from ..slurm.grants import job_grant  # Few tasks need it.
+    from ..slurm.grants import job_grant, own_running_grant  # Few tasks need it.
 
     if not task.job_id:
         raise Problem("SLURM_JOB_ID is not set", "leave it as Slurm sets it")
+    if task.is_login:
+        return own_running_grant(survey.machine, survey.slurm, task.job_id, survey.node)
     prolog_time = survey.machine.ctime_ns(store.job_path(task.job_id))
     return job_grant(survey.machine, survey.slurm, task.job_id, survey.node, prolog_time)
+
+
+def _if_container_can_be_bound(survey: Survey, decision: Decision) -> Decision:
+    """An old Slurm leaves its numbers in a --container. Unconfined, they can lead to any slice."""
+    binding, task = decision.binding, decision.task
+    if not task.is_in_container or binding.outcome is not Outcome.BOUND or DENIED in decision.access.values():
+        return decision
+    if not () < survey.slurm.version_if_known() < versions.TASK_PROLOG_REACHES_CONTAINERS:
+        return decision
+    if decision.node_map and task.gpu_count == len(decision.node_map.rows):
+        return decision
+    cause = "before Slurm 23.02, a task under --container cannot be given its UUIDs"
+    problem = Problem(cause, "use Apptainer, or ask your admin for ConstrainDevices=yes")
+    return decision._replace(binding=refused(problem, binding.rule))
 
 
 def _under_grid_engine(survey: Survey, task: Task) -> Decision | None:
@@ -168,15 +200,18 @@ def _under_grid_engine(survey: Survey, task: Task) -> Decision | None:
     grants = gridengine.gpu_grants(survey.machine)
     if not grants:
         return None
-    node_map, access = None, {}
+    node_map, access, with_uuids = None, {}, {}
     try:
         node_map = gridengine.host_map(survey)
         access = dict(probe_files(survey.machine, node_map))
         rows = gridengine.granted_rows(grants, node_map, survey)
         granted = bound(Rule.OUTSIDE_TASK, "Grid Engine granted these", rows)
+        with_uuids = gridengine.with_uuids(grants, node_map, survey)
         binding = finish(granted, node_map, task, access, survey.settings)
     except Problem as problem:
         binding = refused(problem)
     if binding.refusal and not binding.refusal.has_own_cure:
         binding = binding._replace(refusal=Problem(binding.refusal.cause, gridengine.GENERAL_CURE))
-    return Decision(task, survey.settings, binding, node_map, access, grid_engine=grants)
+    return Decision(
+        task, survey.settings, binding, node_map, access, grid_engine=grants, grid_engine_uuids=with_uuids
+    )

@@ -11,6 +11,7 @@ import re
 from ..errors import quoted
 from ..nodemap.model import NO_SLURM, NodeMap, Row
 from ..nodemap.survey import Survey
+from ..nvidia import caps, procfs
 from ..system.machine import Machine
 from .model import Refusal, Rule
 
@@ -31,14 +32,14 @@ def gpu_grants(machine: Machine) -> dict[str, str]:
     complexes = {
         _complex(name)
         for name, value in values.items()
-        if _GPU_COMPLEX.fullmatch(_complex(name)) or any(map(_GPU_ID.match, value.split()))
+        if _GPU_COMPLEX.fullmatch(_complex(name)) or any(map(_GPU_ID.match, _words(value)))
     }
-    return {name: value for name, value in values.items() if _complex(name) in complexes and value.split()}
+    return {name: value for name, value in values.items() if _complex(name) in complexes and _words(value)}
 
 
 def host_map(survey: Survey) -> NodeMap:
     """The driver's devices. Slurm's files, should the host have any, say nothing about this job."""
-    return survey.hardware.join(NodeMap(survey.machine.hostname(), detection=NO_SLURM))
+    return survey.hardware.join(NodeMap(survey.machine.hostname(), detection=NO_SLURM, slurm_sets_cuda=False))
 
 
 def device_id(row: Row, survey: Survey) -> str:
@@ -55,15 +56,10 @@ def size_word(row: Row) -> str:
 
 def granted_rows(grants: dict[str, str], node_map: NodeMap, survey: Survey) -> tuple[Row, ...]:
     """Each device once: a shared one is granted repeatedly, and CUDA sees none in a list with repeats."""
-    named: dict[str, list[Row]] = {}
-    for row in node_map.rows:
-        if not row.fault:
-            old_uuid = f"MIG-{_gpu_uuid(row, survey)}/{row.gi}/{row.ci}"
-            for name in {device_id(row, survey), row.uuid, *[old_uuid] * row.is_slice}:
-                named.setdefault(name.lower(), []).append(row)
+    names = _rows_by_name(node_map, survey)
     rows: dict[Row, None] = {}
     for variable, word in _own_ids(grants):
-        found = named.get(word.lower(), [])
+        found = names.get(word.lower(), [])
         if len(found) != 1:
             faults = survey.inventory["faults"]
             why = "several devices" if found else "no device that this job can see"
@@ -73,6 +69,48 @@ def granted_rows(grants: dict[str, str], node_map: NodeMap, survey: Survey) -> t
     return tuple(rows)
 
 
+def with_uuids(grants: dict[str, str], node_map: NodeMap, survey: Survey) -> dict[str, str]:
+    """New values for the variables, as many job scripts copy theirs into CUDA_VISIBLE_DEVICES.
+
+    Plain numbers stay: CUDA knows them, and scripts pass them to programs.
+    """
+    names = _rows_by_name(node_map, survey)
+    values = {}
+    for variable, value in grants.items():
+        words = _words(value)
+        uuids = (names[word.lower()][0].uuid if word.lower() in names else word for word in words)
+        new = ",".join(dict.fromkeys(uuids))
+        if new != value and variable.isidentifier() and not all(map(str.isdigit, words)):
+            values[variable] = new
+    return values
+
+
+def _rows_by_name(node_map: NodeMap, survey: Survey) -> dict[str, list[Row]]:
+    """All that a site may call its devices, in lower case."""
+    numbers = _gpu_numbers(node_map, survey)
+    named: dict[str, list[Row]] = {}
+    for row in node_map.rows:
+        if row.fault:
+            continue
+        names = {device_id(row, survey), row.uuid}
+        if row.is_slice:
+            names.add(f"MIG-{_gpu_uuid(row, survey)}/{row.gi}/{row.ci}")
+        elif row.minor in numbers:
+            names.update(f"{prefix}{numbers.index(row.minor)}" for prefix in ("", "gpu", "gpu_"))
+        for name in names:
+            named.setdefault(name.lower(), []).append(row)
+    return named
+
+
+def _gpu_numbers(node_map: NodeMap, survey: Survey) -> tuple[int, ...]:
+    """The minors in the order of nvidia-smi outside a job. None under MIG, where 1 may mean a slice."""
+    if survey.instances or any(gpu["mig"] for gpu in survey.inventory["gpus"]):
+        return ()
+    if node_map.gpu_order and not caps.some_gpu_is_denied(survey.machine):
+        return node_map.gpu_order
+    return procfs.minors_in_pci_order(survey.machine)
+
+
 def _own_ids(grants: dict[str, str]) -> list[tuple[str, str]]:
     """Altair's also names a task's part of the host's grant. Where it does, that part counts."""
     ids = []
@@ -80,14 +118,19 @@ def _own_ids(grants: dict[str, str]) -> list[tuple[str, str]]:
         if _TASK_PREFIX + variable.removeprefix(PREFIX) in grants:
             continue
         whole = PREFIX + _complex(variable)
-        if not set(value.split()).issubset(grants.get(whole, value).split()):
+        if not set(_words(value)).issubset(_words(grants.get(whole, value))):
             raise Refusal(
                 Rule.OUTSIDE_TASK,
                 f"{variable} has ids that {whole} lacks",
                 "do not pass them on with qsub -V or -v",
             )
-        ids += [(variable, word) for word in value.split()]
+        ids += [(variable, word) for word in _words(value)]
     return ids
+
+
+def _words(value: str) -> list[str]:
+    """Grid Engine writes spaces between ids, and with_uuids() commas."""
+    return value.replace(",", " ").split()
 
 
 def _complex(variable: str) -> str:

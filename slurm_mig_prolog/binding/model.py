@@ -13,14 +13,12 @@ Access = Mapping[str, str]  # device file -> what Machine.probe showed
 
 
 class Rule(IntEnum):
-    """The numbers are public: they are in JSON and in syslog. docs/binding.md has an example of each."""
+    """The numbers are public: they are in JSON and in syslog. So 2 and 6 stay unused."""
 
     NO_MIG = 1
-    PROBE = 2
     CGROUP = 3
     INDICES = 4
     JOB_GRANT = 5
-    WHOLE_GPU = 6
     AUTODETECT = 7
     OUTSIDE_TASK = 8
     MADE_FOR_JOB = 9
@@ -52,7 +50,7 @@ class Refusal(Problem):
 
 
 def bound(rule: Rule, reason: str, rows: tuple[Row, ...]) -> Binding:
-    """Rule 6: whole GPUs get their UUID too, because beside slices a number is unpredictable."""
+    """Whole GPUs get their UUID too, because beside slices a number is unpredictable."""
     return Binding(Outcome.BOUND, rule, reason, rows, ",".join(row.uuid for row in rows))
 
 

@@ -15,6 +15,7 @@ from ..system.machine import DENIED, REACHED
 from .autodetect import counted_rows, named_rows
 from .model import Access, Binding, Outcome, Refusal, Rule, bound, refused
 from .options import with_options
+from .positions import part_by_rank
 
 _CONFINE = "ask your admin for ConstrainDevices=yes"
 _NO_GPU_BIND = "use --gres without --gpu-bind or --accel-bind"
@@ -66,7 +67,7 @@ def finish(binding: Binding, node_map: NodeMap, task: Task, access: Access, sett
     return with_options(binding, node_map, task, access, settings)
 
 
-# Rule 2: what the device files show
+# What the device files show
 
 
 def _allowed_rows(rows: tuple[Row, ...], access: Access) -> tuple[Row, ...] | None:
@@ -167,16 +168,17 @@ def _within_jobs_cgroup(node_map: NodeMap, task: Task, count: int, grant: Sequen
 
 
 def _part_of_shared_cgroup(task: Task, allowed: tuple[Row, ...]) -> tuple[Row, ...]:
-    """With allow-task-sharing, Slurm names a task's part: by index in 23.11, by position from 24.05.2."""
+    """With allow-task-sharing, Slurm names a task's part: by index or by position."""
     values = _indices("SLURM_STEP_GPUS", task.step_gpus, Rule.CGROUP)
     if not 0 < len(values) < len(allowed):
         return ()
-    if max(values) < len(allowed):
-        part = tuple(allowed[value] for value in values)
-    else:
-        part = tuple(row for row in allowed if row.index in values)
-    if not _cuda_agrees(task, task.step_gpus, part):
+    by_position = tuple(allowed[value] for value in values) if max(values) < len(allowed) else ()
+    by_index = tuple(row for row in allowed if row.index in values)
+    readings = [part_by_rank(task, values, allowed), by_position, by_index]
+    agreeing = [part for part in readings if _cuda_agrees(task, task.step_gpus, part)]
+    if not agreeing:
         return ()
+    part = next(filter(None, agreeing), ())
     if len(part) < len(values):
         cause = f"the device cgroup denies some of SLURM_STEP_GPUS={task.step_gpus}"
         raise Refusal(Rule.CGROUP, cause, _RUN_CHECK)
@@ -190,7 +192,7 @@ def _by_indices(node_map: NodeMap, task: Task, count: int, grant: Sequence[int] 
     name, text = _index_variable(node_map, task)
     indices = _indices(name, text, Rule.INDICES)
     if (task.has_gpu_bind or _is_unnamed_step(node_map, task)) and max(indices, default=0) < count:
-        return _by_job_grant(node_map, indices, count, grant)
+        return _by_job_grant(node_map, task, indices, count, grant)
     if not indices:
         raise Refusal(Rule.INDICES, f"Slurm left {name} unset and the device cgroup denies nothing", _CONFINE)
     if len(indices) > count or (len(indices) < count and not task.has_gpu_bind):
@@ -233,12 +235,18 @@ def _is_unnamed_step(node_map: NodeMap, task: Task) -> bool:
 # Rule 5: under --gpu-bind, Slurm gave no indices, or only numbers that could be positions in the step's set
 
 
-def _by_job_grant(node_map: NodeMap, numbers: list[int], count: int, grant: Sequence[int] | None) -> Binding:
+def _by_job_grant(
+    node_map: NodeMap, task: Task, numbers: list[int], count: int, grant: Sequence[int] | None
+) -> Binding:
     if count == len(node_map.rows):
         grant = range(count)
     if grant is None:
         raise GrantNeeded
     held = f"the job holds {','.join(map(str, grant))} here"
+    rows = [row for row in node_map.rows if row.index in grant]
+    if len(rows) == len(grant) == count and (part := part_by_rank(task, numbers, rows)):
+        reason = f"{held}, and Slurm named the part of local rank {task.local_rank}"
+        return _bound_at(node_map, [row.index or 0 for row in part], Rule.JOB_GRANT, reason)
     if numbers and set(numbers).issubset(grant):
         return _bound_at(node_map, numbers, Rule.JOB_GRANT, f"{held}, and Slurm's indices lie among them")
     if len(grant) != count:
@@ -289,6 +297,14 @@ def _without_count(
         return bound(Rule.CGROUP, "the device cgroup allows exactly these", allowed)
     if allowed:
         return bound(Rule.OUTSIDE_TASK, "outside a task, the device cgroup allows these", allowed)
+    if allowed is None and task.is_login:
+        if grant is None:
+            raise GrantNeeded(Rule.OUTSIDE_TASK, "only slurmctld knows this job's devices")
+        if grant and node_map.detection:
+            cause = "under AutoDetect, Slurm names a job's devices only to its tasks"
+            raise Refusal(Rule.OUTSIDE_TASK, cause, f"use srun --jobid={task.job_id} --overlap")
+        if grant:
+            return _bound_at(node_map, grant, Rule.OUTSIDE_TASK, f"job {task.job_id} holds these here")
     if allowed is None and task.is_uncounted_launcher:
         if grant is None:
             raise GrantNeeded

@@ -75,6 +75,9 @@ def build_parser(name: str | None) -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="store_true", help="print our version, Slurm's and the driver's")
+    parser.add_argument(
+        "--memory", action="store_true", help="print each device's memory in MiB, not its UUID"
+    )
     add_common_options(parser, top=True)
     # An empty operand is an unset variable, as in: mig-resolve "$SLURM_JOB_GPUS"
     if name is not None and (not name or name[0].isdigit()):
@@ -114,6 +117,8 @@ def _first_operand(words: list[str]) -> str | None:
 def _run(name: str | None, words: list[str]) -> int:
     arguments = build_parser(name).parse_args(words)
     command = COMMANDS.get(name or "")
+    if command and arguments.memory:
+        raise WrongCall(f"--memory does not go with {name}", 'write "mig-resolve --memory"')
     if arguments.snapshot is not None:
         if sum(word.partition("=")[0] == "--snapshot" for word in words) > 1:
             raise WrongCall(

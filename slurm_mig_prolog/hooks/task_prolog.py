@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from ..binding.decision import VARIABLE, Decision, decide
+from ..binding.decision import Decision, decide
 from ..binding.model import Outcome
 from ..errors import one_line
 from ..nodemap import store
@@ -45,24 +45,12 @@ def bind_this_task() -> int:
         return 0
 
     node = decision.task.node or machine.hostname()
-    lines = [f"export {name}={value}" for name, value in decision.exports.items()]
-    # bin/mig-task-prolog takes these back from any task that inherits them.
-    if lasting := _lasting_exports(decision):
-        lines.append(f"export MIG_RESOLVE_EXPORTED={' '.join(lasting)}")
+    lines = [f"export {name}={value}" for name, value in decision.environment.items()]
     lines += [f"print {PROGRAM}: {node}: {message}" for message in decision.messages]
     # Slurm obeys every line of ours, so no text of a user's may start one.
     sys.stdout.buffer.write("".join(one_line(line) + "\n" for line in lines).encode())
     sys.stdout.flush()
     return REFUSED if decision.ends_task else 0
-
-
-def _lasting_exports(decision: Decision) -> list[str]:
-    """Those that Slurm does not reset for the next task. Under Flags=no_gpu_env it resets none."""
-    exports = decision.exports
-    # Format=index's 0 could not be told from one that Slurm sets on another node.
-    if not decision.node_map or decision.node_map.slurm_sets_cuda or exports.get(VARIABLE) == "0":
-        exports.pop(VARIABLE, None)
-    return [f"{name}={value}" for name, value in exports.items()]
 
 
 def _log_line(decision: Decision, mode: str) -> str:

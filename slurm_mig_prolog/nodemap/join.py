@@ -20,7 +20,7 @@ def rows_of(units: Iterable[Unit]) -> tuple[Row, ...]:
     rows = []
     for index, (record, files) in enumerate(units):
         source = f"{os.path.basename(record.statement.path)}:{record.statement.line}"
-        rows.append(Row(files, index, record.type, source, record.uuid))
+        rows.append(Row(files, index, record.type, source, record.uuid, record.cores))
     return tuple(rows)
 
 
@@ -90,7 +90,7 @@ class Hardware:
         return tuple(self._described(Row(caps.needed_files(*address)), *address) for address in in_order)
 
     def _joined(self, listed: Row) -> Row:
-        row = Row(listed.files, listed.index, listed.type, listed.source, listed.typed_uuid)
+        row = Row(listed.files, listed.index, listed.type, listed.source, listed.typed_uuid, listed.cores)
         files = device_files(self._machine, row.files, self._major)
         device = files.device(self._instances)
         if not isinstance(device, Unclear):

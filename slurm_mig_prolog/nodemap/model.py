@@ -22,6 +22,7 @@ class Row(NamedTuple):
     type: str = ""
     source: str = ""  # such as "gres.conf:15"
     typed_uuid: str = ""  # UUID= of gres.conf. Slurm may tell it to a task, though it is stale.
+    cores: str = ""  # Cores= as it is typed
 
     # From the driver
     minor: Optional[int] = None

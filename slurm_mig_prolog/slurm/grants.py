@@ -7,6 +7,7 @@ records: we ask in a way that gives one record, and refuse it if it has two line
 
 from __future__ import annotations
 
+import os
 import re
 from typing import Optional, TypedDict
 
@@ -59,6 +60,18 @@ def job_grant(
         return ask_once(job_id, prolog_time, slurm.timeout, read) if prolog_time else read()
 
     return machine.ask("grant", f"{job_id} {node}", read_shared, list[int])
+
+
+def own_running_grant(machine: Machine, slurm: Installation, job_id: int, node: str) -> list[int]:
+    """No indices unless the job is the caller's, and runs here. A shell can outlive its job."""
+
+    def read() -> list[int]:
+        for job in listed_jobs(slurm, node):
+            if (job.id, job.uid, job.state) == (job_id, os.getuid(), "RUNNING"):
+                return grant_by_name(slurm, job.name, job_id, node)
+        return []
+
+    return machine.ask("own grant", f"{job_id} {node}", read, list[int])
 
 
 def jobs_with_grants(machine: Machine, slurm: Installation, node: str) -> list[Job]:

@@ -66,6 +66,10 @@ class Record(NamedTuple):
         return self.statement.values.get("uuid", "")
 
     @property
+    def cores(self) -> str:
+        return self.statement.values.get("cores", self.statement.values.get("cpus", ""))
+
+    @property
     def links(self) -> list[str]:
         text = self.statement.values.get("links", self.statement.values.get("link"))
         return text.split(",") if text else []

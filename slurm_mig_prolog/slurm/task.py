@@ -36,6 +36,8 @@ class Task(NamedTuple):
     asked_spread: str | None = None
     is_uncounted_share: bool = False  # holds shards or MPS, and Slurm left SLURM_GPUS_ON_NODE unset
     is_uncounted_launcher: bool = False  # is mpirun's step, and Slurm left SLURM_GPUS_ON_NODE unset
+    is_login: bool = False  # came in by ssh: pam_slurm_adopt sets SLURM_JOB_ID, and nothing else
+    is_in_container: bool = False  # under Slurm's --container
 
     @property
     def may_hold_gpus(self) -> bool:
@@ -74,6 +76,8 @@ def read_task(machine: Machine) -> Task:
     # tasks, 26.05 neither counts nor names them, and only --mem-bind=none tells it from --gres=none.
     launcher = bool(binding_without_count) and not share and get("SLURM_MEM_BIND_TYPE") == "none"
     local_tasks = _tasks_on_node(get("SLURM_STEP_TASKS_PER_NODE") or "", number("SLURM_NODEID"))
+    # The shell of salloc has the job's nodes, and a task has a rank.
+    is_login = context in (None, EXTERN) and not (count or get("SLURM_PROCID") or get("SLURM_JOB_NODELIST"))
     return Task(
         gpu_count=1 if share else count or None,
         cuda_devices=get("CUDA_VISIBLE_DEVICES"),
@@ -92,6 +96,8 @@ def read_task(machine: Machine) -> Task:
         asked_spread=get("MIG_RESOLVE_SPREAD"),
         is_uncounted_share=share,
         is_uncounted_launcher=launcher,
+        is_login=is_login and number("SLURM_JOB_ID") is not None,
+        is_in_container=bool(get("SLURM_CONTAINER")),
     )
 
 

@@ -57,6 +57,8 @@ DYNAMIC_NODES_AUTODETECT = (26, 5)
 TASK_PROLOG_CAN_REFUSE = (22, 5)
 # Slurm's changelog, and run on 22.05: before it, a typed --gpus-per-task names no device.
 TYPED_GPUS_PER_TASK_NAMES_DEVICES = (23, 2, 0)
+# Slurm's source, slurmstepd/container.c: before it, config.json is written before the TaskProlog runs.
+TASK_PROLOG_REACHES_CONTAINERS = (23, 2)
 # Slurm's source, gres.c: up to 25.11, any Flags= without an env flag turns CUDA_VISIBLE_DEVICES off.
 ANY_FLAG_DROPS_THE_DEFAULT_VARIABLES = (23, 2)
 ONLY_ENV_FLAGS_DROP_THE_DEFAULT_VARIABLES = (26, 5)

@@ -49,6 +49,23 @@ def test_each_id_of_the_map_gives_its_own_slice(host):
     assert [job() for job in jobs] == [(0, f"{one}\n"), (0, f"{two},{one}\n")]
 
 
+def test_a_script_can_copy_its_grant_and_passes_it_to_no_other_job(host):
+    named, (one, two) = ids(host), REFERENCE.uuids[3:5]
+    script = "export CUDA_VISIBLE_DEVICES=$SGE_HGR_gpu; printenv CUDA_VISIBLE_DEVICES"
+    job = host.qsub("-v", f"SGE_HGR_gpu={named[one]} {named[two]}", "-b", "y", script)
+    assert job() == (0, f"{one},{two}\n")
+
+    # What qsub -V would pass on from a job with one slice.
+    _, output = host.qsub("-v", f"SGE_HGR_gpu={named[one]}", "-b", "y", "env | grep '^MIG_\\|MIG-[0-9a-f]'")()
+    inherited = [line for line in output.splitlines() if not line.startswith("SGE_HGR_gpu=")]
+    show = ["-b", "y", "env | grep 'MIG-[0-9a-f]' | cut -d= -f1 | sort | xargs"]
+    options = [word for line in inherited for word in ("-v", line)]
+    without_gpu = host.qsub(*options, "-v", f"SGE_HGR_gpu={one}", *show)
+    with_two = host.qsub(*options, "-v", f"SGE_HGR_gpu={named[one]} {named[two]}", *show)
+    assert without_gpu() == (0, "\n")
+    assert with_two() == (0, "CUDA_VISIBLE_DEVICES MIG_RESOLVE_EXPORTED SGE_HGR_gpu\n")
+
+
 def test_an_unknown_id_ends_the_job_and_leaves_the_queue_working(host):
     status, output = printing(host, "SGE_HGR_gpu_1g.10gb=A100")()
     assert status == 1
@@ -100,7 +117,12 @@ def test_the_job_gets_its_environment_intact(host):
     del plain["PATH"]
     per_job = {"JOB_ID", "SGE_JOB_SPOOL_DIR", "SGE_STDERR_PATH", "SGE_STDOUT_PATH", "TMP", "TMPDIR"}
     changed = {name for name, _ in bound.items() ^ plain.items() if not name.startswith("SGE_STARTER_")}
-    assert changed - per_job - {"PWD", "SHLVL", "_"} == {"CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"}
+    assert changed - per_job - {"PWD", "SHLVL", "_"} == {
+        "CUDA_VISIBLE_DEVICES",
+        "NVIDIA_VISIBLE_DEVICES",
+        "MIG_RESOLVE_EXPORTED",
+        "MIG_RESOLVE_JOB",
+    }
     assert bound["CUDA_VISIBLE_DEVICES"] == bound["NVIDIA_VISIBLE_DEVICES"] == REFERENCE.uuids[5]
 
 

@@ -1,5 +1,8 @@
 """The binding as a pure function. The node and the first tests are the examples of docs/binding.md."""
 
+import re
+from pathlib import Path
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -42,7 +45,7 @@ def test_rule_1_leaves_a_node_without_slices_alone():
     assert (found.rule, found.outcome) == (Rule.NO_MIG, Outcome.UNTOUCHED)
 
 
-def test_rule_2_refuses_only_the_task_whose_file_is_missing():
+def test_a_missing_file_refuses_only_the_task_that_holds_its_device():
     assert "/dev/MIG-b, which is missing" in binding(1, step_gpus="1", missing=[1]).reason
     assert binding(1, step_gpus="2", missing=[1]).value == "MIG-c"
 
@@ -63,7 +66,7 @@ def test_rule_5_asks_for_the_jobs_indices_to_tell_a_position_from_an_index():
     assert result(2, grant=[0, 1], **task) == (Rule.JOB_GRANT, "MIG-b")
 
 
-def test_rule_6_gives_a_whole_gpu_its_uuid():
+def test_a_whole_gpu_gets_its_uuid():
     assert binding(1, step_gpus="4").value == "GPU-e"
 
 
@@ -74,6 +77,19 @@ def test_rule_7_keeps_the_uuid_that_autodetect_set():
 
 def test_rule_8_binds_an_ssh_session_by_its_cgroup():
     assert result(None, allowed=[1], context=None) == (Rule.OUTSIDE_TASK, "MIG-b")
+
+
+def test_rule_8_leaves_a_task_without_a_count_alone():
+    found = binding(None)
+    assert (found.rule, found.outcome) == (Rule.OUTSIDE_TASK, Outcome.UNTOUCHED)
+
+
+def test_the_manual_numbers_the_rules_that_the_code_reports():
+    checkout = Path(__file__).parents[2]
+    code = "".join(path.read_text() for path in checkout.glob("slurm_mig_prolog/binding/*.py"))
+    reported = sorted({Rule[name] for name in re.findall(r"\bRule\.([A-Z_]+)", code)})
+    numbered = re.findall(r"(?m)^\*\*([0-9]+)\. ", (checkout / "docs/binding.md").read_text())
+    assert list(map(int, numbered)) == reported == list(Rule)
 
 
 def test_where_only_the_job_is_confined_a_step_gets_its_own_indices():

@@ -91,6 +91,60 @@ def test_slurmctld_tells_positions_from_indices():
     assert "only slurmctld knows" in outcome(2, step="1", env=BOUND, grant=Problem("it is down"))
 
 
+def ranked(bind, told, **node):
+    """What each task of a step gets, which holds as many devices as there are numbers."""
+    count = len({number for numbers in told for number in numbers.split(",")})
+    env = ({"SLURMD_TRES_BIND": f"gres/gpu:{bind}", "SLURM_LOCALID": str(rank)} for rank in range(len(told)))
+    return [outcome(count, step=step, cuda=step, env=next(env), **node) for step in told]
+
+
+@pytest.mark.parametrize("how", ["grant", "reach"])
+@pytest.mark.parametrize(
+    ("bind", "positions", "indices", "parts"),
+    [
+        ("per_task:1", "0 1 2 3", "1 2 3 4", [[1], [2], [3], [4]]),
+        ("verbose,per_task:2+gres/nic:closest", "0,1 2,3", "1,2 3,4", [[1, 2], [3, 4]]),
+        ("single:2", "0 0 1 1 2 2 3 3 0", "1 1 2 2 3 3 4 4 1", [[1], [1], [2], [2], [3], [3], [4], [4], [1]]),
+    ],
+)
+def test_the_local_rank_tells_a_position_from_an_index(how, bind, positions, indices, parts):
+    node = {how: [1, 2, 3, 4]}
+    assert ranked(bind, positions.split(), **node) == ranked(bind, indices.split(), **node) == parts
+
+
+def test_the_local_rank_tells_nothing_where_slurm_deals_by_cores():
+    cores = [
+        f"{line.strip()} Cores={'0-55' if index < 3 else '56-111'}\n" for index, line in enumerate(LINES)
+    ]
+    assert ranked("per_task:1", ["1", "3", "2"], grant=[1, 2, 3], gres_conf="".join(cores)) == [[1], [3], [2]]
+
+
+def test_a_login_gets_the_devices_of_its_job():
+    def login(grant, title=None, **node):
+        return outcome("", title=title, facts={("own grant", "5 node01"): grant}, **node)
+
+    assert login([8, 9]) == login([8, 9], "5.extern") == [8, 9]
+    assert login([]) is login([8], "5.0") is login([8], env={"SLURM_PROCID": "0"}) is None
+    assert "only slurmctld knows this job's devices, but it is down" in login(Problem("it is down"))
+    assert "use srun --jobid=5 --overlap" in login([8], **NVML)
+
+
+def test_a_container_that_would_keep_slurms_number_is_refused_unless_it_is_confined():
+    task = {"n": 1, "step": "8", "env": {"SLURM_CONTAINER": "/bundle"}}
+    assert "under --container cannot be given its UUIDs" in outcome(**task)
+    assert (
+        outcome(reach=[8], **task) == outcome(facts={("slurm version", ""): "slurm 23.02.0"}, **task) == [8]
+    )
+
+
+def test_the_memory_of_each_device_is_in_mib():
+    machine = FakeMachine(env={"SLURM_GPUS_ON_NODE": "2"}, granted=[TABLE[0], TABLE[11]])
+    sizes = {device.uuid: device.memory_mb for device in REFERENCE.devices}
+    assert machine.command("--memory") == (0, f"{sizes[TABLE[0]]},{sizes[TABLE[11]]}\n", "")
+    assert FakeMachine().command("--memory", "13").out == f"{sizes[TABLE[13]]}\n"
+    assert (FakeMachine().command("--memory").status, machine.command("--memory", "list").status) == (1, 2)
+
+
 def test_accel_bind_shows_only_in_how_few_devices_slurm_names():
     assert outcome(3, step="8,10") == outcome(3, step="8,9", cuda="0,1", reach=[8, 10]) == [8, 10]
     assert "does not name the 3 devices" in outcome(3, job="8,10", title="5.batch")

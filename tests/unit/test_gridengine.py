@@ -85,12 +85,27 @@ def test_granted_ids_become_uuids(grants, devices):
 
 
 def test_a_host_without_mig_binds_too():
-    assert host(WHOLE, {"gpu": "gpu_bbbbbbbb"}).decide().exports == {"CUDA_VISIBLE_DEVICES": B}
+    assert host(WHOLE, {"gpu": "gpu_bbbbbbbb"}).decide().exports["CUDA_VISIBLE_DEVICES"] == B
+
+
+@pytest.mark.parametrize(("ids", "uuids"), [("0 1", [A, B]), ("1", [B]), ("gpu1 GPU_0", [B, A])])
+def test_whole_gpus_can_have_the_numbers_of_nvidia_smi(ids, uuids):
+    swapped = Hardware([Gpu(minor=1, uuid=A), Gpu(minor=0, uuid=B)])
+    assert host(swapped, {"gpu": ids}).command().out == ",".join(uuids) + "\n"
+    assert host(swapped, {"gpu": "2"}).command().status == 1
+
+
+def test_a_script_that_copies_its_grant_gets_what_cuda_knows():
+    grants = {"gpu": f"{IDS[0]} {IDS[4]} {IDS[0]}", "TASK_gpu": IDS[4]}
+    exports = host(grants=grants).decide().exports
+    assert (exports["SGE_HGR_gpu"], exports["SGE_HGR_TASK_gpu"]) == (f"{MIXED.uuids[0]},{B}", B)
+    assert host(env=exports).command().out == f"{B}\n"
+    assert "SGE_HGR_gpu" not in host(WHOLE, {"gpu": "0 1"}).decide().exports
 
 
 def test_under_a_device_cgroup_the_granted_slice_binds_and_can_be_0():
     machine = host(grants={"gpu": IDS[2]}, granted=MIXED.uuids[2:3], env={"MIG_RESOLVE_FORMAT": "index"})
-    assert machine.decide().exports == {"CUDA_VISIBLE_DEVICES": "0"}
+    assert machine.decide().exports["CUDA_VISIBLE_DEVICES"] == "0"
 
 
 @pytest.mark.parametrize(

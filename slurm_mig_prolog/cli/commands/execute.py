@@ -41,7 +41,7 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
     if decision.ends_task:
         return 1
     try:
-        execute(words, decision.exports)
+        execute(words, decision.environment)
     except OSError as error:
         say(f"cannot run {quoted(words[0])}: {error.strerror}; check the command's name and mode")
         return 127 if isinstance(error, FileNotFoundError) else 126

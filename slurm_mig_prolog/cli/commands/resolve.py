@@ -1,4 +1,4 @@
-"""mig-resolve without a command: the UUIDs of this task, or of some GRES indices."""
+"""mig-resolve without a command: the UUIDs or the memory of this task's devices, or of some GRES indices."""
 
 from __future__ import annotations
 
@@ -19,9 +19,17 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
     uuids = uuids_of(rows)
     if arguments.json:
         show_json({"uuids": uuids, "devices": [row_json(row) for row in rows]})
+    elif arguments.memory:
+        show(",".join(str(_memory_mib(row)) for row in rows))
     else:
         show(",".join(uuids))
     return 0
+
+
+def _memory_mib(row: Row) -> int:
+    if row.memory_mib is None:
+        raise Problem(f"the driver does not tell the memory of {row.uuid}", 'try "nvidia-smi"')
+    return row.memory_mib
 
 
 def rows_at(text: str, survey: Survey) -> tuple[Row, ...]:
