@@ -150,13 +150,13 @@ def test_the_cures_of_a_wrong_order_end_in_bound_containers(boot, slurm):
     assert f"{PLUGSTACK_CONF}:2: error: our plugin runs after pyxis (" in checked.stdout
 
     cluster.write(PLUGSTACK_CONF, RUN_SCRIPT + include)
-    first, second = devices(cluster.srun(*BOUND))
-    assert first == second
+    sets_cuda = {"IMAGE": "sets-cuda"}
+    assert devices(cluster.srun(*BOUND, env=sets_cuda)) == [("0",), ("0",)]
     cure = findings(cluster)["plugin-order"]["cure"]
     assert cure.endswith(" after /etc/slurm/plugstack.conf.d/pyxis.conf:1")
 
     cluster.write(PLUGSTACK_CONF, RUN_SCRIPT + include + re.search('"(.*)"', cure)[1] + "\n")
-    assert (devices(cluster.srun(*BOUND)), findings(cluster)) == (EACH_ITS_OWN, {})
+    assert (devices(cluster.srun(*BOUND, env=sets_cuda)), findings(cluster)) == (EACH_ITS_OWN, {})
 
 
 @pytest.mark.any_slurm

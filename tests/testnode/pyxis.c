@@ -1,16 +1,12 @@
-/* What pyxis 0.24 does to a task with --container-image=PATH, all in task_init:
-   - The step's first task starts the container, which gets that task's variables and then the image's.
-   - Every task takes the container's variables over its own, and enters a user and a mount namespace.
+/* What pyxis 0.24 does to a task with --container-image=PATH, in task_init: it sets the image's
+   variables over the task's, and enters a user and a mount namespace.
    Here an image is a directory, and gets /dev, /proc, /home and the batch scripts from the host. */
 #define _GNU_SOURCE
 #include <fcntl.h>
-#include <pthread.h>
 #include <sched.h>
 #include <stdint.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <unistd.h>
@@ -20,11 +16,6 @@
 SPANK_PLUGIN(pyxis, 1)
 
 static char *image;
-static struct {
-    pthread_mutex_t lock;
-    size_t length;
-    char variables[1 << 20];
-} *container;
 
 static int take_image(int value, const char *argument, int remote)
 {
@@ -37,38 +28,6 @@ static struct spank_option option = {"container-image", "PATH", "the image", 1, 
 int slurm_spank_init(spank_t spank, int argc, char **argv)
 {
     return spank_context() == S_CTX_SLURMD ? 0 : (int)spank_option_register(spank, &option);
-}
-
-int slurm_spank_user_init(spank_t spank, int argc, char **argv)
-{
-    pthread_mutexattr_t shared;
-
-    container = mmap(NULL, sizeof *container, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    pthread_mutexattr_init(&shared);
-    pthread_mutexattr_setpshared(&shared, PTHREAD_PROCESS_SHARED);
-    return pthread_mutex_init(&container->lock, &shared);
-}
-
-static void add_variable(const char *pair)
-{
-    const char *of_each_task[] = {"SLURM_PROCID=", "SLURM_LOCALID=", "SLURM_TASK_PID=", NULL};
-
-    for (const char **name = of_each_task; *name; name++)
-        if (!strncmp(pair, *name, strlen(*name)))
-            return;
-    container->length += sprintf(container->variables + container->length, "%s", pair) + 1;
-}
-
-static void start_container(spank_t spank)
-{
-    char **environment, line[4096];
-
-    spank_get_item(spank, S_JOB_ENV, &environment);
-    while (*environment)
-        add_variable(*environment++);
-    FILE *of_image = fopen("etc/environment", "r");
-    while (of_image && fscanf(of_image, " %4095[^\n]", line) == 1)
-        add_variable(line);
 }
 
 static int write_file(const char *path, const char *format, int id)
@@ -98,14 +57,10 @@ int slurm_spank_task_init(spank_t spank, int argc, char **argv)
         return 0;
     if (chdir(image))
         return -1;
-    pthread_mutex_lock(&container->lock);
-    if (!container->length)
-        start_container(spank);
-    pthread_mutex_unlock(&container->lock);
-    for (char *pair = container->variables; *pair; pair += strlen(pair) + 1) {
-        char *value = strdup(pair), *name = strsep(&value, "=");
+    FILE *variables = fopen("etc/environment", "re");
+    char name[256], value[4096];
+    while (variables && fscanf(variables, " %255[^=]=%4095[^\n]", name, value) == 2)
         spank_setenv(spank, name, value, 1);
-    }
     if (enter_image()) {
         slurm_error("pyxis: cannot enter %s: %m", image);
         return -1;

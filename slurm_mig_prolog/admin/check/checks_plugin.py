@@ -60,7 +60,7 @@ def plugin_order(node: CheckContext) -> Remarks:
             cause = f"our plugin runs after pyxis ({stack.pyxis}), so GPU tasks in containers fail"
             yield Remark(place, cause, "move this line before that one")
         if line.script and line.file not in restored_files:
-            cause = "nothing restores our variables after pyxis, so tasks in a container can share one slice"
+            cause = "nothing restores our variables after pyxis, so an image can give a task the wrong slice"
             yield Remark(place, cause, f'put "required {line.file} restore" after {stack.pyxis}')
 
 
