@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-RUN_CHECK = 'ask your admin to run "mig-resolve check"'
+ASK_ADMIN = "ask your admin to "
+RUN_CHECK = f'{ASK_ADMIN}run "mig-resolve check"'
 
 
 class Problem(Exception):

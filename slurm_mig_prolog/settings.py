@@ -9,6 +9,7 @@ from .slurm.syntax import logical_lines, split_pairs, whole_number
 from .system.machine import Machine
 
 PATH = "/etc/mig-resolve/mig-resolve.conf"
+LAYOUT_PATH = "/etc/mig-resolve/layout.yaml"
 VERSION = 1
 MAX_CHARACTERS = 1 << 20
 MAX_TIMEOUT = 3600
@@ -21,7 +22,7 @@ KEYS = (
 CHOICES = {
     "mode": ("enforce", "log", "off"),
     "onerror": ("fail", "hide", "keep"),
-    "onbrokendevice": ("refuse", "drain"),
+    "onbrokendevice": ("drain", "refuse"),
     "format": ("uuid", "index"),
     "spread": ("no", "yes"),
 }
@@ -35,7 +36,7 @@ _TO_PLAIN_TEXT = str.maketrans("\r\xa0'\u2018\u2019\u201c\u201d", '\n """""')
 class Settings(NamedTuple):
     mode: str = "enforce"
     on_error: str = "fail"
-    on_broken_device: str = "refuse"
+    on_broken_device: str = "drain"
     format: str = "uuid"
     spread: bool = False
     also_export: tuple[str, ...] = ()

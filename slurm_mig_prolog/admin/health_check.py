@@ -1,18 +1,27 @@
-"""The HealthCheckProgram: drain the node while check finds an error, and lift our own drain afterwards."""
+"""The HealthCheckProgram: drain the node while it has a fault, and lift our own drain afterwards."""
 
 from __future__ import annotations
 
+import time
+
 from ..errors import Problem
-from ..hooks import drain, prolog, take_variables
+from ..hooks import faults, stepping_aside, take_variables
+from ..hooks.faults import Fault
+from ..nodemap import store
+from ..nodemap.loaded_files import changed_since_loaded, gres_files, has_loaded
+from ..nodemap.model import NodeMap
 from ..nodemap.survey import Survey
 from ..settings import read_settings
+from ..slurm import drain
 from ..slurm.node_record import read_node
 from ..system.machine import Machine
 from ..system.syslog import INFO, WARNING, log
 from . import check
 from .check.finding import ERROR, NOT_CHECKED
 
-PROGRAM = "mig-health-check"
+PROGRAM = drain.HEALTH_CHECK
+
+_SECOND_LOOK_WITHIN_SECONDS = 15  # Slurm kills us after 60.
 
 
 def main() -> int:
@@ -22,28 +31,59 @@ def main() -> int:
     try:
         if survey.settings.mode == "enforce":
             _check(survey)
-    except Problem as problem:
-        log(PROGRAM, WARNING, str(problem))
+    except (Problem, OSError) as error:
+        log(PROGRAM, WARNING, str(error))
     return 0
 
 
 def _check(survey: Survey) -> None:
     node = read_node(survey.slurm, survey.node)
-    is_our_drain = "DRAIN" in node.flags and node.reason.startswith((f"{PROGRAM}: ", f"{prolog.PROGRAM}: "))
+    is_our_drain = drain.is_drained_for_fault(node)
     if not (survey.has_mig or is_our_drain) or (node.is_out_of_service and not is_our_drain):
         return
-    findings = check.findings(survey)
-    errors = [finding for finding in findings if finding.severity == ERROR]
-    known = [finding for finding in errors if finding.rule != NOT_CHECKED]
-    if known:
-        cause = f"{known[0].cause} [{known[0].rule}]"
-        if drain.drain(survey, f"{PROGRAM}: {cause}"):
-            log(PROGRAM, WARNING, f"drained {survey.node}: {cause}")
-    elif errors:
-        raise Problem(f"could not check: {errors[0].cause}", errors[0].cure)
-    elif any(finding.rule == "stale-slurmd" for finding in findings):
-        return  # The files are repaired, but slurmd still runs on the old ones.
-    # Someone may have drained it for a reason of their own while we checked.
-    elif is_our_drain and read_node(survey.slurm, survey.node).reason == node.reason:
-        survey.slurm.run("scontrol", "update", f"NodeName={survey.node}", "State=UNDRAIN")
+    deadline = time.monotonic() + _SECOND_LOOK_WITHIN_SECONDS
+    by_us = node.reason.startswith(PROGRAM)
+    fault = faults.confirmed_fault(lambda: _fault(survey, by_us), lambda: time.monotonic() < deadline)
+    if fault:
+        if drain.drain(survey.slurm, survey.node, PROGRAM, fault.cause, fault.cure):
+            log(PROGRAM, WARNING, f"drained {survey.node}: {fault.cause}")
+    elif is_our_drain and not stepping_aside.waits_for_older_jobs(survey) and drain.lift(survey.slurm, node):
         log(PROGRAM, INFO, f"{survey.node} is healthy again, and back in service")
+
+
+def _fault(earlier: Survey, must_check_files: bool) -> Fault | None:
+    """Raises a Problem where we can neither drain the node nor call it healthy."""
+    survey = Survey(earlier.machine, earlier.settings)
+    try:
+        hardware = survey.hardware
+    except Problem as problem:
+        return faults.driver_fault(problem)
+    stored = store.stored_for_running_slurmd(survey)
+    detected = stored.detected if stored and not has_loaded(survey, [store.MAP_PATH]) else ()
+    listing, edited = _loaded_listing(survey, stored.node_map if stored else None)
+    if listing and (fault := faults.device_fault(survey.machine, hardware.join(listing), detected)):
+        return fault
+    # A file that slurmd has not loaded may be half saved. No job depends on it yet.
+    if edited and (must_check_files or not listing):
+        raise Problem(f"{edited[0]} has changed since slurmd read it", "restart slurmd")
+    errors = [] if edited else [finding for finding in check.findings(survey) if finding.severity == ERROR]
+    for finding in errors:
+        if finding.rule != NOT_CHECKED:
+            return Fault(f"{finding.cause} [{finding.rule}]", 'run "mig-resolve check"')
+    if errors:
+        raise Problem(f"could not check: {errors[0].cause}", errors[0].cure)
+    return None
+
+
+def _loaded_listing(survey: Survey, stored: NodeMap | None) -> tuple[NodeMap | None, list[str]]:
+    """The devices that slurmd has loaded, if we know them, and the files that have changed since."""
+    try:
+        on_disk = survey.listing
+    except Problem:
+        on_disk = None
+    edited = changed_since_loaded(survey, survey.files_read, cautious=True) or []
+    if not edited:
+        return on_disk, []
+    if stored:
+        return stored, edited
+    return (on_disk if on_disk and gres_files(survey).isdisjoint(edited) else None), edited

@@ -12,8 +12,10 @@ from typing import NamedTuple
 
 from ..errors import Problem
 from ..nodemap import store
+from ..nodemap.loaded_files import job_from_before_edit
 from ..nodemap.model import NodeMap, Row
 from ..nodemap.survey import Survey
+from ..nodemap.without_map import listing_in_use
 from ..nvidia import caps, procfs
 from ..settings import Settings
 from ..slurm import versions
@@ -112,14 +114,17 @@ def _under_slurm(survey: Survey, task: Task) -> Decision:
     if job_id and task.gpu_count and (uuids := store.job_devices(machine, job_id)) is not None:
         return _with_own_devices(survey, task, uuids)
     is_prepared = job_id and machine.exists(store.job_path(job_id))
+    if job_id and task.may_hold_gpus and not is_prepared:
+        store.raise_refusal(machine, job_id)
     stored = store.load(machine, task.node) if is_prepared else store.stored_if_in_use(survey)
     if not stored:
-        return _with_map(survey, task, survey.map_for_tasks())
+        return _without_stored_map(survey, task)
 
     if is_prepared and stored.hardware:
         decision = _with_map(survey, task, stored.node_map)
-        is_current = all(_is_current(machine, row) for row in decision.binding.rows)
+        is_current = all(_still_exists(machine, row) for row in decision.binding.rows)
         if is_current and not _is_refused_under_cgroup(decision):
+            _require_no_other_holder(survey, decision)
             return decision._replace(map_path=store.MAP_PATH)
     decision = _with_map(survey, task, survey.hardware.join(stored.node_map))
     if _is_refused_under_cgroup(decision):
@@ -129,6 +134,31 @@ def _under_slurm(survey: Survey, task: Task) -> Decision:
             if from_disk.binding.outcome is Outcome.BOUND and from_disk.binding.rule is Rule.CGROUP:
                 return from_disk
     return decision
+
+
+def _without_stored_map(survey: Survey, task: Task) -> Decision:
+    """The files on disk give the devices. Unless a cgroup picks among them, their order must be Slurm's."""
+    node_map = survey.map_for_tasks()
+    decision = _with_map(survey, task, node_map)
+    holds_all = task.gpu_count == len(node_map.rows) and not task.has_gpu_bind
+    if not node_map.has_mig or node_map.detection or holds_all or DENIED in decision.access.values():
+        return decision
+    if not task.job_id or not task.may_hold_gpus or survey.overridden:
+        return decision
+    listing = listing_in_use(survey, task.job_id)
+    return _with_map(survey, task, survey.hardware.join(listing)) if listing else decision
+
+
+def _require_no_other_holder(survey: Survey, decision: Decision) -> None:
+    """After slurmd has loaded a new order, it builds a new step's cgroup around another device."""
+    task, binding = decision.task, decision.binding
+    if binding.rule is not Rule.CGROUP or task.has_gpu_bind:
+        return
+    told = f"{task.step_gpus},{task.job_gpus}".split(",")
+    moved = {str(row.index) for row in binding.rows}.difference(told)
+    if moved and (holder := job_from_before_edit(survey, moved, task.job_id)):
+        cause = f"slurmd has loaded another order of the devices, and gives this task one of job {holder}"
+        raise Refusal(Rule.CGROUP, cause, "try again when that job has ended")
 
 
 def _is_refused_under_cgroup(decision: Decision) -> bool:
@@ -144,14 +174,11 @@ def _with_own_devices(survey: Survey, task: Task, uuids: list[str]) -> Decision:
     return Decision(task, survey.settings, binding, access=access)
 
 
-def _is_current(machine: Machine, row: Row) -> bool:
-    """A slice that is created again gets a new procfs entry. So does one that the kernel's cache dropped."""
+def _still_exists(machine: Machine, row: Row) -> bool:
+    """A slice that was created again is not noticed. Its old UUID is dead, or names the same instance."""
     if row.minor is None or row.gi is None:
         return not row.fault
-    return (
-        not row.fault
-        and machine.ctime_ns(procfs.access_file(row.minor, row.gi, row.ci)) == row.procfs_ctime_ns
-    )
+    return not row.fault and machine.exists(procfs.access_file(row.minor, row.gi, row.ci))
 
 
 def _with_map(survey: Survey, task: Task, node_map: NodeMap) -> Decision:

@@ -12,7 +12,7 @@ import re
 from collections.abc import Collection, Iterable
 
 from ..nodemap.survey import DYNAMIC_PATH
-from ..nvidia import caps, procfs
+from ..nvidia import caps, nvml, procfs
 
 HARDWARE = (
     f"{procfs.GPUS}/*/information",
@@ -20,6 +20,9 @@ HARDWARE = (
     f"{procfs.CAPABILITIES}/gpu*/mig/gi*/ci*/access",
     f"{caps.DIRECTORY}/nvidia-cap*",
     "/dev/nvidia[0-9]*",
+    # An upgrade of the driver replaces its library, which then does not match the module that runs.
+    *nvml.LIBRARY_PATHS,
+    "/etc/ld.so.cache",
     DYNAMIC_PATH,
 )
 
@@ -38,6 +41,11 @@ def take(patterns: Iterable[str], dynamic_minors: Collection[int] = ()) -> str:
             seconds, nanoseconds = divmod(status.st_ctime_ns, 10**9)
             lines.append(f"{status.st_ino} {seconds}.{nanoseconds:09} {path}\n")
     return "".join(lines)
+
+
+def without_procfs_times(fingerprint: str) -> str:
+    """A procfs entry gets a new inode and time whenever the kernel drops its caches."""
+    return re.sub(r"(?m)^\S+ \S+ (?=/proc/)", "", fingerprint)
 
 
 def _gpu_of_slice_file(path: str) -> int | None:

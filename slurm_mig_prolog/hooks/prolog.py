@@ -1,7 +1,8 @@
-"""The Python side of the Prolog and the Epilog. It runs as root, and never fails the job."""
+"""The Python side of the Prolog and the Epilog. It runs as root."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import signal
@@ -9,6 +10,7 @@ import time
 
 from ..errors import Problem
 from ..nodemap import store
+from ..nodemap.in_force import Reordered
 from ..nodemap.model import NodeMap
 from ..nodemap.survey import DYNAMIC_PATH, Survey
 from ..settings import read_settings
@@ -18,14 +20,15 @@ from ..slurm.queue import listed_jobs
 from ..slurm.syntax import whole_number
 from ..system.files import RUN_DIR, remove
 from ..system.machine import Machine
-from ..system.syslog import WARNING, log
-from . import drain, take_variables
+from ..system.syslog import ERROR, WARNING, log
+from . import faults, stepping_aside, take_variables
+from .faults import Fault
 from .job_files import exporters
-from .refresh import DriverFailed, broken_devices, refresh
+from .refresh import DriverFailed, Refreshed, refresh
 
 PROGRAM = "mig-prolog"
 
-# bin/mig-prolog then marks the job as unchecked, and its tasks work the map out themselves.
+# bin/mig-prolog then marks the job as unchecked. Its tasks get our refusal, or work the map out themselves.
 NO_MAP = 3
 
 _DAY_SECONDS = 24 * 3600
@@ -44,13 +47,22 @@ def main() -> int:
     if not job_id:
         return NO_MAP
     hook = "Epilog" if machine.getenv("SLURM_SCRIPT_CONTEXT") == "epilog_slurmd" else "Prolog"
-    survey = Survey(machine, read_settings(machine))
+    survey = Survey(machine, read_settings(machine), skip_other_nodes=True)
+    was_suspected = faults.SUSPECTED.exists()
     try:
         _leave_before_slurms_limit(survey, hook)
         return _epilog(survey, job_id) if hook == "Epilog" else _prolog(survey, job_id)
     except _OutOfTime:
-        _warn(f"job={job_id}: gave up at half of Slurm's time limit for the {hook}")
-        return NO_MAP
+        cause = f"gave up at half of Slurm's time limit for the {hook}"
+        _warn(f"job={job_id}: {cause}")
+        if hook == "Prolog":
+            _step_aside_in_time(survey, job_id, cause, was_suspected)
+    except Exception:  # bin/mig-prolog drains the node if we crash, and a job's text may be the cause.
+        import traceback
+
+        for line in [f"job={job_id}: Python failed:", *traceback.format_exc().splitlines()]:
+            log(PROGRAM, ERROR, line)
+    return NO_MAP
 
 
 def _prolog(survey: Survey, job_id: int) -> int:
@@ -60,13 +72,23 @@ def _prolog(survey: Survey, job_id: int) -> int:
     if settings.mode == "off" and not is_dynamic:
         return NO_MAP
     try:
-        node_map = refresh(survey, job_id)
+        refreshed, fault = _look_at_node(survey, job_id)
+    except Reordered as reordered:
+        stepping_aside.for_new_order(survey, job_id, reordered, _warn)
+        return NO_MAP
     except (Problem, OSError) as error:
-        _warn(f"job={job_id} has no map, so each task will ask the driver: {error}")
-        # After DriverFailed the stored listing is current, so the job's tasks can build on it.
-        return 0 if isinstance(error, DriverFailed) else NO_MAP
-    if settings.on_broken_device == "drain" and settings.mode == "enforce":
-        _drain_if_broken(survey, job_id, node_map)
+        _warn(f"job={job_id} has no map, so each task will work it out: {error}")
+        if isinstance(error, Problem):  # Its tasks may well be refused.
+            stepping_aside.requeue(survey, job_id, error.cause, _warn)
+        return NO_MAP
+    if fault and stepping_aside.drains(survey) and stepping_aside.for_fault(survey, job_id, fault, _warn):
+        return NO_MAP
+    if not refreshed:  # The stored listing is current, so the job's tasks can build on it.
+        return 0
+    if refreshed.write_error:
+        _warn(f"job={job_id} has no map, so each task will work it out: {refreshed.write_error}")
+        return NO_MAP
+    node_map = refreshed.node_map
     if is_dynamic:
         from . import dynamic_slices
 
@@ -80,7 +102,39 @@ def _prolog(survey: Survey, job_id: int) -> int:
     return 0
 
 
+def _look_at_node(survey: Survey, job_id: int) -> tuple[Refreshed | None, Fault | None]:
+    """There is no map if the driver failed."""
+    refreshed = None
+
+    def look() -> Fault | None:
+        nonlocal refreshed
+        try:
+            refreshed = refresh(survey, job_id)
+        except DriverFailed as problem:
+            refreshed = None
+            _warn(f"job={job_id} has no map: {problem.cause}")
+            return faults.driver_fault(problem)
+        return refreshed.fault
+
+    fault = faults.confirmed_fault(look, lambda: True) if stepping_aside.drains(survey) else look()
+    return refreshed, fault
+
+
+def _step_aside_in_time(survey: Survey, job_id: int, cause: str, was_suspected: bool) -> None:
+    """The job's tasks would wait for the same driver. If two Prologs in a row give up, drain the node."""
+    if not stepping_aside.drains(survey):
+        return
+    if was_suspected:
+        cure = 'see whether "nvidia-smi -L" answers, and raise PrologEpilogTimeout if it does'
+        stepping_aside.for_fault(survey, job_id, Fault(cause, cure), _warn)
+    else:
+        with contextlib.suppress(OSError):
+            faults.SUSPECTED.write()
+        stepping_aside.requeue(survey, job_id, cause, _warn)
+
+
 def _epilog(survey: Survey, job_id: int) -> int:
+    stepping_aside.lift_after_new_order(survey, _warn)
     try:
         if survey.machine.exists(f"{store.job_path(job_id)}.files"):
             exporters.remove_job(job_id, survey.settings.timeout)
@@ -109,21 +163,6 @@ def _leave_before_slurms_limit(survey: Survey, hook: str) -> None:
         signal.setitimer(signal.ITIMER_REAL, min(limit, _LONGEST_LIMIT) / 2)
 
 
-def _drain_if_broken(survey: Survey, job_id: int, node_map: NodeMap) -> None:
-    broken = broken_devices(survey.machine, node_map)
-    if not broken:
-        return
-    first, *more = broken.values()
-    cause = first + (f" (and {len(more)} more)" if more else "")
-    try:
-        if drain.drain(survey, f"{PROGRAM}: {cause}"):
-            _warn(f"drained {survey.node}: {cause}")
-        if drain.requeue_if_holding(survey, job_id, broken):
-            _warn(f"job={job_id} is requeued, because it holds a broken device")
-    except Problem as problem:
-        _warn(f"job={job_id} stays on a node where {cause}: {problem.cause}")
-
-
 def _add_job_files(survey: Survey, job_id: int, node_map: NodeMap) -> None:
     try:
         # The exporters want their files on nodes without MIG too.
@@ -134,13 +173,13 @@ def _add_job_files(survey: Survey, job_id: int, node_map: NodeMap) -> None:
 
 
 def _remove_leftovers(survey: Survey) -> None:
-    """Those of killed Prologs and missed Epilogs, and the map that release 0.1.0 kept for each job."""
+    """Those of killed Prologs and missed Epilogs."""
     now, ages = time.time(), {}
     for name in os.listdir(RUN_DIR):
         if changed := survey.machine.ctime_ns(f"{RUN_DIR}/{name}"):
             ages[name] = now - changed / 10**9
     for name, age in ages.items():
-        if re.fullmatch(r"\.?job-[0-9]+\.map.*", name) or (name.endswith(".tmp") and age > _DAY_SECONDS):
+        if name.endswith(".tmp") and age > _DAY_SECONDS:
             remove(f"{RUN_DIR}/{name}")
 
     marks = {name: re.fullmatch(r"job-([0-9]+)(\.unchecked)?", name) for name in ages}
@@ -152,7 +191,7 @@ def _remove_leftovers(survey: Survey) -> None:
     if jobs:  # They may be idle between two steps.
         for job in jobs - {job.id for job in listed_jobs(survey.slurm, survey.node)}:
             remove(store.job_path(job))
-            remove(f"{store.job_path(job)}.unchecked")
+            remove(store.unchecked_path(job))
             remove(store.devices_path(job))
             remove(shared_grant.path_for(job))
 

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import os
 import time
+from typing import NamedTuple
 
 from .. import __file__ as package_file
 from ..errors import Problem
 from ..nodemap import store
-from ..nodemap.in_force import choose_listing
+from ..nodemap.in_force import Choice, choose_listing
+from ..nodemap.loaded_files import has_loaded
 from ..nodemap.model import NodeMap, Row
 from ..nodemap.survey import Survey
-from ..nvidia import caps, procfs
+from ..nvidia import caps, confirming, procfs
 from ..settings import PATH as SETTINGS_PATH
 from ..settings import read_settings
 from ..slurm.daemons import running_slurmd
+from ..slurm.grants import job_grant
 from ..system.files import RUN_DIR, remove, write_atomically
 from ..system.locks import only_one
-from ..system.machine import DENIED, REACHED, Machine
 from . import fingerprint
+from .faults import Fault, device_fault
 from .table import shell_table
 
 TABLE = f"{RUN_DIR}/node-map.sh"
@@ -35,75 +39,130 @@ class DriverFailed(Problem):
     """The listing is stored, so each task can ask the driver itself."""
 
 
-def refresh(survey: Survey, job_id: int) -> NodeMap:
-    """Returns the map in force. The driver is asked only if the devices have changed, or one is broken."""
+class Refreshed(NamedTuple):
+    node_map: NodeMap
+    fault: Fault | None = None
+    write_error: OSError | None = None  # as when /run is full
+
+
+def refresh(survey: Survey, job_id: int) -> Refreshed:
+    """The map in force. The driver is asked only if the devices may have changed, or one is broken."""
     # Longer than Timeout, which the Prolog before us may spend on the driver.
     with only_one("node map build", survey.settings.timeout + 5):
         stored = store.load(survey.machine, survey.node)
         if stored and _is_unchanged(survey):
-            return stored.node_map  # Another job's Prolog has just done the work.
+            return Refreshed(stored.node_map)  # Another job's Prolog has just done the work.
         remove(FINGERPRINT)
         # Everything is read after this moment, so that no change can slip in unseen.
         hardware, started = fingerprint.take(fingerprint.HARDWARE, survey.dynamic_minors), time.time_ns()
         settings_time = _modified(SETTINGS_PATH)
-        survey = Survey(survey.machine, read_settings(survey.machine))
-        slurmd = running_slurmd(survey.machine)
-        pid = slurmd["pid"] if slurmd else None
+        survey = Survey(survey.machine, read_settings(survey.machine), skip_other_nodes=True)
         choice = choose_listing(survey, stored.node_map if stored else None, job_id)
-        without_devices = store.dumps(store.StoredMap(choice.listing, pid, ""))
-        if not stored:  # The driver may hang until Slurm's time for us is up.
-            write_atomically(store.MAP_PATH, without_devices, durable=False)
-
-        earlier = stored.node_map if stored and stored.hardware == hardware else None
+        built = _build(survey, choice.listing, stored, hardware, job_id)
+        fault = device_fault(survey.machine, built.node_map, built.detected)
         try:
-            node_map = _with_devices(survey, choice.listing, earlier)
-        except Problem as problem:
+            _write(built, survey, started, settings_time)
+            if not fault and _may_be_cached(choice, built) and not survey.settings.job_files:
+                _write_fingerprint(survey, built.slurmd_pid, hardware, started)
+        except OSError as error:
             remove(TABLE)
-            write_atomically(store.MAP_PATH, without_devices, durable=False)
-            raise DriverFailed(problem.cause, problem.cure) from None
-        _write(store.StoredMap(node_map, pid, hardware), survey, started, settings_time)
-
-        is_sound = not any(row.fault for row in node_map.rows) and not broken_devices(
-            survey.machine, node_map
-        )
-        if choice.may_be_cached and is_sound and not survey.settings.job_files:
-            _write_fingerprint(survey, pid, hardware, started)
-        return node_map
+            if stored and stored.node_map.rows != built.node_map.rows:
+                remove(store.MAP_PATH)
+            return Refreshed(built.node_map, fault, error)
+        return Refreshed(built.node_map, fault)
 
 
-def broken_devices(machine: Machine, node_map: NodeMap) -> dict[Row, str]:
-    """The rows whose tasks are sure to be refused, each with the cause."""
-    broken = {}
-    for row in node_map.rows:
-        for path in row.files:
-            if (state := machine.probe(path)) not in (REACHED, DENIED):
-                broken[row] = f"{row.name} lists {path}, which is {state}"
-        if row.fault and not row.may_work:
-            broken[row] = f"{row.name} {row.fault}"
-    return broken
+def _may_be_cached(choice: Choice, built: store.StoredMap) -> bool:
+    return (
+        choice.may_be_cached and not built.unconfirmed and not any(row.fault for row in built.node_map.rows)
+    )
 
 
-def _with_devices(survey: Survey, listing: NodeMap, earlier: NodeMap | None) -> NodeMap:
-    """Fill in the driver's side. `earlier` is a map of the same hardware, whose answers still hold."""
+def _build(
+    survey: Survey, listing: NodeMap, stored: store.StoredMap | None, hardware: str, job_id: int
+) -> store.StoredMap:
+    slurmd = running_slurmd(survey.machine)
+    # slurmd detects the devices only when it starts, and then keeps their UUIDs.
+    still_detected = stored and listing.detection and not has_loaded(survey, [store.MAP_PATH])
+    detected = stored.detected if stored and still_detected else ()
+    without_devices = store.StoredMap(listing, slurmd["pid"] if slurmd else None, "", detected=detected)
+    if not stored:  # The driver may hang until Slurm's time for us is up.
+        _write_listing(without_devices)
+    try:
+        node_map, unconfirmed = _with_devices(survey, listing, stored, hardware, job_id)
+    except Problem as problem:
+        _write_listing(without_devices)
+        raise DriverFailed(problem.cause, problem.cure if problem.has_own_cure else None) from None
+    if listing.detection and not detected:
+        detected = tuple(row.uuid for row in node_map.rows if row.uuid)
+    return store.StoredMap(node_map, without_devices.slurmd_pid, hardware, unconfirmed, detected)
+
+
+def _write_listing(without_devices: store.StoredMap) -> None:
+    remove(TABLE)
+    with contextlib.suppress(OSError):
+        write_atomically(store.MAP_PATH, store.dumps(without_devices), durable=False)
+
+
+def _with_devices(
+    survey: Survey, listing: NodeMap, stored: store.StoredMap | None, hardware: str, job_id: int
+) -> tuple[NodeMap, tuple[str, ...]]:
+    """The listing with the driver's side, and the UUIDs in it that are still to be confirmed.
+
+    New times in procfs mean that a slice was created again, or only that the kernel dropped its caches.
+    Many sites do that after every job. So then each job confirms its own devices.
+    """
     if not listing.has_mig:
-        return listing
-    seen = {row.files: row for row in earlier.rows if not row.fault} if earlier else {}
-    if (
-        earlier
-        and earlier.has_mig
-        and earlier.detection == listing.detection
-        and len(seen) == len(earlier.rows)
-    ):
-        rows = earlier.rows if listing.detection else listing.rows
-        if sorted(row.files for row in rows) == sorted(seen):
-            rows = tuple(_seen_as(row, seen[row.files]) for row in rows)
-            return listing._replace(rows=rows, others=earlier.others, gpu_order=earlier.gpu_order)
+        return listing, ()
+    if not stored or len({fingerprint.without_procfs_times(one) for one in (stored.hardware, hardware)}) > 1:
+        return _from_driver(survey, listing, ()), ()
+    earlier, has_same_times = stored.node_map, stored.hardware == hardware
+    unconfirmed = stored.unconfirmed if has_same_times else tuple(row.uuid for row in earlier.rows)
+    if node_map := _from_earlier(listing, earlier):
+        doubtful = [row for row in node_map.rows if row.uuid in unconfirmed and not row.is_dynamic]
+        own = set(doubtful).intersection(_rows_of_job(survey, node_map, job_id) if doubtful else ())
+        known = [(row.uuid, row.gi, row.ci, row.profile) for row in own]
+        if not known or confirming.are_unchanged(known, survey.settings.timeout):
+            return node_map, tuple(row.uuid for row in doubtful if row not in own)
+    return _from_driver(survey, listing, () if unconfirmed else earlier.rows), ()
+
+
+def _rows_of_job(survey: Survey, node_map: NodeMap, job_id: int) -> tuple[Row, ...]:
+    """All of the node's, where we cannot tell."""
+    try:
+        grant = job_grant(survey.machine, survey.slurm, job_id, survey.node)
+        if not node_map.detection:
+            return node_map.at(grant)
+    except Problem:
+        return node_map.rows
+    told = (survey.machine.getenv("CUDA_VISIBLE_DEVICES") or "").split(",")
+    named = tuple(row for row in node_map.rows if row.uuid in told)
+    return named if len(named) == len(grant) else node_map.rows
+
+
+def _from_earlier(listing: NodeMap, earlier: NodeMap) -> NodeMap | None:
+    """None unless the earlier map has the same devices, and all of them worked."""
+    seen = {row.files: row for row in earlier.rows if not row.fault}
+    if not earlier.has_mig or earlier.detection != listing.detection or len(seen) != len(earlier.rows):
+        return None
+    rows = earlier.rows if listing.detection else listing.rows
+    if sorted(row.files for row in rows) != sorted(seen):
+        return None
+    rows = tuple(_seen_as(row, seen[row.files]) for row in rows)
+    return listing._replace(rows=rows, others=earlier.others, gpu_order=earlier.gpu_order)
+
+
+def _from_driver(survey: Survey, listing: NodeMap, earlier_rows: tuple[Row, ...]) -> NodeMap:
     node_map = survey.hardware.join(listing)
     if caps.some_gpu_is_denied(survey.machine):
         node_map = node_map._replace(gpu_order=procfs.minors_in_pci_order(survey.machine))
     # Under PrologFlags=RunInJob the driver shows only this job's devices. Earlier jobs have seen others.
+    seen = {row.files: row for row in earlier_rows if not row.fault}
     rows = tuple(
-        _seen_as(row, seen[row.files]) if row.may_work and row.files in seen else row for row in node_map.rows
+        _seen_as(row, seen[row.files])
+        if row.may_work and not row.is_unanswered and row.files in seen
+        else row
+        for row in node_map.rows
     )
     working = {row.needs for row in rows if not row.fault}
     return node_map._replace(
@@ -112,11 +171,13 @@ def _with_devices(survey: Survey, listing: NodeMap, earlier: NodeMap | None) -> 
 
 
 def _seen_as(listed: Row, seen: Row) -> Row:
-    return seen._replace(index=listed.index, type=listed.type, source=listed.source)
+    return seen._replace(
+        index=listed.index, type=listed.type, source=listed.source, typed_uuid=listed.typed_uuid
+    )
 
 
 def _write(stored: store.StoredMap, survey: Survey, started: int, settings_time: int | None) -> None:
-    """The TaskProlog trusts the table only while it has the map's time, and no slice is newer than that."""
+    """The TaskProlog trusts the table only while it has the map's time."""
     write_atomically(store.MAP_PATH, store.dumps(stored), durable=False, mtime_ns=started)
     if settings_time is None:
         remove(SETTINGS_STAMP)

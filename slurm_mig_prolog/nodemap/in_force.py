@@ -6,28 +6,40 @@ one on disk, so that a running job keeps its devices and a new job gets the Type
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from ..errors import Problem, quoted
 from ..nvidia import caps
 from ..slurm import versions
-from ..slurm.grants import grant_by_name, job_grant
+from ..slurm.grants import UnclearGrant, grant_by_name, job_grant
 from ..slurm.node_record import NodeRecord, read_node
 from ..slurm.order import UNTYPED
 from ..slurm.queue import listed_jobs
 from . import store
 from .device_files import Unclear
 from .join import device_files
-from .loaded_files import has_loaded
+from .loaded_files import changed_since_loaded, gres_files, has_loaded, unloaded_edit
 from .model import NodeMap, Row
 from .survey import Survey
+
+_PROFILE = re.compile(r"[0-9]g\.[0-9]+gb")
 
 
 @dataclass(frozen=True)
 class Choice:
     listing: NodeMap
     may_be_cached: bool  # if not, slurmd or slurmctld can change the answer without changing any file
+
+
+class Reordered(Problem):
+    """A new job could get a device that one of these running jobs uses."""
+
+    def __init__(self, job_ids: list[int]) -> None:
+        jobs = f"job {job_ids[0]}" + (f" and {len(job_ids) - 1} more" if job_ids[1:] else "")
+        super().__init__(f"slurmd has loaded another gres.conf or Gres= under {jobs}", "try again later")
+        self.job_ids = job_ids
 
 
 def choose_listing(survey: Survey, stored: NodeMap | None, job_id: int) -> Choice:
@@ -42,6 +54,8 @@ def choose_listing(survey: Survey, stored: NodeMap | None, job_id: int) -> Choic
         if not stored:
             raise
         return Choice(stored, may_be_cached=False)
+    if stored and on_disk.detection and any(map(_PROFILE.search, on_disk.gres_types)):
+        on_disk = on_disk._replace(has_mig=True)  # Though the driver may have lost every slice.
     if not on_disk.has_mig or (stored and _same(stored, on_disk)):
         return Choice(on_disk, may_be_cached=True)
 
@@ -49,26 +63,67 @@ def choose_listing(survey: Survey, stored: NodeMap | None, job_id: int) -> Choic
     listing = on_disk if is_loaded or not stored else _likely_loaded(survey, stored, on_disk)
     if listing.detection:  # Slurm names the devices itself.
         return Choice(listing, may_be_cached=listing is on_disk)
+    if not stored:
+        _require_known_order(survey, on_disk, job_id)
+    elif is_loaded and on_disk.constrain_devices:
+        _require_same_devices(survey, stored, on_disk, job_id)
     # Under a device cgroup, or with no order of Types to get wrong, slurmd's listing is all that counts.
     if is_loaded and (on_disk.constrain_devices or (not stored and len(survey.gpu_counts) < 2)):
         return Choice(on_disk, may_be_cached=True)
     try:
         node = read_node(survey.slurm, survey.node)
-        listing = _as_slurmctld_counts(survey, listing, node)
+        listing = as_slurmctld_counts(survey, listing, node)
         if stored and not listing.constrain_devices and not _same(stored, listing):
             listing = _with_running_jobs_devices(survey, listing, stored, node, job_id)
     except Problem:
+        if not (stored or is_loaded or on_disk.constrain_devices or len(survey.gpu_counts) < 2):
+            raise  # Gres= may have been reordered since slurmd read it.
         return Choice(stored or on_disk, may_be_cached=False)
     return Choice(listing, may_be_cached=_same(listing, on_disk))
 
 
+def _require_known_order(survey: Survey, on_disk: NodeMap, job_id: int) -> None:
+    """With nothing stored, the files are all that we have."""
+    machine, files = survey.machine, gres_files(survey)
+    # A device cgroup leads each task to its device in any order. But a half-saved line must not be stored.
+    is_whole = not _dead_rows(survey, on_disk) and all(
+        machine.exists(path) for row in on_disk.rows for path in row.files
+    )
+    edited = changed_since_loaded(survey, files, cautious=True)
+    if edited and not (on_disk.constrain_devices and is_whole):
+        raise unloaded_edit(min(edited))
+    # The map that these jobs were bound by has been deleted.
+    last_edit = max(machine.ctime_ns(path) or 0 for path in files)
+    marked = {job: machine.ctime_ns(store.job_path(job)) for job in store.prepared_jobs(machine) - {job_id}}
+    older = {job for job, prepared_at in marked.items() if prepared_at and prepared_at < last_edit}
+    if not edited and (running := sorted(_grants(survey, older))):
+        raise Reordered(running)
+
+
+def _require_same_devices(survey: Survey, stored: NodeMap, loaded: NodeMap, job_id: int) -> None:
+    """Slurm builds a new job's cgroup by index, so we cannot lead it to another device."""
+    devices = {row.index: _device(survey, row) for row in loaded.rows}
+    moved = {row.index for row in stored.rows if devices.get(row.index) != _device(survey, row)}
+    grants = _grants(survey, store.prepared_jobs(survey.machine) - {job_id}) if moved else {}
+    if holders := [job for job, grant in grants.items() if grant is None or moved.intersection(grant)]:
+        raise Reordered(holders)
+
+
+def _grants(survey: Survey, job_ids: set[int]) -> dict[int, list[int] | None]:
+    """Of those jobs that still run. None where a job's own text makes slurmctld's report unclear."""
+    grants: dict[int, list[int] | None] = {}
+    for job in listed_jobs(survey.slurm, survey.node) if job_ids else ():
+        if job.id in job_ids and job.state != "COMPLETING":
+            try:
+                grants[job.id] = grant_by_name(survey.slurm, job.name, job.id, survey.node)
+            except UnclearGrant:
+                grants[job.id] = None
+    return grants
+
+
 def _likely_loaded(survey: Survey, stored: NodeMap, on_disk: NodeMap) -> NodeMap:
     """For when some file has changed since slurmd is known to have read it."""
-    gres_files = {
-        survey.beside_conf("gres.conf"),
-        *(line.statement.path for line in survey.gres_conf.records),
-    }
-    if has_loaded(survey, gres_files):
+    if has_loaded(survey, gres_files(survey)):
         return on_disk._replace(constrain_devices=stored.constrain_devices)
     # Slurm 22.05 gives no sign of a reconfigure. It has had one if the files on disk fit the slices better.
     # Under a device cgroup we need not guess: a task tries the files on disk if the stored listing fails.
@@ -77,7 +132,7 @@ def _likely_loaded(survey: Survey, stored: NodeMap, on_disk: NodeMap) -> NodeMap
     return stored
 
 
-def _as_slurmctld_counts(survey: Survey, listing: NodeMap, node: NodeRecord) -> NodeMap:
+def as_slurmctld_counts(survey: Survey, listing: NodeMap, node: NodeRecord) -> NodeMap:
     """slurmctld grants indices, so its Type for each index is the one that a job must get.
 
     On 22.05 it keeps its order of Types until it restarts, whatever slurmd has loaded.
@@ -100,12 +155,8 @@ def _with_running_jobs_devices(
     # A device of the right Type suits whoever holds its index. One of another Type suits only an older job.
     kept = [row for row in in_use if _has_granted_type(row, listing)]
     if len(kept) < len(in_use):
-        held = {
-            index
-            for job in listed_jobs(survey.slurm, survey.node)
-            if job.id in others and job.state != "COMPLETING"
-            for index in grant_by_name(survey.slurm, job.name, job.id, survey.node)
-        }
+        grants = _grants(survey, others).values()
+        held = {index for grant in grants for index in (node.used_indices - own if grant is None else grant)}
         kept = [row for row in in_use if row in kept or row.index in held]
     return keep_rows(listing, kept, own, lambda row: _device(survey, row))
 

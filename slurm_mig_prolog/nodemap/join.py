@@ -6,7 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 
-from ..nvidia import caps, procfs
+from ..nvidia import caps
 from ..nvidia.caps import Address
 from ..nvidia.inventory import Inventory
 from ..slurm.order import Unit
@@ -42,12 +42,7 @@ class Hardware:
         self._machine = machine
         self._major = caps.caps_major(machine)
         self._instances = instances
-        # Before the driver is asked: a slice that is created again in between must look changed later.
-        self._ctimes: dict[Address, int | None] = {
-            (minor, gi, ci): machine.ctime_ns(procfs.access_file(minor, gi, ci))
-            for (minor, gi), cis in instances.items()
-            for ci in cis
-        }
+        self._listed: set[Address] = {(minor, gi, ci) for (minor, gi), cis in instances.items() for ci in cis}
         self._inventory = read_inventory()
         self._gpus = {gpu["minor"]: gpu for gpu in self._inventory["gpus"]}
         self._slices = {
@@ -77,7 +72,7 @@ class Hardware:
 
     def device_rows(self) -> tuple[Row, ...]:
         """A row for each live device, including those that our cgroup hides."""
-        addresses: set[Address] = {*self._ctimes, *self._slices}
+        addresses: set[Address] = {*self._listed, *self._slices}
         sliced = {minor for minor, _ in self._instances}
         addresses.update((minor, None, None) for minor, gpu in self._gpus.items() if not gpu["mig"])
         addresses.update((minor, None, None) for minor in self._dynamic_minors if minor in self._gpus)
@@ -121,10 +116,9 @@ class Hardware:
             if gpu["mig"] and not row.is_dynamic:
                 return row._replace(fault=f"is {name}, which is in MIG mode and cannot be used whole")
             return row._replace(uuid=gpu["uuid"], model=gpu["name"], memory_mib=gpu["memory_mib"])
-        row = row._replace(procfs_ctime_ns=self._ctimes.get((minor, gi, ci)))
         if piece := self._slices.get((minor, gi, ci)):
             return row._replace(uuid=piece["uuid"], profile=piece["profile"], memory_mib=piece["memory_mib"])
-        if (minor, gi, ci) in self._ctimes:
+        if (minor, gi, ci) in self._listed:
             return self._unseen(row, name)
         why = "has no compute instance" if self._instances.get((minor, gi)) == [] else "no longer exists"
         return row._replace(fault=f"is {name}, which {why}")
@@ -136,7 +130,7 @@ class Hardware:
             )
         faults = self._inventory["faults"]
         fault = f"is {name}, which the driver does not show" + (f" ({faults[0]})" if faults else "")
-        return row._replace(fault=fault, may_work=self._inventory.get("timed_out", False))
+        return row._replace(fault=fault, may_work=self._inventory.get("timed_out", False), is_unanswered=True)
 
 
 def _and(numbers: Iterable[int]) -> str:

@@ -11,6 +11,7 @@ from ..slurm.daemons import running_slurmd
 from ..slurm.slurm_conf import find
 from ..system.child import in_child
 from ..system.machine import read_text
+from . import store
 from .survey import Survey
 
 _CONFIGLESS_DIRECTORIES = ("/run/slurm/conf", "/conf-cache")
@@ -23,12 +24,15 @@ def has_loaded(survey: Survey, paths: Iterable[str]) -> bool:
 
 def changed_since_loaded(survey: Survey, paths: Iterable[str], cautious: bool = False) -> list[str] | None:
     """None where no slurmd runs on these files."""
-    slurmd = running_slurmd(survey.machine)
-    if not slurmd or not survey.conf_path or survey.conf_path != find(survey.machine):
+    if not survey.conf_path or survey.conf_path != find(survey.machine):
         return None
+    slurmd = running_slurmd(survey.machine)
     # A configless slurmd writes the files itself, after it has started.
     if os.path.dirname(survey.conf_path).endswith(_CONFIGLESS_DIRECTORIES):
         return []
+    if not slurmd:  # hidepid, or a job's own pid namespace, may only hide it.
+        booted = _reloaded(survey)
+        return [path for path in paths if (survey.machine.ctime_ns(path) or 0) > booted] if booted else None
     try:
         started = _started(survey, slurmd["pid"])
     except OSError:
@@ -38,6 +42,29 @@ def changed_since_loaded(survey: Survey, paths: Iterable[str], cautious: bool = 
     if cautious and reloaded < started + 10**9:
         reloaded = 0  # In whole seconds, slurmd's first start looks just like a reload soon after it.
     return [path for path, at in newer.items() if at > reloaded]
+
+
+def gres_files(survey: Survey) -> set[str]:
+    """gres.conf, and the files that it includes for this node."""
+    return {survey.beside_conf("gres.conf"), *(line.statement.path for line in survey.gres_conf.records)}
+
+
+def job_from_before_edit(survey: Survey, indices: set[str], own_job: int | None) -> int | None:
+    """Another running job that got one of these indices before Slurm's files were last changed."""
+    machine = survey.machine
+    edited_at = max(machine.ctime_ns(survey.beside_conf(name)) or 0 for name in ("gres.conf", "slurm.conf"))
+    for job in sorted(store.prepared_jobs(machine) - {own_job}):
+        is_older = (machine.ctime_ns(store.job_path(job)) or 0) < edited_at
+        if is_older and indices.intersection(store.told_indices(machine, job)):
+            return job
+    return None
+
+
+def unloaded_edit(path: str) -> Problem:
+    return Problem(
+        f"{path} has changed since slurmd read it, so the order of the devices is not known",
+        "ask your admin to restart slurmd, and try again",
+    )
 
 
 def _started(survey: Survey, pid: int) -> int:

@@ -33,12 +33,12 @@ class Row(NamedTuple):
     memory_mib: Optional[int] = None
     uuid: str = ""
     needs: tuple[str, ...] = ()  # the files that CUDA opens; gres.conf may list fewer
-    procfs_ctime_ns: Optional[int] = None  # changes when the slice is destroyed and created again
 
     is_dynamic: bool = False  # a GPU whose slices are made for each job, and are in no row
 
     fault: str = ""  # continues the row's name: "is GPU 3 instance 0, which no longer exists"
     may_work: bool = False  # despite the fault: a cgroup hid the device from us, or the driver was slow
+    is_unanswered: bool = False  # the device exists, but the driver failed or hung when asked for it
 
     @property
     def name(self) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import zlib
 from collections.abc import Sequence
@@ -24,6 +25,8 @@ class StoredMap(NamedTuple):
     node_map: NodeMap
     slurmd_pid: Optional[int]
     hardware: str  # the fingerprint of the devices that the driver described; empty if it did not answer
+    unconfirmed: tuple[str, ...] = ()  # UUIDs that the driver has not named since procfs got new times
+    detected: tuple[str, ...] = ()  # under AutoDetect, the UUIDs that slurmd has loaded
 
 
 def load(machine: Machine, node: str | None) -> StoredMap | None:
@@ -60,9 +63,13 @@ def map_in_force(survey: Survey) -> NodeMap:
 
 def stored_if_in_use(survey: Survey) -> StoredMap | None:
     """The stored map while some job uses it. Once a site has removed Prolog=, nothing keeps it current."""
+    return (
+        stored_for_running_slurmd(survey) if not survey.overridden and prepared_jobs(survey.machine) else None
+    )
+
+
+def stored_for_running_slurmd(survey: Survey) -> StoredMap | None:
     machine = survey.machine
-    if survey.overridden or not prepared_jobs(machine):
-        return None
     stored = load(machine, survey.node)
     return stored if stored and stored.node_map.has_mig and _is_running(machine, stored.slurmd_pid) else None
 
@@ -84,6 +91,31 @@ def prepared_jobs(machine: Machine) -> set[int]:
     """With those whose Prolog ran and gave up. bin/mig-prolog marks them with job-ID.unchecked."""
     matches = (re.fullmatch(r"job-([0-9]{1,10})(\.unchecked)?", name) for name in machine.listdir(RUN_DIR))
     return {int(match[1]) for match in matches if match}
+
+
+def unchecked_path(job_id: int) -> str:
+    return f"{job_path(job_id)}.unchecked"
+
+
+def write_refusal(job_id: int, refusal: Problem) -> None:
+    """Refuse each GPU task of a job on this node."""
+    ensure_root_owned_dir(RUN_DIR)
+    write_atomically(unchecked_path(job_id), to_json((refusal.cause, refusal.cure)), durable=False)
+
+
+def raise_refusal(machine: Machine, job_id: int) -> None:
+    """Raises what write_refusal was given, if it was called."""
+    with contextlib.suppress(OSError):
+        if text := machine.read_trusted(unchecked_path(job_id)):
+            raise Problem(*from_json(list[str], text))
+
+
+def told_indices(machine: Machine, job_id: int) -> list[str]:
+    """Those that Slurm told the job's Prolog. Some or all of the job's may be missing."""
+    try:
+        return machine.read_trusted(job_path(job_id)).strip().split(",")
+    except OSError:
+        return []
 
 
 def devices_path(job_id: int) -> str:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from ..errors import Problem
+from ..errors import ASK_ADMIN, Problem
 from ..system.child import in_child
 
 Result = TypeVar("Result")
@@ -14,6 +14,7 @@ Nvml = Any  # the pynvml module, which has no types
 
 _LIBRARY = "libnvidia-ml.so.1"
 _LIBRARY_DIRECTORIES = ("/usr/lib64", f"/usr/lib/{os.uname().machine}-linux-gnu", "/usr/lib")
+LIBRARY_PATHS = tuple(f"{directory}/{_LIBRARY}" for directory in _LIBRARY_DIRECTORIES)
 
 
 def with_driver(work: Callable[[Nvml], Result], timeout: float) -> Result:
@@ -46,14 +47,14 @@ def _initialised() -> Nvml:
     except nvml.NVMLError as error:
         known = {
             nvml.NVML_ERROR_LIBRARY_NOT_FOUND: (f"{_LIBRARY} is not installed", "install the NVIDIA driver"),
-            nvml.NVML_ERROR_DRIVER_NOT_LOADED: ("the NVIDIA driver is not loaded", "load it"),
+            nvml.NVML_ERROR_DRIVER_NOT_LOADED: ("the NVIDIA driver is not loaded", 'run "modprobe nvidia"'),
             nvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: (
                 "the NVIDIA driver and its library have different versions",
                 "reboot the node",
             ),
         }
         cause, cure = known.get(error.value, (f'NVML failed to start with "{error}"', 'try "nvidia-smi -L"'))
-        raise Problem(cause, f"ask your admin to {cure}") from None
+        raise Problem(cause, ASK_ADMIN + cure) from None
     return nvml
 
 
@@ -69,9 +70,9 @@ def _prefer_system_library() -> None:
     """A job's LD_LIBRARY_PATH may lead to CUDA's stub. A library that is already loaded wins over it."""
     import ctypes
 
-    for directory in _LIBRARY_DIRECTORIES:
+    for path in LIBRARY_PATHS:
         try:
-            ctypes.CDLL(f"{directory}/{_LIBRARY}")
+            ctypes.CDLL(path)
         except OSError:
             continue
         return

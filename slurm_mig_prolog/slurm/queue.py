@@ -21,6 +21,9 @@ _FIELDS = (
     "Partition",
     "EndTime",
     "TimeLeft",
+    "BatchFlag",
+    "BatchHost",
+    "Requeue",
     "tres-per-node",  # --gres and --gpus-per-node
     "tres-per-job",  # --gpus
     "tres-per-task",
@@ -42,6 +45,8 @@ class QueuedJob(NamedTuple):
     end_time: str  # such as "2026-03-01T19:33:39", in the system's time zone; empty without a time limit
     minutes_left: int | None  # rounded up; None without a time limit
     requests: tuple[str, ...]  # such as ("gres/gpu:1g.10gb:2", "gres/nic:1")
+    batch_host: str = ""  # where its script runs; empty for a job of srun or salloc
+    may_requeue: bool = True
 
     @property
     def user(self) -> str:
@@ -112,6 +117,8 @@ def _job(row: dict[str, str]) -> QueuedJob:
         end_time=row["EndTime"] if row["EndTime"][:1].isdigit() else "",
         minutes_left=_minutes(row["TimeLeft"]),
         requests=tuple(filter(None, requests.split(","))),
+        batch_host="" if row["BatchFlag"] == "0" else row["BatchHost"],
+        may_requeue=row["Requeue"] != "0",
     )
 
 

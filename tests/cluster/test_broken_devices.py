@@ -1,8 +1,11 @@
-"""OnBrokenDevice=drain and mig-health-check take a node with a dead slice out of service."""
+"""A fault of the node costs no job: the Prolog and mig-health-check take the node out of service."""
+
+import re
 
 import pytest
-from testnode import REFERENCE, cap_file, wait_until
+from testnode import REFERENCE, Nvml, cap_file, wait_until
 from testnode import REFERENCE_TABLE as TABLE
+from testnode.driver import HANG
 
 ONE_1G = "--gres=gpu:H100_1g.10gb:1"
 THE_7G = "--gres=gpu:H100_7g.80gb:1"
@@ -13,9 +16,98 @@ def is_drained(cluster):
     return "DRAIN" in cluster.node_field("State")
 
 
+def wait_for_requeue(job):
+    wait_until(lambda: (job.state, job.field("Restarts")) == ("PENDING", "1"), "the requeue")
+
+
+def start_again(cluster, job):
+    """Slurm keeps a requeued job waiting for as long as its old credential is valid."""
+    wait_until(lambda: not is_drained(cluster), "the node to be back")
+    cluster.run(f"sleep 1; scontrol update JobId={job.id} StartTime=now", check=True)
+    return job.wait()
+
+
+def follow_the_reason(cluster):
+    (command,) = re.findall("`(.*?)`", cluster.node_field("Reason").rpartition("; ")[2])
+    cluster.run(command, check=True)
+    cluster.run(HEALTH_CHECK, check=True)
+
+
+@pytest.mark.parametrize("how", ["--no-requeue", "JobRequeue=0"])
+def test_a_job_that_forbids_a_requeue_waits_keeps_its_flag_and_runs_after_the_repair(boot, slurm, how):
+    cluster = boot(slurm, hooks="all", slurm_conf=how if "=" in how else "")
+    cluster.run("mig-resolve layout save", check=True)
+    cluster.driver.destroy(3, 0)
+    job = cluster.sbatch(THE_7G, *([] if "=" in how else [how]))
+    wait_for_requeue(job)
+    wait_until(lambda: job.field("Requeue") == "0", "the job's own flag")
+    follow_the_reason(cluster)
+    (task,) = start_again(cluster, job)
+    assert task.devices == (cluster.hardware.uuids[-1],)
+
+
+def upgrade_the_library(cluster):
+    cluster.run("cd /usr/lib; cp libnvidia-ml.so.1 new; mv new libnvidia-ml.so.1", check=True)
+    cluster.driver.mismatch_library()
+
+
+def hang_after_a_reload(cluster):
+    cluster.settings(Timeout=1)
+    cluster.run("find /proc/driver/nvidia -exec touch {} +", check=True)
+    cluster.driver.hang()
+
+
+@pytest.mark.parametrize(
+    ("damage", "reason"),
+    [
+        (lambda cluster: cluster.driver.unload(), "is not loaded; run `modprobe nvidia`"),
+        (upgrade_the_library, "have different versions; reboot the node"),
+        (hang_after_a_reload, "did not answer within 1 s; reboot the node"),
+        (lambda cluster: cluster.run("rm -r /opt/mig/lib/*/site-packages/slurm_mig_prolog"), "Python fails"),
+    ],
+    ids=["unloaded", "mismatch", "hung", "our-installation"],
+)
+def test_a_broken_driver_or_installation_drains_the_node_and_the_job_waits(boot, damage, reason):
+    cluster = boot("24.11", hooks="all")
+    cluster.srun(THE_7G)
+    damage(cluster)
+    wait_for_requeue(cluster.sbatch(THE_7G))
+    assert (is_drained(cluster), reason in cluster.node_field("Reason")) == (True, True)
+
+
+def test_one_gpu_that_hangs_drains_the_node_and_a_job_on_another_runs(boot):
+    cluster = boot("24.11", hooks="all")
+    cluster.settings(Timeout=4)
+    cluster.driver.hang("nvmlDeviceGetMigMode", gpu=1)
+    assert cluster.srun(THE_7G)[0].devices == (TABLE[13],)
+    assert "did not answer in time) (and 3 more); reboot the node" in cluster.node_field("Reason")
+
+
+def test_two_prologs_that_run_out_of_time_drain_the_node_and_both_jobs_wait(boot):
+    cluster = boot("24.11", hooks="all", slurm_conf="PrologEpilogTimeout=12")
+    cluster.driver.hang("nvmlInit")
+    for drained in (False, True):
+        wait_for_requeue(cluster.sbatch(THE_7G))
+        assert is_drained(cluster) == drained
+
+
+@pytest.mark.parametrize("damage", ["destroy", "recreate"])
+def test_under_autodetect_a_slice_that_slurmd_has_lost_drains_the_node(boot, damage):
+    detected = {
+        "nvml_plugin": True,
+        "gres_conf": "AutoDetect=nvml\n",
+        "gres": REFERENCE.gres(autodetect=True),
+    }
+    cluster = boot("24.11", hooks="all", **detected)
+    cluster.srun("--gres=gpu:14")
+    getattr(cluster.driver, damage)(3, 0)
+    wait_for_requeue(cluster.sbatch("--gres=gpu:14"))
+    cluster.run(HEALTH_CHECK, check=True)
+    assert (is_drained(cluster), "restart slurmd" in cluster.node_field("Reason")) == (True, True)
+
+
 def test_one_dead_slice_drains_the_node_and_fails_none_of_20_jobs(boot, slurm):
     cluster = boot(slurm, hooks="all")
-    cluster.settings(OnBrokenDevice="drain")
     cluster.srun(ONE_1G)
     cluster.driver.destroy(0, 7)
     cluster.sbatch(ONE_1G, "--array=1-20", script="hold")
@@ -36,7 +128,6 @@ def test_one_dead_slice_drains_the_node_and_fails_none_of_20_jobs(boot, slurm):
 def test_a_heterogeneous_job_is_requeued_whole(boot):
     quick = "SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,bf_interval=1"
     cluster = boot("24.11", hooks="all", hardware=[REFERENCE, REFERENCE], slurm_conf=quick)
-    cluster.settings(OnBrokenDevice="drain")
     cluster.nodes["node02"].driver.destroy(0, 7)
     parts = f"#SBATCH -wnode01 {THE_7G}\n#SBATCH hetjob\n#SBATCH -wnode02 {ONE_1G}\n"
     job = cluster.sbatch(script=f"#!/bin/sh\n{parts}srun --het-group=1 probe; hold\n")
@@ -58,15 +149,16 @@ def test_the_health_check_leaves_a_drain_until_slurmd_has_loaded_the_repaired_fi
 
 def test_an_srun_on_a_slice_without_its_cap_file_is_refused_and_drains_the_node(boot):
     cluster = boot(hooks="all")
-    cluster.settings(OnBrokenDevice="drain")
     cluster.remove(cap_file(3, 0, 0))
-    assert "which is missing" in cluster.srun(THE_7G, check=False).stdout
+    (line,) = cluster.srun(THE_7G, check=False).stdout.splitlines()
+    assert line.endswith("which is missing; the node is drained, so try again")
     assert f"GRES index 13 (gres.conf:14) lists {cap_file(3, 0, 0)}, " in cluster.node_field("Reason")
+    follow_the_reason(cluster)
+    assert cluster.srun(THE_7G)[0].devices == (TABLE[13],)
 
 
 def test_someone_elses_drain_keeps_its_reason(boot):
     cluster = boot(hooks="all")
-    cluster.settings(OnBrokenDevice="drain")
     job = cluster.hold(THE_7G)
     cluster.run("scontrol update NodeName=node01 State=DRAIN Reason=ticket-7", check=True)
     cluster.run(HEALTH_CHECK, check=True)
@@ -77,13 +169,49 @@ def test_someone_elses_drain_keeps_its_reason(boot):
     assert cluster.srun(f"--jobid={job.id}")[0].devices == (TABLE[13],)
 
 
-@pytest.mark.parametrize("function", ["nvmlInit", "nvmlDeviceGetMigMode"])
-def test_a_driver_that_hangs_drains_no_node(shared, function):
+@pytest.mark.parametrize("error", [HANG, Nvml.UNKNOWN], ids=["slow", "failed"])
+def test_one_bad_answer_of_the_driver_drains_no_node(shared, error):
     cluster = shared(hooks="all", interactive_step=True)
-    cluster.settings(OnBrokenDevice="drain", Timeout=1)
-    cluster.driver.hang(function)
-    assert len(cluster.srun(THE_7G, check=False).stdout.splitlines()) == 1
+    cluster.settings(Timeout=3)
+    cluster.driver.fail_once("nvmlInit", error)
+    assert cluster.sbatch(THE_7G).wait()[0].devices == (TABLE[13],)
+    cluster.driver.heal()
+    cluster.driver.fail_once("nvmlInit", error)
+    cluster.run(HEALTH_CHECK, check=True)
     assert not is_drained(cluster)
+    assert cluster.driver.initialisations >= 4
+
+
+def test_the_health_check_drains_a_node_whose_driver_hangs(boot):
+    cluster = boot("24.11")
+    cluster.settings(Timeout=1)
+    cluster.driver.hang("nvmlInit")
+    cluster.run(HEALTH_CHECK, check=True)
+    assert "the NVIDIA driver did not answer within 1 s; reboot" in cluster.node_field("Reason")
+
+
+@pytest.mark.parametrize("confinement", ["none", "v2"])
+def test_a_half_saved_file_drains_no_node_and_fails_no_job(boot, confinement):
+    cluster = boot("24.11", confinement, hooks="all")
+    cluster.rewrite(gres_conf=REFERENCE.gres_conf()[:-8])
+    cluster.run(HEALTH_CHECK, check=True)
+    job = cluster.sbatch(THE_7G)
+    wait_for_requeue(job)
+    cluster.rewrite(gres_conf=None)
+    cluster.restart_slurmd()
+    assert start_again(cluster, job)[0].devices == (TABLE[13],)
+    cluster.rewrite(gres_conf=REFERENCE.gres_conf()[:-8])
+    cluster.run(HEALTH_CHECK, check=True)
+    assert (cluster.srun(THE_7G)[0].devices, is_drained(cluster)) == ((TABLE[13],), False)
+
+
+def test_a_full_run_directory_does_not_hide_a_dead_slice(boot):
+    cluster = boot("24.11", hooks="all")
+    run = "/run/slurm-mig-prolog"
+    cluster.run(f"mkdir {run}; mount -t tmpfs -o size=4k,mode=755 full {run}; cp /bin/sh {run}/filler")
+    cluster.driver.destroy(3, 0)
+    wait_for_requeue(cluster.sbatch(THE_7G))
+    assert is_drained(cluster)
 
 
 def test_the_health_check_drains_a_broken_node_and_resumes_it_once_it_is_repaired(boot, slurm):

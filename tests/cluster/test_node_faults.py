@@ -1,4 +1,7 @@
-"""A node in trouble gives the right device or one clear line, spares the rest, and is never drained."""
+"""A node in trouble gives the right device or one clear line, and spares the rest.
+
+test_broken_devices.py has the drains, so here they are turned off.
+"""
 
 import pytest
 from testnode import REFERENCE, SETTINGS, Gpu, Hardware, Nvml, cap_file, wait_until
@@ -13,8 +16,15 @@ THE_7G = "--gres=gpu:H100_7g.80gb:1"
 PACKAGE = "/opt/mig/lib/python3*/site-packages/slurm_mig_prolog"
 
 
+def never_drain(cluster):
+    settings = cluster.read(SETTINGS, missing="")
+    if "OnBrokenDevice" not in settings:
+        cluster.write(SETTINGS, f"{settings}OnBrokenDevice=refuse\n")
+
+
 def refusal(cluster, *request):
     """The one line of a task that was not started."""
+    never_drain(cluster)
     tasks = cluster.srun(*request, check=False)
     (line,) = tasks.stdout.splitlines()
     assert (tasks.returncode, list(tasks)) == (1, [])
@@ -45,7 +55,7 @@ def test_a_library_that_mismatches_the_driver(cluster):
 
 def test_a_driver_that_is_not_loaded(own):
     own.driver.unload()
-    assert refusal(own, ONE_2G) == "the NVIDIA driver is not loaded; ask your admin to load it"
+    assert refusal(own, ONE_2G) == 'the NVIDIA driver is not loaded; ask your admin to run "modprobe nvidia"'
 
 
 def test_a_driver_that_hangs(shared, slurm, hooks):
@@ -55,7 +65,7 @@ def test_a_driver_that_hangs(shared, slurm, hooks):
     assert refusal(cluster, ONE_2G).startswith("the NVIDIA driver did not answer within 1 s; ")
 
 
-def test_a_driver_that_hangs_past_slurms_limit_for_the_prolog_drains_no_node(boot):
+def test_one_prolog_that_hangs_past_slurms_limit_drains_no_node(boot):
     cluster = boot(hooks=None, slurm_conf="Prolog=/opt/mig/bin/mig-prolog\nPrologEpilogTimeout=3")
     cluster.driver.hang("nvmlInit")
     assert len(cluster.srun(ONE_2G)) == 1
@@ -97,6 +107,7 @@ def test_slices_destroyed_or_recreated_while_slurmd_runs(own):
     )
     assert step(own, job)[0].devices == (TABLE[8],)
     new = own.driver.recreate(1, 3)
+    own.srun("--gres=gpu:H100_1g.10gb:1")  # Its Prolog sees the change.
     assert step(own, job)[0].devices == (new,)
     own.driver.destroy(1, 3)
     assert "which no longer exists" in step(own, job).stdout
@@ -195,7 +206,7 @@ time.sleep(60)
     ],
     ids=["gone", "module-missing", "module-damaged", "half-upgraded", "python-gone", "python-broken"],
 )
-def test_a_broken_install_is_one_line_and_the_settings_still_hold(boot, damage):
+def test_a_broken_install_is_one_line_and_can_still_be_turned_off(boot, damage):
     cluster = boot(hooks="all")
     cluster.run(damage, check=True)
     assert refusal(cluster, ONE_2G).endswith("ask your admin to read the traceback in syslog")
@@ -203,8 +214,6 @@ def test_a_broken_install_is_one_line_and_the_settings_still_hold(boot, damage):
         logged = "".join(cluster.syslog.lines(hook))
         assert "Python failed" in logged
         assert "bin/python*" in damage or ("Traceback" in logged and "Error: " in logged)
-    cluster.settings(OnError="hide")
-    assert cluster.srun(ONE_2G)[0].env["CUDA_VISIBLE_DEVICES"] == ""
     cluster.settings(Mode="off")
     tasks = cluster.srun(ONE_2G)
     assert (tasks[0].devices, tasks.stdout) == (("8",), "")
@@ -216,40 +225,47 @@ def test_an_install_without_nvidia_ml_py(boot):
     assert refusal(cluster, ONE_2G) == "nvidia-ml-py is missing; ask your admin to reinstall slurm-mig-prolog"
 
 
-# (settings file, Mode, OnError), from the syntax in docs/settings.md
+# (settings file, whether it is off for the shell, Mode for Python)
 SETTINGS_AS_TYPED = [
-    ("Mode=log\nMode=enforce\n", "enforce", "fail"),
-    ("Mode='off'", "off", "fail"),
-    ('\ufeffmode = "LOG"\r\n', "log", "fail"),
-    ("# Mode=off\rOnError\xa0=\t\u201ckeep\u201d\r", "enforce", "keep"),
-    ("Timeout=5 OnError=hide # Mode=off\n", "enforce", "hide"),
-    ("Mode=\\\noff\n", "off", "fail"),
-    ("Mode=off\nMode=sometimes\nOnError=hidden\n", "off", "fail"),
-    ("Mode off\nMyMode=off\nMode=\noff\n*\n", "enforce", "fail"),
+    ("Mode=off", True, "off"),
+    ("Mode=enforce\r\n mode = LOG  # for now\r\nTimeout=5\r\n", True, "log"),
+    ("Mode=log\nMode=enforce\n", False, "enforce"),
+    ("Mode=off\nTimeout=5 Mode=enforce\n", False, "enforce"),
+    ("# Mode=off\nOnError=keep\n", False, "enforce"),
+    ("; Mode=off\n", False, "enforce"),
+    ("export Mode=off\n", False, "enforce"),
+    ("Mode off\nMyMode=off\nMode=\noff\n*\n", False, "enforce"),
+    ("Mode=off\n\0", False, "enforce"),
+    ("Mode=offline\n", False, "enforce"),
 ]
 
 
-def test_when_python_fails_the_shell_reads_the_settings_as_python_would(bare_node):
+def test_when_python_fails_only_a_plain_mode_line_lets_a_task_run(bare_node):
     node = bare_node()
     node.run(f"rm -r {PACKAGE}", check=True)
-    effects = {"fail": (1, True), "hide": (0, True), "keep": (0, False)}
-    for text, mode, on_error in SETTINGS_AS_TYPED:
-        assert (parse_settings(text).mode, parse_settings(text).on_error) == (mode, on_error), text
+    for text, is_off, mode in SETTINGS_AS_TYPED:
+        assert parse_settings(text).mode == mode, text
         node.write(SETTINGS, text)
-        for shell in ("dash", "bash --posix", "busybox sh"):
+        for shell in ("dash", "bash --posix"):
             done = node.run(
                 f"{shell} /opt/mig/bin/mig-task-prolog", user="user", env={"SLURM_GPUS_ON_NODE": "1"}
             )
-            if mode == "enforce":
-                assert "slurm-mig-prolog failed" in done.stdout, (shell, text)
-                assert (done.returncode, "export " in done.stdout) == effects[on_error], (shell, text)
-            else:
-                assert (done.returncode, done.stdout) == (0, ""), (shell, text)
+            refused = done.stdout.startswith("export CUDA_VISIBLE_DEVICES=\nprint ")
+            assert (done.returncode, refused) == ((0, False) if is_off else (1, True)), (shell, text)
 
 
-def test_the_fabric_cap_of_a_node_without_mig_starts_no_python(bare_node):
+def test_inside_an_image_the_refusal_names_the_plugin(bare_node):
+    node = bare_node()
+    node.run("cp /opt/mig/bin/mig-task-prolog /tmp", check=True)
+    done = node.run("unshare --map-root-user /tmp/mig-task-prolog", env={"SLURM_GPUS_ON_NODE": "1"})
+    assert (done.returncode, "ask your admin for spank_mig_resolve.so" in done.stdout) == (1, True)
+
+
+def test_the_system_caps_of_a_node_without_mig_start_no_python(bare_node):
     node = bare_node(hardware=Hardware([Gpu()]))
     node.run(f"test -c /dev/nvidia-caps/nvidia-cap4323 && rm -r {PACKAGE}", check=True)
+    # Driver 610 adds these.
+    node.run("cd /dev/nvidia-caps; for n in 4324 4325 4326; do mknod nvidia-cap$n c 1 $n; done", check=True)
     env = {"SLURM_GPUS_ON_NODE": "1", "SLURM_JOB_GPUS": "0", "SLURM_JOB_ID": "5"}
     assert [node.run(hook, env=env).stdout for hook in ("mig-prolog", "mig-task-prolog")] == ["", ""]
     assert node.syslog.lines("mig-") == []

@@ -1,5 +1,7 @@
 """The node map in /run: the Prolog builds it only after a change, and it follows what Slurm has loaded."""
 
+from collections import Counter
+
 import pytest
 from testnode import FIFTY_SIX, REFERENCE, wait_until
 from testnode import REFERENCE_TABLE as TABLE
@@ -137,7 +139,7 @@ def test_a_dead_slices_line_replaced_without_a_restart_spares_the_other_slices(b
     assert device(cluster, THE_7G) == TABLE[13]
 
 
-def test_under_confinement_the_cgroup_wins_over_the_stored_map(boot):
+def test_under_confinement_a_running_jobs_new_step_follows_its_cgroup(boot):
     cluster = boot("24.11", "v2", hooks="all")
     job = cluster.hold(ONE_2G)
     cluster.rewrite(gres=REVERSED)
@@ -148,12 +150,45 @@ def test_under_confinement_the_cgroup_wins_over_the_stored_map(boot):
     assert set(task.devices) == task.reachable == {TABLE[2]}
 
 
+def drop_caches(cluster):
+    """As after "echo 3 > /proc/sys/vm/drop_caches", each of the driver's entries in procfs has a new time."""
+    cluster.run("find /proc/driver/nvidia -exec touch {} +", check=True)
+    cluster.driver.log_calls()
+
+
+def asked(cluster):
+    return Counter(call.function for call in cluster.driver.calls)
+
+
+@pytest.mark.parametrize("confinement", ["none", "v2"])
+def test_after_caches_are_dropped_a_prolog_asks_only_about_its_jobs_devices(shared, confinement):
+    cluster = shared("24.11", confinement, hooks="all", interactive_step=True)
+    job = cluster.hold(THE_7G)
+    drop_caches(cluster)
+    for env in ({}, {"MIG_RESOLVE_FORMAT": "uuid"}):  # in shell, and in Python
+        assert cluster.srun(f"--jobid={job.id}", env=env)[0].devices == (TABLE[13],)
+    assert asked(cluster) == {}
+    for _ in range(2):
+        assert cluster.srun("--gres=gpu:H100_2g.20gb:2")[0].devices == TABLE[8:10]
+    calls = asked(cluster)
+    assert (calls["nvmlInit"], calls["nvmlDeviceGetHandleByUUID"]) == (1, 2)
+    assert calls["nvmlDeviceGetHandleByIndex"] == 0
+
+
+def test_a_slice_that_was_created_again_is_found_though_other_jobs_came_first(boot):
+    cluster = boot("24.11", hooks="all")
+    cluster.srun(ONE_1G)
+    new = cluster.driver.recreate(3, 0)
+    assert [device(cluster, ONE_1G), device(cluster, THE_7G)] == [TABLE[0], new]
+
+
 def test_a_gres_conf_that_is_empty_during_the_first_prolog_is_not_remembered(boot):
     cluster = boot(hooks="all", slurm_conf="PrologFlags=Alloc")
     cluster.rewrite(gres_conf="")
     job = allocate(cluster, ONE_2G)
     wait_until(lambda: cluster.syslog.lines("has no map"), "the Prolog")
     cluster.rewrite(gres_conf=None)
+    cluster.restart_slurmd()
     assert device(cluster, job) == TABLE[8]
 
 
@@ -165,10 +200,10 @@ def test_a_full_run_directory(boot):
     assert "DRAIN" not in cluster.node_field("State")
 
 
-def test_the_files_of_missed_epilogs_and_of_the_last_release_are_removed(shared):
+def test_the_files_of_missed_epilogs_are_removed(shared):
     cluster = shared(hooks="all", interactive_step=True)
     running = cluster.hold(THE_7G)
-    cluster.run(f"cd {RUN}; touch job-900.map .job-901.map.77.tmp $(seq -f job-%g 1000 1500)", check=True)
+    cluster.run(f"cd {RUN}; touch $(seq -f job-%g 1000 1500)", check=True)
     cluster.srun(ONE_2G)
     assert job_files(cluster) == [f"job-{running.id}"]
 

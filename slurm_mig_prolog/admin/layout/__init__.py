@@ -1,4 +1,6 @@
 """Layouts: the slices that each GPU of a node is to have. docs/layouts.md has the format."""
 
-DEFAULT_PATH = "/etc/mig-resolve/layout.yaml"
+from ...settings import LAYOUT_PATH
+
+DEFAULT_PATH = LAYOUT_PATH
 VERSION = 1
