@@ -84,6 +84,21 @@ def test_a_node_without_gpus_boots_from_the_same_image(installed):
         assert cluster.run("srun hostname", user="user").stdout == "node01\n"
 
 
+def test_a_node_where_one_gpu_lost_its_slices_is_drained_with_the_cause_until_the_repair(installed):
+    cluster = installed()
+    cluster.run("mig-resolve layout save /root/layout.yaml", check=True)
+    cluster.driver.destroy(1, 0)
+    cluster.remove("/dev/nvidia-caps")
+    with systemd.booted(cluster):
+        assert systemd.failed_units(cluster) == ["mig-resolve-check.service"]
+        await_state(cluster, "IDLE+DRAIN")
+        assert "GPU 1" in cluster.run("sinfo -R -o %E").stdout
+        cluster.run("mig-resolve layout apply /root/layout.yaml", check=True)
+        cluster.run("systemctl restart mig-resolve-check", check=True)
+        await_state(cluster, "IDLE")
+        assert_every_device_binds(cluster)
+
+
 def test_the_drop_in_follows_gpus_whose_minors_change(installed):
     cluster = installed(files={DROP_IN: (CONTRIB / "systemd/regenerate-gres.conf").read_text()})
     cluster.run("mig-resolve layout save; systemctl disable mig-resolve-layout", check=True)

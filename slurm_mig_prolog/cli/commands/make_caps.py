@@ -9,6 +9,7 @@ from __future__ import annotations
 import argparse
 import dataclasses
 
+from ...admin.listed_caps import make_files_of_lost_slices
 from ...nodemap.survey import Survey
 from ...nvidia import caps
 from ...nvidia.cap_files import make_cap_files
@@ -17,6 +18,9 @@ from ..output import say, show, show_json
 
 def run(arguments: argparse.Namespace, survey: Survey) -> int:
     made = make_cap_files(survey.machine, survey.dynamic_minors)
+    if lost := make_files_of_lost_slices(survey):
+        made.created.extend(lost)
+        say(f'gres.conf lists {lost[0]}, but its slice does not exist; run "mig-resolve check"')
     if arguments.json:
         show_json(dataclasses.asdict(made))
     elif made.created or made.mended:

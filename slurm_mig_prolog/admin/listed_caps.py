@@ -1,0 +1,41 @@
+"""Cap files for the slices that gres.conf lists and the driver lacks.
+
+slurmd dies if a file of gres.conf is missing. With these files it starts, as it would go on running had the
+slices vanished later. The node is then drained with the cause, and needs no restart after the repair.
+"""
+
+from __future__ import annotations
+
+import os
+
+from ..errors import Problem
+from ..nodemap.survey import Survey
+from ..nvidia import caps
+from ..nvidia.cap_files import make_instance_files
+
+
+def make_files_of_lost_slices(survey: Survey) -> list[str]:
+    """Returns the files that it made."""
+    try:
+        listed = sorted({path for record in survey.gres_conf.records for path in record.paths})
+    except Problem:
+        return []  # A configless node has no gres.conf before slurmd starts. check reports other causes.
+    missing = [path for path in listed if not os.path.lexists(path)]
+    made = []
+    for path in missing:
+        minor, gi, ci = caps.identify(survey.machine, path, None) or (None, None, None)
+        if (
+            minor is None
+            or gi is None
+            or path != caps.cap_path(minor, gi, ci)
+            or minor in survey.dynamic_minors
+        ):
+            continue
+        live_cis = survey.instances.get((minor, gi))
+        if live_cis is None or (ci is not None and ci not in live_cis):
+            try:
+                make_instance_files(survey.machine, minor, gi, [] if ci is None else [ci])
+            except OSError as error:
+                raise Problem(f"cannot make {path}: {error.strerror}", "run this as root") from None
+            made.append(path)
+    return made
