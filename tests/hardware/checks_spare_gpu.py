@@ -22,6 +22,13 @@ pynvml.nvmlInit()
 print(pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByUUID(sys.argv[1])).total, flush=True)
 sys.stdin.read()
 """
+# As slurmd does under AutoDetect=nvml, from 24.11: list the slices, and stay.
+LIST_SLICES = """
+import sys, gpus, pynvml
+pynvml.nvmlInit()
+print(len(gpus.all_slices()), flush=True)
+sys.stdin.read()
+"""
 # Reaches every instance of a GPU, as our Epilog does before it destroys one.
 REACH_INSTANCES = """
 import sys, gpus, pynvml, spare_gpu
@@ -66,8 +73,14 @@ def remove_files(device, for_good):
 
 def reach_in_a_new_process(gpu_uuid):
     """NVML's error code. This process may have the instances open from before."""
+    with python(REACH_INSTANCES, gpu_uuid) as program:
+        return program.wait()
+
+
+def python(code, *arguments):
     env = dict(os.environ, PYTHONPATH=os.pathsep.join(sys.path))
-    return subprocess.run([sys.executable, "-c", REACH_INSTANCES, gpu_uuid], env=env, timeout=120).returncode
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    return subprocess.Popen([sys.executable, "-c", code, *arguments], env=env, **pipes)
 
 
 class Creating(SpareCheck):
@@ -147,10 +160,15 @@ class Destroying(SpareCheck):
         program.end()
         self.spare.destroy(device)
 
+    def test_a_program_that_has_only_listed_a_slice_does_not_block_its_destruction(self):
+        (device,) = self.create_smallest(1)
+        with python(LIST_SLICES) as lister:
+            self.assertTrue(lister.stdout.readline(), "the program could not list the slices")
+            self.spare.destroy(device)
+
     def test_a_program_that_watches_a_slice_blocks_its_destruction_at_most_until_it_ends(self):
         (device,) = self.create_smallest(1)
-        argv = [sys.executable, "-c", WATCH_SLICE, device.uuid]
-        with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as watcher:
+        with python(WATCH_SLICE, device.uuid) as watcher:
             self.assertTrue(watcher.stdout.readline(), "the program could not look the slice up")
             error = gpus.error_of(self.spare.destroy, device)
         self.assertIn(error, (pynvml.NVML_SUCCESS, pynvml.NVML_ERROR_IN_USE))

@@ -16,6 +16,12 @@ DIRECTORY = "/var/lib/nvidia-standin"
 CAPABILITIES = "/proc/driver/nvidia/capabilities"
 HANG = -1
 FIRST_WITH_IMEX = 550
+WATCH = """\
+import sys, pynvml
+pynvml.nvmlInit()
+print(pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByUUID(sys.argv[1])), flush=True)
+sys.stdin.read()
+"""
 
 
 class Nvml(IntEnum):
@@ -133,8 +139,8 @@ class Driver:
     @contextlib.contextmanager
     def watcher_of(self, uuid):
         """A monitor such as DCGM: it has a slice open until the block ends, and no list shows it."""
-        code = f"import pynvml as n; n.nvmlInit(); n.nvmlDeviceGetHandleByUUID({uuid!r}); print(); input()"
-        with self._node.spawn(["/opt/mig/bin/python", "-uc", code], stdin=subprocess.PIPE) as process:
+        command = ["/opt/mig/bin/python", "-c", WATCH, uuid]
+        with self._node.spawn(command, stdin=subprocess.PIPE) as process:
             assert process.stdout.readline(), process.stderr.read()
             yield
 

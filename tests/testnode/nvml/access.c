@@ -79,7 +79,9 @@ static void make_missing_cap(int minor, int gi, int ci)
 }
 
 /* A process that has an instance open holds a lock on that cap's byte of one file. The kernel frees it when
-   the process ends, and a process is never in its own way. */
+   the process ends, and a process is never in its own way. NVML is closed source, so we do not know how long
+   it keeps an instance open. Here root's calls on an instance and a query of its memory keep it open until
+   nvmlShutdown. A mere look-up does not. tests/hardware tries both on a real driver. */
 static int locks = NONE;
 
 static struct flock lock_cap(int command, short type, int cap)

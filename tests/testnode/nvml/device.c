@@ -127,6 +127,8 @@ __attribute__((weak)) Status nvmlDeviceGetMemoryInfo(Handle handle, Memory *memo
     ENTER_DEVICE(__func__, handle);
     if (device.gi == NONE && device.gpu->mig && geteuid())
         return NO_PERMISSION;
+    if (device.gi != NONE)
+        open_instance(device);
     unsigned long long mb = device.gi == NONE ? device.gpu->memory_mb : profile_of(device)->memory_mb;
     unsigned long long used = used_mb(device.gpu->minor, device.gi);
     *memory = (Memory){.total = mb << 20, .free = (mb - used) << 20, .used = used << 20};

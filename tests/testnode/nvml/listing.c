@@ -63,8 +63,6 @@ Status nvmlDeviceGetHandleByUUID(const char *uuid, Handle *handle)
         return NOT_FOUND;
     if (gpu_denied(found.gpu) || (found.gi != NONE && slice_denied(found.gpu, found.gi, found.ci)))
         return state.renumbers ? NOT_FOUND : NO_PERMISSION;
-    if (found.gi != NONE)
-        open_instance(found);
     *handle = handle_of(found.gpu->minor, found.gi, found.ci);
     return SUCCESS;
 }
@@ -120,7 +118,6 @@ Status nvmlDeviceGetMigDeviceHandleByIndex(Handle handle, unsigned index, Handle
                 continue;
             if (slice_denied(gpu, g, c))
                 return NO_PERMISSION;
-            open_instance((Device){device.gpu, g, c});
             *slice = handle_of(gpu->minor, g, c);
             return SUCCESS;
         }
