@@ -21,6 +21,7 @@ _KEYS_BY_LOWER_CASE = {key.lower(): key for key in _KEYS.split()}
 # "slurmd -G" prints these, so people copy them. gres.conf has no use for them.
 _PRINTED_KEYS = ("uniqueid", "index", "id", "corecnt")
 _MAX_PIECES = 16
+_MAX_UNREADABLE_LINES = 20
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,10 @@ class RepairedFile:
         self.lines = {line.statement: line for line in lines}
         self.mistyped = [line for line in lines if line.statement is not line.pieces[0]]
         self._by_node = LinesByNode(tuple(self.lines))
+        # A line that cannot be read is about every node. Thousands of them would cost each node too much.
+        unreadable = [fault.statement for fault in GresConf(self._by_node.about(""), "").unreadable]
+        if surplus := set(unreadable[_MAX_UNREADABLE_LINES:]):
+            self._by_node = LinesByNode(tuple(line for line in self.lines if line not in surplus))
 
     def about(self, node: str) -> list[RepairedLine]:
         return [self.lines[statement] for statement in self._by_node.about(node)]
