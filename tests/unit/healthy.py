@@ -21,8 +21,11 @@ def healthy(hardware=SMALL, lines=(FIRST, SECOND, WHOLE), gres=GRES, geometry=GE
         "GresTypes=gpu\nTaskPlugin=task/cgroup\nTaskProlog=/opt/mig/bin/mig-task-prolog\n"
         f"NodeName=node01 {geometry} Gres={gres}\n{more}\n"
     )
+    if options.pop("has_prolog", True):
+        slurm_conf += "Prolog=/opt/mig/bin/mig-prolog\n"
     files = {"/etc/slurm/cgroup.conf": "ConstrainDevices=yes\n", "/etc/mig-resolve/layout.yaml": ""}
     options["files"] = {**files, **options.get("files", {})}
     facts = {("slurm version", ""): "slurm 26.05.5", ("partitions", ""): Problem("only root sees them")}
+    facts["slurmd reloaded", ""] = 0
     options["facts"] = {**facts, **options.get("facts", {})}
     return FakeMachine(hardware, gres_conf="\n".join(lines) + "\n", slurm_conf=slurm_conf, **options)

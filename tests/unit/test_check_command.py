@@ -31,7 +31,7 @@ BROKEN = healthy(lines=[FIRST, SECOND + " UniqueId=1", WHOLE], settings="Mode=lo
         (
             healthy(files={"/etc/slurm/slurm.conf": "NodeName=other"}),
             3,
-            "could not check, 1 error, 2 warnings, 1 note",
+            "could not check, 1 error, 2 warnings",
         ),
     ],
 )

@@ -54,22 +54,20 @@ def no_task_prolog(node: CheckContext) -> Remarks:
 
 @node_check("no-prolog", WARNING, "A setting needs mig-prolog, but Prolog= or Epilog= does not run it.")
 def no_prolog(node: CheckContext) -> Remarks:
-    settings = node.survey.settings
-    needed_by = {"Prolog": "OnBrokenDevice=drain"} if settings.on_broken_device == "drain" else {}
-    if settings.job_files:
-        needed_by = {"Prolog": "JobFiles", "Epilog": "JobFiles"}
-    for key, setting in needed_by.items():
+    for key in ("Prolog", "Epilog") if node.survey.settings.job_files else ():
         if not _calls(node, _paths(node, key), facts.PROLOG):
-            cause = f"{setting} is set, but has no effect, because the {key} does not run {facts.PROLOG}"
+            cause = f"JobFiles is set, but has no effect, because the {key} does not run {facts.PROLOG}"
             yield Remark(node.files.place_of(key.lower()), cause, f"make it the {key}, or call it from yours")
 
 
-@node_check("task-prolog-alone", NOTE, "Without mig-prolog, an edit to gres.conf can mix up slices.")
+@node_check(
+    "task-prolog-alone", NOTE, "Without mig-prolog, a dead slice or driver fails the jobs that get it."
+)
 def task_prolog_alone(node: CheckContext) -> Remarks:
-    is_exposed = node.has_mig and not node.detection and not node.survey.constrains_devices
-    if is_exposed and not _calls(node, _paths(node, "Prolog"), facts.PROLOG):
+    binds_tasks = node.has_mig and _calls(node, _paths(node, "TaskProlog"), facts.TASK_PROLOG)
+    if binds_tasks and not _calls(node, _paths(node, "Prolog"), facts.PROLOG):
         cause = (
-            "nothing records what slurmd loaded, so an edit to gres.conf can give a job another job's slice"
+            f"the Prolog does not run {facts.PROLOG}, so a dead slice or driver fails the jobs that get it"
         )
         cure = f"set Prolog= and Epilog= to the full path of {facts.PROLOG}"
         yield Remark(node.files.place_of("prolog"), cause, cure)
