@@ -21,7 +21,7 @@ from ..settings import Settings
 from ..slurm import versions
 from ..slurm.task import Task, read_task
 from ..system.machine import DENIED, Machine
-from .model import Access, Binding, Outcome, Refusal, Rule, bound, refused
+from .model import CONTAINER_VARIABLES, Access, Binding, Outcome, Refusal, Rule, bound, refused
 from .rules import GrantNeeded, bind, finish
 
 VARIABLE = "CUDA_VISIBLE_DEVICES"
@@ -48,6 +48,9 @@ class Decision(NamedTuple):
             return {}
         if binding.outcome is Outcome.REFUSED:
             return {} if self.settings.on_error == "keep" else dict.fromkeys([VARIABLE, *others], "")
+        # With several devices they would override a script that gives each container one of them.
+        if len(binding.rows) == 1 and DENIED not in self.access.values():
+            others += CONTAINER_VARIABLES
         if binding.value is None:
             return dict.fromkeys(others, uuids)
         exports = dict.fromkeys([VARIABLE, *others], binding.value)

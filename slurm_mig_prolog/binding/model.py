@@ -11,6 +11,9 @@ from ..nodemap.model import Row
 
 Access = Mapping[str, str]  # device file -> what Machine.probe showed
 
+# Under --cleanenv, these are all that a container of Apptainer or SingularityCE gets.
+CONTAINER_VARIABLES = ("APPTAINERENV_CUDA_VISIBLE_DEVICES", "SINGULARITYENV_CUDA_VISIBLE_DEVICES")
+
 
 class Rule(IntEnum):
     """The numbers are public: they are in JSON and in syslog. So 2 and 6 stay unused."""

@@ -172,7 +172,11 @@ def _from_driver(survey: Survey, listing: NodeMap, earlier_rows: tuple[Row, ...]
 
 def _seen_as(listed: Row, seen: Row) -> Row:
     return seen._replace(
-        index=listed.index, type=listed.type, source=listed.source, typed_uuid=listed.typed_uuid
+        index=listed.index,
+        type=listed.type,
+        source=listed.source,
+        typed_uuid=listed.typed_uuid,
+        cores=listed.cores,
     )
 
 

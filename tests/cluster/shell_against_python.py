@@ -1,6 +1,7 @@
 """Run inside a step: gives the same seeded environments to the TaskProlog's shell and to its Python.
 
 Usage: shell_against_python.py SEED CASES INDICES, where INDICES are those that the step really holds.
+Under AutoDetect, $DETECTED has the UUIDs that Slurm named.
 Prints one JSON line for each run of the shell that did not hand over.
 """
 
@@ -20,7 +21,7 @@ HOOK = "/tmp/lookup/mig-task-prolog"
 HANDED_OVER = "handed over\n"
 
 
-def environment(rng, held):
+def environment(rng, held, uuids):
     """What Slurm could have set, with now and then an inherited or a forged value."""
 
     def some(indices):
@@ -39,10 +40,16 @@ def environment(rng, held):
         "SLURM_STEP_GPUS": step_gpus,
         "SLURM_JOB_GPUS": rng.choice([indices(), step_gpus]),
         "CUDA_VISIBLE_DEVICES": rng.choice([step_gpus, step_gpus, "0", None]),
+        "SLURM_LOCALID": rng.choice(["0", "1", "2"]),
         "SLURMD_TRES_BIND": rng.choice([None, "gres/gpu:per_task:1"]),
         "SLURM_SHARDS_ON_NODE": rng.choice([None, None, "2"]),
         "SLURM_STEP_ID": rng.choice([None, "0"]),
     }
+    if uuids:
+        part = ",".join(rng.sample(uuids, rng.randint(1, len(uuids))))
+        variables["CUDA_VISIBLE_DEVICES"] = rng.choice(
+            [*[",".join(uuids)] * 3, uuids[0], part, "0", "-", None]
+        )
     real = {name: os.environ[name] for name in ("SLURM_JOB_ID", "SLURMD_NODENAME", "SLURM_CONF")}
     return {**real, **{name: value for name, value in variables.items() if value is not None}}
 
@@ -58,8 +65,9 @@ def pythons_answer(env):
 def main():
     seed, cases, held = sys.argv[1:]
     rng = random.Random(seed)
+    uuids = os.environ.get("DETECTED", "").replace(",", " ").split()
     for _ in range(int(cases)):
-        env = environment(rng, list(map(int, held.split(","))))
+        env = environment(rng, list(map(int, held.split(","))), uuids)
         for shell in SHELLS:
             said = subprocess.run([*shell, HOOK], env=env, capture_output=True, text=True).stdout
             if said != HANDED_OVER:

@@ -141,6 +141,15 @@ def test_tasks_that_share_a_cgroup_still_get_a_slice_each(cluster):
     assert devices(tasks) == [at(11), at(12)]
 
 
+@pytest.mark.not_on("22.05", reason="allow-task-sharing came with Slurm 23.11")
+def test_positions_that_are_also_indices_of_the_job(cluster):
+    cluster.hold("--gres=gpu:H100_1g.10gb:1")
+    step = "srun --gpus-per-task=H100_1g.10gb:1"
+    script = f"{step} --gres-flags=allow-task-sharing probe; {step} probe"
+    tasks = cluster.sbatch("-n3", "--gpus-per-task=H100_1g.10gb:1", script=script).wait()
+    assert devices(tasks) == [at(1), at(2), at(3)] * 2
+
+
 @pytest.mark.not_on("22.05", reason="--tres-bind came with Slurm 23.11")
 def test_tres_bind_none(cluster):
     assert devices(cluster.srun(THE_7G, "--tres-bind=gres/gpu:none")) == [at(13)]

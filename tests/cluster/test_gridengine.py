@@ -118,7 +118,7 @@ def test_the_job_gets_its_environment_intact(host):
     per_job = {"JOB_ID", "SGE_JOB_SPOOL_DIR", "SGE_STDERR_PATH", "SGE_STDOUT_PATH", "TMP", "TMPDIR"}
     changed = {name for name, _ in bound.items() ^ plain.items() if not name.startswith("SGE_STARTER_")}
     assert changed - per_job - {"PWD", "SHLVL", "_"} == {
-        "CUDA_VISIBLE_DEVICES",
+        *(f"{prefix}CUDA_VISIBLE_DEVICES" for prefix in ("", "APPTAINERENV_", "SINGULARITYENV_")),
         "NVIDIA_VISIBLE_DEVICES",
         "MIG_RESOLVE_EXPORTED",
         "MIG_RESOLVE_JOB",

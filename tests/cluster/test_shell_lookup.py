@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 import shell_against_python as differential
+from testnode import REFERENCE, SETTINGS, wait_until
 from testnode import REFERENCE_TABLE as TABLE
-from testnode import SETTINGS, wait_until
 
 HOOK = "/opt/mig/bin/mig-task-prolog"
 ONE_2G = "--gres=gpu:H100_2g.20gb:1"
@@ -50,21 +50,36 @@ def test_batch_scripts_steps_and_tasks_with_gpu_bind_need_no_python(prepared):
     assert by_shell(prepared) == [True] * 5
 
 
+def compare(cluster, request, held, before=""):
+    """The shell's answers inside a step, each of which must be Python's."""
+    cluster.write("/tmp/differential.py", Path(differential.__file__).read_text())
+    cluster.write(differential.HOOK, cluster.read(HOOK))
+    cluster.write("/tmp/lookup/mig-resolve", f"#!/bin/sh\nprintf '{differential.HANDED_OVER}'\n", 0o755)
+    cluster.write("/tmp/under-each-title", UNDER_EACH_TITLE, 0o755)
+    command = f"{before} /tmp/under-each-title {CASES} {','.join(map(str, held))}"
+    tasks = cluster.srun(f"--gres=gpu:{request}", command=command, timeout=60 + 10 * CASES)
+    answers = list(map(json.loads, tasks.stdout.splitlines()))
+    assert (tasks.stderr, [answer for answer in answers if answer["said"] != answer["python"]]) == ("", [])
+    return answers
+
+
+@pytest.mark.not_on("22.05", reason="its AutoDetect gives all tasks of --gpus-per-task one UUID")
+@pytest.mark.parametrize("confinement", ["none", "v2"])
+def test_under_autodetect_the_shell_answers_as_python_does(boot, slurm, confinement):
+    options = {"gres_conf": "AutoDetect=nvml\n", "gres": REFERENCE.gres(autodetect=True), "nvml_plugin": True}
+    cluster = boot(slurm, confinement, hooks="all", **options)
+    tasks = cluster.srun("-n2", "--gpus-per-task=1")
+    assert (len({task.devices for task in tasks}), by_shell(cluster)) == (2, [True, True])
+    assert compare(cluster, "2", range(2), "DETECTED=$CUDA_VISIBLE_DEVICES")
+
+
 @pytest.mark.not_on("22.05", reason="the script sets Slurm's variables itself")
 @pytest.mark.parametrize("confinement", ["none", "v2"])
 def test_whenever_the_shell_answers_python_gives_the_same_answer(prepared):
     prepared.settings(AlsoExport="OTHER")
-    prepared.write("/tmp/differential.py", Path(differential.__file__).read_text())
-    prepared.write(differential.HOOK, prepared.read(HOOK))
-    prepared.write("/tmp/lookup/mig-resolve", f"#!/bin/sh\nprintf '{differential.HANDED_OVER}'\n", 0o755)
-    prepared.write("/tmp/under-each-title", UNDER_EACH_TITLE, 0o755)
-    answers = []
-    for request, held in (("H100_1g.10gb:3", range(3)), ("H100_3g.40gb:1", [11]), ("14", range(14))):
-        command = ["/tmp/under-each-title", str(CASES), ",".join(map(str, held))]
-        tasks = prepared.srun(f"--gres=gpu:{request}", command=command, timeout=60 + 10 * CASES)
-        assert tasks.stderr == ""
-        answers += map(json.loads, tasks.stdout.splitlines())
-    assert [answer for answer in answers if answer["said"] != answer["python"]] == []
+    answers = compare(prepared, "H100_1g.10gb:3", range(3)) + compare(prepared, "14", range(14))
+    prepared.hold("--gres=gpu:H100_1g.10gb:1")
+    answers += compare(prepared, "H100_1g.10gb:3", [1, 2, 3]) + compare(prepared, "H100_3g.40gb:1", [11])
     # busybox's test cannot see a cgroup, so under one it hands most cases to Python.
     for shell in ("dash", "bash"):
         assert sum(answer["shell"] == shell and "MIG-" in answer["said"] for answer in answers) > CASES

@@ -6,6 +6,8 @@ from testnode import Gpu, Hardware, Slice
 
 from .fakes import FakeMachine
 
+FOR_CONTAINERS = ["APPTAINERENV_CUDA_VISIBLE_DEVICES", "SINGULARITYENV_CUDA_VISIBLE_DEVICES"]
+
 MIXED = Hardware([Gpu(slices=[Slice("3g.40gb"), Slice("3g.40gb")]), Gpu(), Gpu()])
 
 
@@ -61,7 +63,20 @@ def test_index_minds_the_files_that_slurm_leaves_open(files, value, cause):
 def test_also_export_follows_slurms_own_value_under_autodetect():
     env = {"SLURM_GPUS_ON_NODE": "1", "CUDA_VISIBLE_DEVICES": TABLE[8]}
     options = {"gres_conf": "AutoDetect=nvml\n", "plugins": ("generic", "nvml"), "settings": "AlsoExport=A"}
-    assert FakeMachine(env=env, **options).decide().exports == {"A": TABLE[8]}
+    assert FakeMachine(env=env, granted=TABLE[8:9], **options).decide().exports["A"] == TABLE[8]
+    exports = FakeMachine(env=env, **options).decide().exports
+    assert exports == dict.fromkeys(["A", *FOR_CONTAINERS], TABLE[8])
+
+
+@pytest.mark.parametrize(
+    ("held", "confined", "names"), [(1, False, FOR_CONTAINERS), (1, True, []), (2, False, [])]
+)
+def test_only_an_unconfined_task_with_one_device_gets_apptainers_variables(held, confined, names):
+    env = {"SLURM_GPUS_ON_NODE": str(held), "SLURM_STEP_GPUS": ",".join(map(str, range(held)))}
+    decision = FakeMachine(env=env, title="5.0", granted=TABLE[:held] if confined else None).decide()
+    assert list(decision.exports) == ["CUDA_VISIBLE_DEVICES", *names]
+    listed = decision.environment.get("MIG_RESOLVE_EXPORTED", "")
+    assert listed == " ".join(f"{name}={TABLE[0]}" for name in names)
 
 
 def test_a_refusal_empties_the_other_variables_too():

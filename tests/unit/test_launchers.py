@@ -29,4 +29,4 @@ def test_a_rank_gets_one_of_the_tasks_slices(variables, value):
     env = dict(word.split("=") for word in f"SLURM_GPUS_ON_NODE=3 SLURM_JOB_GPUS=8,9,10 {variables}".split())
     machine = FakeMachine(env=env, title="5.batch", settings="AlsoExport=MINE")
     exports = spread_over_ranks(machine, machine.decide()).exports
-    assert exports == {"CUDA_VISIBLE_DEVICES": value, "MINE": value}
+    assert (exports["CUDA_VISIBLE_DEVICES"], exports["MINE"]) == (value, value)
