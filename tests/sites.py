@@ -1,9 +1,6 @@
-"""Nodes and Slurm files as sites write them, and the damage that people do to them.
+"""Nodes and Slurm files as sites write them. Not all of them work: real Slurm decides that.
 
-    healthy_sites("24.11")   a hypothesis strategy: on this Slurm, every device boots and binds
-    damaged_sites("24.11")   the same after one or two mistakes, which may be harmless
-
-`boot(slurm, site.confinement, **site.options)` starts a site. node01 is the node under test.
+`generated_site(random, slurm)` makes one, and damage.py spoils it. node01 is the node under test.
 """
 
 from __future__ import annotations
@@ -12,23 +9,58 @@ import re
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from hypothesis import HealthCheck, Phase, assume, given, seed, settings
-from hypothesis import strategies as st
 from testnode import A30, A100_40, H100_80, H100_NVL, H200, Ci, Gpu, Hardware, Slice
 from testnode.cards import CARDS, Card
-from testnode.config import RESOURCES, Config
 
 DISPLAY = CARDS.setdefault("NVIDIA T400 4GB", Card("T400", "NVIDIA T400 4GB", 4096))
+# Slurm takes its 2g.48gb for an H100 NVL's 3g.47gb. It has the places of an A30, with four times the memory.
+_RTX_PROFILES = tuple(
+    replace(profile, name=name, memory_mb=4 * profile.memory_mb)
+    for profile, name in zip(A30.profiles, ("1g.24gb", "1g.24gb+me", "2g.48gb", "2g.48gb+me", "4g.96gb"))
+)
+_RTX_MODEL = "NVIDIA RTX PRO 6000 Blackwell Server Edition"
+RTX_6000 = CARDS.setdefault(_RTX_MODEL, Card("RTX6000", _RTX_MODEL, 97887, _RTX_PROFILES))
+
+# The machine has two sockets of 56 cores. These are ways to say so, or to divide it otherwise.
+TWO_SOCKETS = "Sockets=2 CoresPerSocket=56"
+SHAPES = (
+    *[TWO_SOCKETS] * 4,
+    "CPUs=112 Boards=1 SocketsPerBoard=2 CoresPerSocket=56 ThreadsPerCore=1",
+    "CPUs=112 CoresPerSocket=56",
+    "CPUs=112",
+    "Sockets=4 CoresPerSocket=28",
+    "Sockets=1 CoresPerSocket=112",
+)
+# The CPUs near the first and the second GPU: a socket, a NUMA node within it, or all.
+AFFINITIES = (*[(range(56), range(56, 112))] * 4, (range(28), range(84, 112)), (range(112), range(112)))
 # Which of (parent, GI cap, CI cap) a slice's line lists.
-FILE_STYLES = {
-    "all": (0, 1, 2),
-    "both caps": (1, 2),
-    "GI cap": (1,),
-    "CI cap": (2,),
-    "parent and CI cap": (0, 2),
-}
+FILE_STYLES = (*[(0, 1, 2)] * 3, (1, 2), (1,), (2,), (0, 2))
 TYPE_STYLES = ("model and profile", "profile", "no dots", "usable memory", "only in gres.conf", "none")
-SHARING = ("alone", "alone, by name", "own lines", "host range", "unnamed lines")
+FLAGS = (
+    "nvidia_gpu_env",
+    "no_gpu_env",
+    "amd_gpu_env",
+    "intel_gpu_env",
+    "opencl_env",
+    "nvidia_gpu_env,opencl_env",
+    "explicit",
+    "explicit,nvidia_gpu_env",
+    "env_uuid",
+    "CountOnly",
+    "one_sharing",
+    "all_sharing",
+)
+DETECTIONS = ("nvml", "nvml", "nvml", "NVML", "nvidia", "full", "rsmi", "off")
+# How each node's lines begin.
+PREFIXES = {
+    "alone": [""],
+    "alone, by name": ["NodeName=node01 "],
+    "unnamed lines": [""],
+    "host range": ["NodeName=node[01-02] "],
+    "host list": ["NodeName=node02,node01,spare[1-3] "],
+    "own lines": ["NodeName=node01 ", "NodeName=node02 "],
+    "other cards": ["NodeName=node01 ", "NodeName=node02 "],
+}
 
 
 @dataclass(frozen=True)
@@ -36,141 +68,157 @@ class Site:
     hardware: tuple[Hardware, ...]  # of node01, and perhaps of node02
     lines: tuple[str, ...]  # gres.conf
     gres: tuple[str, ...]  # for each node
-    one_node_line: bool = False  # NodeName=node[01-02] in slurm.conf, while their Gres= is equal
+    shape: str = TWO_SOCKETS
+    gres_place: str = "own line"  # or, while the nodes' Gres= are equal, "host range" or "DEFAULT"
     gres_types: str = "gpu"
-    autodetect: bool = False
-    confinement: str = "v2"
+    has_nvml_plugin: bool = False
+    is_confined: bool = True
+    overrides_hardware: bool = False  # SlurmdParameters=config_overrides
+    withholds: bool = False  # node01 keeps a device from Slurm, and its settings say so
+    more_slurm_conf: str = ""
     more_cgroup_conf: str = ""
     line_end: str = "\n"
-    damage: tuple[str, ...] = ()
+    damage: str = ""
+    undamaged: Site | None = None
 
     @property
     def gres_conf(self):
         return "".join(line + self.line_end for line in self.lines)
 
     @property
-    def options(self):
-        if self.one_node_line and len(set(self.gres)) == 1 and len(self.gres) == 2:
-            node_lines = f"NodeName=node[01-02] Port=[6821-6822] {RESOURCES} Gres={self.gres[0]}"
-        else:
-            node_lines = None
-        cgroup_conf = Config(confinement=self.confinement).files()["/etc/slurm/cgroup.conf"]
-        return {
-            "hardware": list(self.hardware),
-            "gres_conf": self.gres_conf,
-            "gres": {f"node{number:02}": gres for number, gres in enumerate(self.gres, 1)},
-            "node_lines": node_lines,
-            "slurm_conf": f"GresTypes={self.gres_types}",
-            "cgroup_conf": cgroup_conf + self.more_cgroup_conf,
-            "nvml_plugin": self.autodetect,
-        }
+    def node_lines(self):
+        gres = [f" Gres={value}" if value else "" for value in self.gres]
+        is_shared = len(set(gres)) == 1
+        if self.gres_place == "host range" and is_shared and len(gres) == 2:
+            return f"NodeName=node[01-02] Port=[6821-6822] {self.shape}{gres[0]}"
+        lines = [f"NodeName=node0{number} Port=682{number}" for number in range(1, len(gres) + 1)]
+        if self.gres_place == "DEFAULT" and is_shared:
+            return "\n".join([f"NodeName=DEFAULT {self.shape}{gres[0]}", *lines])
+        return "\n".join(f"{line} {self.shape}{own}" for line, own in zip(lines, gres))
+
+    def __str__(self):
+        gpus = [
+            f"  node0{number} GPU {gpu.minor}: {gpu.card.model}, CPUs {gpu.cpus[0]}-{gpu.cpus[-1]}, "
+            f"MIG {gpu.mig}, {[(piece.profile, piece.gi, len(piece.cis)) for piece in gpu.slices]}"
+            for number, hardware in enumerate(self.hardware, 1)
+            for gpu in hardware.gpus
+        ]
+        facts = ("damage", "gres_types", "has_nvml_plugin", "is_confined", "overrides_hardware", "withholds")
+        summary = ", ".join(f"{name}={getattr(self, name)!r}" for name in facts)
+        return "\n".join([summary, *gpus, self.node_lines, self.more_slurm_conf, *self.lines])
 
 
 def for_jobs(hardware):
     return [device for device in hardware.devices if hardware.gpu(device.minor).card is not DISPLAY]
 
 
-def examples(strategy, count):
-    """The same values on every run."""
-    return [example(strategy, number) for number in range(count)]
+def one_in(random, count):
+    return random.randrange(count) == 0
 
 
-def example(strategy, number):
-    """Each has its own seed, because hypothesis follows a value with a few that are much like it."""
-    found = []
+@dataclass(frozen=True)
+class _Style:
+    """How one admin writes the lines of all nodes."""
 
-    @seed(number)
-    @settings(max_examples=2, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
-    @given(strategy)
-    def collect(value):
-        found.append(value)
-
-    collect()
-    return found[-1]  # The first is always the plainest.
-
-
-# Healthy sites
-
-
-@st.composite
-def _gpus(draw, can_split_instances):
-    card = draw(st.sampled_from([H100_80, A100_40, A30, H100_NVL, H200]))
-    names = [profile.name for profile in card.profiles]
-    small, medium, large = (names[0], names[2], names[-1]) if card is A30 else (names[0], names[3], names[4])
-    layouts = [
-        [small] * 2,
-        [medium, small],
-        [large],
-        [medium, medium],
-        [medium, small, small],
-        [names[1]],
-        [],
-    ]
-    layouts = [[Slice(name) for name in layout] for layout in layouts]
-    if can_split_instances:
-        layouts.append([Slice(medium, cis=[Ci(1), Ci(1)])])
-    chosen = draw(st.lists(st.sampled_from(layouts), min_size=1, max_size=2))
-    sockets = [range(56), range(56, 112)]
-    gpus = [Gpu(card=card, slices=slices, cpus=sockets[place]) for place, slices in enumerate(chosen)]
-    gpus += [Gpu(card=DISPLAY)] * draw(_one_in(5))
-    return [replace(gpu, minor=minor) for gpu, minor in zip(gpus, draw(st.permutations(range(len(gpus)))))]
+    files: tuple[int, ...]
+    types: str
+    detection: str  # the value of AutoDetect=, or "" for none
+    listing: str  # which devices have lines: "all", "none", "whole GPUs", or "counts" for no files
+    has_lists: bool  # equal devices of one GPU that have one file each share a line
+    has_cores: bool
+    has_links: bool
+    has_counts: bool
+    flags: str
+    flags_once: bool  # only on the first line, from which the others inherit them
+    shared: str  # "shard", "mps" or ""
+    shared_lines: str  # "none", "one" or "each file"
 
 
-@st.composite
-def healthy_sites(draw, slurm):
-    autodetect, shards = draw(_one_in(6)), draw(_one_in(5))
-    styles = ["GI cap", "CI cap"] if shards and slurm == "22.05" else list(FILE_STYLES)
-    files = FILE_STYLES[draw(st.sampled_from(styles))]
-    types, sharing = draw(st.sampled_from(TYPE_STYLES)), draw(st.sampled_from(SHARING))
-    gpus = draw(_gpus(can_split_instances=2 in files and not autodetect))
-    if autodetect and not all(gpu.slices for gpu in gpus if gpu.card is not DISPLAY):
-        gpus = [gpu for gpu in gpus if gpu.card is not DISPLAY]  # Slurm may refuse the whole GPUs' Links.
-    nodes = 1 if sharing.startswith("alone") else 2
-    hardware = tuple(Hardware(gpus, seed=f"node{number}") for number in range(nodes))
-    devices = for_jobs(hardware[0])
-    if autodetect:
-        shards = shards and slurm != "22.05"
-        lines = ["AutoDetect=nvml"]
-        is_untyped = types == "none" and gpus[-1].card is not DISPLAY  # Slurm could take the display card.
-        kinds = ["" if is_untyped else _detected_name(hardware[0], device, slurm) for device in devices]
-    else:
-        kinds = [_type(device, types) for device in devices]
-        extras = draw(st.sampled_from(["", "", "Cores", "Flags=nvidia_gpu_env"]))
-        lines = _gpu_lines(hardware[0], kinds, files, extras, lists=draw(st.booleans()))
-        lines += [f"Name=shard Count={2 * len(devices)}"] * (shards and draw(st.booleans()))
-        prefixes = {
-            "alone, by name": ["NodeName=node01 "],
-            "own lines": ["NodeName=node01 ", "NodeName=node02 "],
-            "host range": ["NodeName=node[01-02] "],
-        }
-        lines = [prefix + line for prefix in prefixes.get(sharing, [""]) for line in lines]
-    counts = Counter("" if types == "only in gres.conf" and not autodetect else kind for kind in kinds)
-    gres = [f"gpu:{kind}:{count}" if kind else f"gpu:{count}" for kind, count in counts.items()]
-    gres = draw(st.permutations(gres)) + [f"shard:{2 * len(devices)}"] * shards
+def generated_site(random, slurm):
+    style = _style(random, slurm)
+    sharing = random.choice(list(PREFIXES))
+    gpus = _gpus(random, style, random.choice([H100_80, A100_40, A30, H100_NVL, H200, RTX_6000]))
+    nodes = [gpus] if sharing.startswith("alone") else [gpus, gpus]
+    if sharing == "other cards":
+        nodes = [_gpus(random, style, card) for card in random.sample([H100_NVL, RTX_6000, A100_40], 2)]
+    hardware = tuple(Hardware(own, seed=f"node{number}") for number, own in enumerate(nodes))
+    withholds = sharing != "other cards" and len(for_jobs(hardware[0])) > 1 and one_in(random, 8)
+    devices = [for_jobs(own)[: -1 if withholds else None] for own in hardware]
+
+    lines = []
+    for prefix, own, listed in zip(PREFIXES[sharing], hardware, devices):
+        lines += [prefix + line for line in _lines(own, listed, style, slurm)]
+    lines = _with_detection(random, lines, style.detection, PREFIXES[sharing])
+    gres = [_gres(own, listed, style, slurm) for own, listed in zip(hardware, devices)]
+    if one_in(random, 2):
+        gres = [entries[::-1] for entries in gres]
     return Site(
         hardware,
         ("# The GPUs", *lines),
-        (",".join(gres),) * nodes,
-        one_node_line=draw(st.booleans()),
-        gres_types="gpu,shard" if shards else "gpu",
-        autodetect=autodetect,
-        confinement=draw(st.sampled_from(["v2", "v2", "none"])),
-        line_end="\r\n" if draw(_one_in(8)) else "\n",
+        tuple(",".join(entries) for entries in gres),
+        shape=random.choice(SHAPES),
+        gres_place=random.choice(["own line", "own line", "host range", "DEFAULT"]),
+        gres_types=f"gpu,{style.shared}" if style.shared else "gpu",
+        has_nvml_plugin=not one_in(random, 6) if style.detection else one_in(random, 4),
+        is_confined=not one_in(random, 3),
+        withholds=withholds,
+        line_end="\r\n" if one_in(random, 10) else "\n",
+        overrides_hardware=one_in(random, 4),
     )
 
 
-def _one_in(count):
-    return st.sampled_from([False] * (count - 1) + [True])
+def _style(random, slurm):
+    detection = random.choice(DETECTIONS) if one_in(random, 3) else ""
+    shared = random.choice(["shard", "shard", "mps"]) if one_in(random, 5) else ""
+    if detection.lower() in ("nvml", "full", "nvidia"):
+        listing = random.choice(["none", "none", "none", "all", "whole GPUs", "counts"])
+    else:
+        listing = random.choice(["none", "counts"]) if one_in(random, 15) else "all"
+    return _Style(
+        files=random.choice([(1,), (2,)] if shared and slurm == "22.05" else FILE_STYLES),
+        types=random.choice(TYPE_STYLES),
+        detection=detection,
+        listing=listing,
+        has_lists=one_in(random, 2),
+        has_cores=one_in(random, 4),
+        has_links=one_in(random, 10),
+        has_counts=one_in(random, 8),
+        flags=random.choice(FLAGS) if one_in(random, 4) else "",
+        flags_once=one_in(random, 3),
+        shared=shared,
+        shared_lines=random.choice(["none", "one", "each file"]),
+    )
 
 
-def _type(device, style):
-    if style == "none":
+def _gpus(random, style, card):
+    names = [profile.name for profile in card.profiles]
+    small, medium, large = (names[0], names[2], names[4]) if len(names) == 5 else (names[0], *names[3:5])
+    layouts = [[small] * 2, [medium, small], [large], [medium] * 2, [medium], [names[1]], [], []]
+    layouts = [[Slice(name) for name in layout] for layout in layouts]
+    if 2 in style.files and not style.detection:
+        layouts.append([Slice(medium, cis=[Ci(1), Ci(1)])])
+    near = random.choice(AFFINITIES)[: random.choice([1, 2, 2])]
+    gpus = [Gpu(card=card, slices=random.choice(layouts), cpus=cpus) for cpus in near]
+    if one_in(random, 20):
+        gpus = [
+            Gpu(card=RTX_6000, slices=[Slice("2g.48gb")]),
+            Gpu(card=H100_NVL, slices=[Slice("3g.47gb")]),
+        ]
+    gpus += [Gpu(card=DISPLAY)] * one_in(random, 6)
+    return [replace(gpu, minor=minor) for gpu, minor in zip(gpus, random.sample(range(len(gpus)), len(gpus)))]
+
+
+def _type(hardware, device, style, slurm):
+    if style.types == "none":
         return ""
-    if style == "profile":
+    if style.detection.lower() in ("nvml", "full", "nvidia") and style.listing != "all":
+        name = _detected_name(hardware, device, slurm)
+        return name.rpartition("_")[2] if style.types == "profile" and device.profile else name
+    if style.types == "profile":
         return device.profile or device.type.lower()
-    if style == "usable memory":
+    if style.types == "usable memory":
         return re.sub(r"\d+gb", f"{device.memory_mb // 1024}gb", device.type)
-    return re.sub(r"[.+]", "_", device.type.lower()) if style == "no dots" else device.type
+    return re.sub(r"[.+]", "_", device.type.lower()) if style.types == "no dots" else device.type
 
 
 def _detected_name(hardware, device, slurm):
@@ -182,145 +230,58 @@ def _detected_name(hardware, device, slurm):
     return f"{name}_{device.profile}" if device.profile else name
 
 
-def _gpu_lines(hardware, kinds, style, extras, lists):
-    """With `lists`, equal devices of one GPU that have one file each share a line."""
-    groups = {}
-    for place, (device, kind) in enumerate(zip(for_jobs(hardware), kinds)):
-        files = [device.files[part] for part in style] if device.profile else list(device.files)
-        key = (device.minor, kind, len(files) > 1, None if lists and len(files) == 1 else place)
-        groups.setdefault(key, []).extend(files)
+def _gres(hardware, devices, style, slurm):
+    is_typed = style.types != "only in gres.conf"
+    counts = Counter(_type(hardware, device, style, slurm) if is_typed else "" for device in devices)
+    entries = [f"gpu:{kind}:{count}" if kind else f"gpu:{count}" for kind, count in counts.items()]
+    return entries + [f"{style.shared}:{100 * len(devices)}"] * bool(style.shared)
+
+
+def _lines(hardware, devices, style, slurm):
+    listed = {"none": [], "whole GPUs": [device for device in devices if not device.profile]}
+    groups = {}  # the files of each device, by the line that has it
+    for place, device in enumerate(listed.get(style.listing, devices)):
+        files = [device.files[part] for part in style.files] if device.profile else list(device.files)
+        shares_a_line = style.listing == "counts" or (style.has_lists and len(files) == 1)
+        key = (_type(hardware, device, style, slurm), hardware.gpu(device.minor).cpus)
+        groups.setdefault((*key, bool(device.profile), None if shares_a_line else place), []).append(files)
     lines = []
-    for (minor, kind, is_multiple, _), files in groups.items():
-        cpus = hardware.gpu(minor).cpus
-        if is_multiple or len(files) == 1:
-            listed = f"{'MultipleFiles' if is_multiple else 'File'}={','.join(files)}"
-        else:
-            listed = (
-                f"File=/dev/nvidia-caps/nvidia-cap[{','.join(path.rpartition('cap')[2] for path in files)}]"
-            )
-        extra = f"Cores={cpus[0]}-{cpus[-1]}" if extras == "Cores" else extras
-        lines.append(" ".join(filter(None, ["Name=gpu", kind and f"Type={kind}", listed, extra])))
+    for number, ((kind, cpus, *_), units) in enumerate(groups.items()):
+        links = ["-1" if place == number else "0" for place in range(len(devices))]
+        words = [
+            "Name=gpu",
+            kind and f"Type={kind}",
+            style.listing != "counts" and _files(units),
+            (style.has_counts or style.listing == "counts") and f"Count={len(units)}",
+            style.has_cores and f"Cores={cpus[0]}-{cpus[-1]}",
+            style.has_links and len(units) == 1 and f"Links={','.join(links)}",
+            style.flags and not (style.flags_once and number) and f"Flags={style.flags}",
+        ]
+        lines.append(" ".join(filter(None, words)))
+    if style.shared and style.shared_lines == "one":
+        lines.append(f"Name={style.shared} Count={100 * len(devices)}")
+    elif style.shared and style.shared_lines == "each file" and style.listing == "all":
+        units = [unit for units in groups.values() for unit in units]
+        lines += [f"Name={style.shared} Count=100 File={unit[-1]}" for unit in units]
     return lines
 
 
-# Damage. Each function gives the damaged site, or an equal one if the damage cannot happen to it.
+def _files(units):
+    if len(units) == 1:
+        return f"{'MultipleFiles' if len(units[0]) > 1 else 'File'}={','.join(units[0])}"
+    stems, numbers = zip(*(re.fullmatch(r"(.*?)(\d+)", unit[0]).groups() for unit in units))
+    return f"File={stems[0]}[{','.join(numbers)}]"
 
 
-def _in_a_line(pattern, replacement):
-    def damage(draw, site):
-        places = [at for at, line in enumerate(site.lines) if "Name=gpu" in line and "=node02" not in line]
-        places = [at for at in places if re.search(pattern, site.lines[at])]
-        if not places:
-            return site
-        at = draw(st.sampled_from(places))
-        new = re.sub(pattern, replacement, site.lines[at], count=1)
-        return replace(site, lines=(*site.lines[:at], *filter(None, new.split("\n")), *site.lines[at + 1 :]))
-
-    return damage
-
-
-def _added_line(line):
-    return lambda draw, site: replace(site, lines=(*site.lines, line))
-
-
-def _in_gres(pattern, replacement):
-    def damage(draw, site):
-        gres = re.sub(pattern, replacement, site.gres[0], count=1)
-        return replace(site, gres=(gres,) * len(site.gres) if site.one_node_line else (gres, *site.gres[1:]))
-
-    return damage
-
-
-def _on_a_sliced_gpu(change):
-    def damage(draw, site):
-        gpus = list(site.hardware[0].gpus)
-        places = [at for at, gpu in enumerate(gpus) if gpu.slices]
-        if not places:
-            return site
-        at = draw(st.sampled_from(places))
-        gpus[at] = change(gpus[at])
-        return replace(site, hardware=(Hardware(gpus), *site.hardware[1:]))
-
-    return damage
-
-
-def _with_another_id(gpu):
-    *others, last = gpu.slices
-    free = set(gpu.card.profile(last.profile).gi_ids) - {piece.gi for piece in gpu.slices}
-    return replace(gpu, slices=[*others, replace(last, gi=min(free, default=last.gi))])
-
-
-def _swapped_minors(draw, site):
-    gpus = site.hardware[0].gpus
-    swapped = [replace(gpu, minor=other.minor) for gpu, other in zip(gpus, reversed(gpus))]
-    return replace(site, hardware=(replace(site.hardware[0], gpus=swapped), *site.hardware[1:]))
-
-
-def _with_a_display_card(draw, site):
-    gpus = site.hardware[0].gpus
-    display = Gpu(card=DISPLAY, minor=max(gpu.minor for gpu in gpus) + 1)
-    return replace(site, hardware=(Hardware([*gpus, display]), *site.hardware[1:]))
-
-
-DAMAGE = {
-    "a slice has another id": _on_a_sliced_gpu(_with_another_id),
-    "a line is lost": _in_a_line(r".+", ""),
-    "minors are swapped": _swapped_minors,
-    "a slice is gone": _on_a_sliced_gpu(lambda gpu: replace(gpu, slices=gpu.slices[:-1])),
-    "MIG is off": _on_a_sliced_gpu(lambda gpu: replace(gpu, slices=[], mig=False)),
-    "a display card is added": _with_a_display_card,
-    "a line is there twice": _in_a_line(r".+", r"\g<0>\n\g<0>"),
-    "a line is wrapped": _in_a_line(r" (?=(Multiple)?Files?=)", "\n"),
-    "a key is misspelt": _in_a_line("Type=", "Typ="),
-    "a key of slurmd -G": _in_a_line("$", " UniqueId=MIG-1"),
-    "a Type is missing": _in_a_line(r" Type=\S+", ""),
-    "a Type is misspelt": _in_a_line(r"Type=\S+", r"\g<0>x"),
-    "a Type in another case": _in_a_line(r"(?<=Type=)\S+", lambda found: found[0].swapcase()),
-    "single quotes": _in_a_line(r"(?<=Type=)\S+", r"'\g<0>'"),
-    "a no-break space": _in_a_line(r" (?=(Multiple)?Files?=)", "\xa0"),
-    "Name=GPU": _in_a_line("Name=gpu", "Name=GPU"),
-    "File for MultipleFiles": _in_a_line("MultipleFiles", "File"),
-    "a parent is missing": _in_a_line(r"/dev/nvidia\d,", ""),
-    "one line has a parent": _in_a_line(
-        r" File=(\S+cap(\d+))", lambda m: f" MultipleFiles=/dev/nvidia{(int(m[2]) - 3) // 135},{m[1]}"
-    ),
-    "another parent": _in_a_line(r"(?<=nvidia)\d(?=,)", lambda found: str(int(found[0]) ^ 1)),
-    "a digit is lost": _in_a_line(r"(?<=cap\d\d)\d(?!\S)", ""),
-    "a wrong Count": _in_a_line("$", " Count=7"),
-    "Cores of half a socket": _in_a_line(r"( Cores=\S+)?$", " Cores=0-27"),
-    "Cores counts threads": _in_a_line(r"( Cores=\S+)?$", " Cores=112-167"),
-    "Links of a larger node": _in_a_line("$", " Links=-1,0,0,0"),
-    "flags on one line": _in_a_line(r"( Flags=\S+)?$", " Flags=no_gpu_env"),
-    "a comment without #": _added_line("The second GPU"),
-    "a bad node range": _added_line("NodeName=node[9-2] Name=gpu File=/dev/nvidia0"),
-    "NUL bytes": _added_line("\0" * 8),
-    "AutoDetect is left in": _added_line("AutoDetect=nvml"),
-    "AutoDetect=all": _added_line("AutoDetect=all"),
-    "a bare Name=gpu": _added_line("Name=gpu"),
-    "Gres= counts one more": _in_gres(r"\d+(?=,|$)", lambda found: str(int(found[0]) + 1)),
-    "Gres= counts one less": _in_gres(r"\d+(?=,|$)", lambda found: str(int(found[0]) - 1)),
-    "Gres= has another size": _in_gres(r"\d+(?=gb[:+])", lambda found: str(int(found[0]) - 1)),
-    "Gres= lacks a Type": _in_gres(r"(?<=gpu:)[^:,]+:", ""),
-    "GresTypes lacks gpu": lambda draw, site: replace(site, gres_types=site.gres_types.replace("gpu", "GPU")),
-    "a key of cgroup.conf": lambda draw, site: replace(site, more_cgroup_conf="TaskAffinity=no\n"),
-    "carriage returns": lambda draw, site: replace(site, line_end="\r"),
-}
-
-
-@st.composite
-def damaged_sites(draw, slurm, kinds=tuple(DAMAGE), second_kinds=None):
-    """With one of these kinds of damage, and now and then a second."""
-    site = draw(healthy_sites(slurm))
-    for choices in [list(kinds), list(second_kinds or kinds)][: 1 + draw(_one_in(4))]:
-        name = draw(st.sampled_from(choices))
-        if (damaged := DAMAGE[name](draw, site)) != site:
-            site = replace(damaged, damage=(*site.damage, name))
-        assume(site.damage)
-    return site
-
-
-def numbered_site(slurm, number):
-    """The kinds of damage take turns, with more turns for what check can correct, and for none at all."""
-    turns = [*DAMAGE, *[*list(DAMAGE)[:2], None] * 4]
-    name = turns[number % len(turns)]
-    return example(damaged_sites(slurm, [name], DAMAGE) if name else healthy_sites(slurm), number)
+def _with_detection(random, lines, value, prefixes):
+    if not value:
+        return lines
+    setting = f"AutoDetect={value}"
+    own = [prefix + setting for prefix in prefixes]
+    forms = [[setting, *lines], [setting, *lines], [*lines, setting], [*own, *lines], [*lines, *own]]
+    if prefixes[0]:
+        forms.append([f"AutoDetect={'nvml' if value == 'off' else 'off'}", *own, *lines])
+    if lines:
+        forms.append([re.sub(r"\bName=gpu", f"{setting} Name=gpu", line) for line in lines])
+        forms.append([f"{line} {setting}" for line in lines])
+    return random.choice(forms)

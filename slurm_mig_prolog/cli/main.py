@@ -55,6 +55,9 @@ def main(argv: list[str] | None = None) -> int:
         return failed or (2 if isinstance(problem, WrongCall) else 1)
     except KeyboardInterrupt:
         return 130
+    except MemoryError:
+        say('there is not enough memory for these files; raise the limit that "ulimit -v" shows')
+        return failed or 1
     except OSError as error:
         # Python would otherwise try to flush again on its way out, and print a traceback.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

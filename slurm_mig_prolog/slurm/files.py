@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ..errors import Problem, quoted
 from ..system.machine import MAX_FILE_BYTES, Machine
 from . import hostlist, versions
-from .syntax import WHITESPACE, is_utf16, logical_lines, odd_spelling, split_pairs
+from .syntax import MAX_LINES, MAX_SETTINGS, WHITESPACE, is_utf16, logical_lines, odd_spelling, split_pairs
 
 MAX_INCLUDE_DEPTH = 16
 MAX_FILES = 20000
@@ -131,6 +131,8 @@ class Reader:
         self._slurm_version = slurm_version
         self._cluster_name = ""
         self._characters = 0
+        self._lines = 0
+        self._settings = 0
         self._texts: dict[str, str] = {}
 
     def statements(self, path: str, parents: tuple[Statement, ...] = ()) -> tuple[Statement, ...]:
@@ -165,6 +167,11 @@ class Reader:
             raise Problem(f"{path}:1: holds NUL bytes, as UTF-16 does", "save it as plain UTF-8 text")
         self.paths.append(path)
         self._texts[path] = text
+        self._lines += text.count("\n")
+        self._settings += text.count("=")
+        if self._lines > MAX_LINES or self._settings > MAX_SETTINGS:
+            cause = f"{origin}{path} goes past the limit of {MAX_LINES} lines or {MAX_SETTINGS} settings"
+            raise Problem(cause, "make sure that it is the right file")
         self._characters += len(text)
         if len(self.paths) > MAX_FILES or self._characters > MAX_FILE_BYTES:
             raise Problem(

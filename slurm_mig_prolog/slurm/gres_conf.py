@@ -259,6 +259,9 @@ def _opening_key(statement: Statement) -> str:
 
 
 def _refused_key(statement: Statement, slurm_version: Callable[[], tuple[int, ...]]) -> Fault | None:
+    if statement.first_key == "autodetect" and len(statement.pairs) > 1:
+        detail = "the line starts with AutoDetect=, after which Slurm reads no other key"
+        return Fault(FaultKind.SYNTAX, statement, detail, "put it on a line of its own, or after NodeName=")
     for key, _ in statement.pairs:
         if key.lower() in _KEYS_OF_26_11:
             if () < slurm_version() < versions.GRES_CONF_KNOWS_UUID:

@@ -38,6 +38,10 @@ def expand(expression: str, limit: int = MAX_NAMES) -> list[str]:
     return names
 
 
+def count(expression: str) -> int:
+    return sum(map(_size, _patterns(expression)))
+
+
 def position(expression: str, name: str) -> int | None:
     """Where a name first comes in the list. Expands nothing, so a wide range costs no more than a name."""
     before = 0

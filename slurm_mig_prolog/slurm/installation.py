@@ -149,9 +149,17 @@ class Installation:
 
     def run(self, name: str, *arguments: str) -> str:
         """A command's output, within the deadline. Live only: a reading command wraps it in Machine.ask."""
+        done = self.attempt(name, *arguments)
+        if done.returncode:
+            said = (done.stderr or done.stdout).decode(errors="replace").strip().rpartition("\n")[2]
+            raise Problem(f"{name} failed with {quoted(said, 200)}", 'see whether "scontrol ping" answers')
+        return done.stdout.decode(errors="replace")
+
+    def attempt(self, name: str, *arguments: str) -> subprocess.CompletedProcess[bytes]:
+        """As `run`, but the command may fail."""
         try:
             # Dozens of variables change what Slurm's commands ask or print, so they get none of ours.
-            done: subprocess.CompletedProcess[bytes] = subprocess.run(
+            return subprocess.run(
                 [self.program(name), *arguments],
                 env={"SLURM_CONF": self._slurm_conf} if self._slurm_conf else {},
                 stdin=subprocess.DEVNULL,
@@ -165,7 +173,3 @@ class Installation:
             ) from None
         except OSError as error:
             raise Problem(f"cannot run {name}: {error.strerror}", "check Slurm's installation") from None
-        if done.returncode:
-            said = (done.stderr or done.stdout).decode(errors="replace").strip().rpartition("\n")[2]
-            raise Problem(f"{name} failed with {quoted(said, 200)}", 'see whether "scontrol ping" answers')
-        return done.stdout.decode(errors="replace")

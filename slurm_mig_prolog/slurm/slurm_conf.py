@@ -108,13 +108,13 @@ class SlurmConf:
     def has_node(self, name: str) -> bool:
         return bool(self._index.find(name))
 
-    def gpu_nodes(self) -> list[str]:
-        """The nodes whose Gres= speaks of GPUs, rightly spelled or not."""
+    def gpu_nodes(self, or_mistyped: bool = False) -> list[str]:
+        """Those whose Gres= speaks of GPUs. With `or_mistyped`, also if that key is misspelt or wrapped."""
         names: dict[str, None] = {}
         for line, defaults in zip(self._node_lines, self._defaults):
             gres = (defaults | _settings_of(line, NODE_KEYS)).get("gres")
-            has_gpus = gres and "gpu" in gres.value.lower()
-            if has_gpus or "=gpu:" in line.text or line in self._before_wrapped_gres:
+            is_mistyped = or_mistyped and ("=gpu:" in line.text or line in self._before_wrapped_gres)
+            if is_mistyped or (gres and "gpu" in gres.value.lower()):
                 with contextlib.suppress(Problem):  # A list with a bad range names no node.
                     names.update(dict.fromkeys(expand(line, "nodename")))
             if len(names) > hostlist.MAX_NAMES:

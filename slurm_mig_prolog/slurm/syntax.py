@@ -7,6 +7,8 @@ from collections.abc import Iterator
 # Only ASCII spaces separate words: to Slurm a no-break space is a letter.
 WHITESPACE = " \t\r\v\f"
 _TO_SPACES = str.maketrans(WHITESPACE, " " * len(WHITESPACE))
+# Parsed, they take some hundred bytes each. 1,000 nodes with 56 slices each need a quarter of these.
+MAX_LINES, MAX_SETTINGS = 250_000, 1_000_000
 
 
 def logical_lines(text: str) -> Iterator[tuple[int, str]]:

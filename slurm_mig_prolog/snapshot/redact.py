@@ -7,16 +7,19 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from typing import Any
 
 from ..slurm.files import Statement, included_name
 from ..slurm.gres_conf import PAD_PARTITION
 from ..slurm.slurm_conf import CGROUP_KEYS, CLUSTER_KEYS, NODE_KEYS
-from ..slurm.syntax import escape, is_utf16, join_pairs, logical_lines
+from ..slurm.syntax import MAX_LINES, MAX_SETTINGS, escape, is_utf16, join_pairs, logical_lines
 
 
 def _rewrite(text: str, keep: Callable[[str], str]) -> str:
     if is_utf16(text):
         return "\0"
+    if text.count("\n") > MAX_LINES or text.count("=") > MAX_SETTINGS:
+        return "\n" * (MAX_LINES + 1)  # A replay refuses it too.
     kept = {number: line if included_name(line) else keep(line) for number, line in logical_lines(text)}
     for number, line in enumerate(text.split("\n"), 1):
         if "\0" in line:
@@ -46,10 +49,11 @@ def _only(keys: frozenset[str], name_others: bool = False) -> Callable[[str], st
     return lambda text: "\ufeff" * text.startswith("\ufeff") + _rewrite(text.removeprefix("\ufeff"), keep)
 
 
-REDACTORS: dict[str, Callable[[str], str]] = {
+REDACTORS: dict[str, Callable[[Any], Any]] = {
     "slurm.conf": _only(CLUSTER_KEYS),
     "cgroup.conf": _only(CGROUP_KEYS, name_others=True),
     "gres.conf": _without_comments,
     "settings": _without_comments,
+    "limits": lambda limits: [{**limit, "owner": "a QOS"} for limit in limits],  # It may name a group.
     "layout": lambda text: re.sub(r"(?<![^\s\ufeff])#.*", "", text),
 }

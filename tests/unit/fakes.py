@@ -81,6 +81,7 @@ class FakeMachine(Machine):
             ("slurmd's conf", ""): None,
             ("steps", ""): [],
             ("slurm version", ""): "slurm 22.05.8\n",
+            ("slurm.conf complaints", ""): [],
             ("plugins", PLUGINS): list(plugins),
             ("gpu files", ""): sorted(gpu.minor for gpu in hardware.gpus),
             ("affinity", ""): [{"minor": gpu.minor, "cpus": list(gpu.cpus)} for gpu in hardware.gpus],

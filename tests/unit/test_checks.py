@@ -20,6 +20,7 @@ SLURM_26_11 = {("slurm version", ""): "slurm 26.11.0"}
 SHARDS = GRES + ",shard:4"
 SLURMD = {"pid": 9, "program": "/usr/sbin/slurmd", "node": None, "dynamic": False, "gres": None}
 OWN_DETECTION = "NodeName=node01 AutoDetect="
+OLD_TRES = "gres/gpu,gres/gpu:h100,gres/gpu:h100_1g_10gb"
 SIDE_NOTES = ("autodetect-available", "task-prolog-alone")
 NVML = {"lines": ["AutoDetect=nvml"], "plugins": ["nvml"], "gres": "gpu:hbm3_3g:2,gpu:h100:1"}
 
@@ -71,6 +72,7 @@ def lost_gpu_1():
 
 # A mistake on the second line, and the only rule that it may trip. The corrected line must be the right one.
 MISTAKES = [
+    ("syntax", f"AutoDetect=off {SECOND}"),
     ("syntax", "\ufeff" + SECOND),
     ("syntax", SECOND.replace(" ", "\xa0")),
     ("unknown-key", SECOND + " UniqueId=MIG-1"),
@@ -93,6 +95,15 @@ MISTAKES = [
 # Nodes with one thing wrong: the rule, what its first finding says, and the node.
 CASES = [
     ("syntax", 'cannot read "GPU two"', healthy(lines=[FIRST, SECOND, "GPU two", WHOLE])),
+    ("syntax", "a line of its own", healthy(more="GresTypes=gpu KillWait=30")),
+    ("syntax", "a line of its own", cgroup_conf("ConstrainDevices=yes ConstrainCores=yes")),
+    ("unknown-key", "perhaps you mean Epilog", healthy(more="Epilogue=/bin/true")),
+    ("unknown-key", "perhaps you mean Gres", healthy(more="NodeName=node02 Gress=nic:1")),
+    ("wrapped-line", "slurm.conf:6", healthy(more="NodeName=node02\n  Gres=gpu:1")),
+    ("bad-node-list", "slurm.conf:4 has the node", healthy(more="NodeName=node[00-02]")),
+    ("bad-node-list", "more than 65536", healthy(more="NodeName=a[1-40000]\nNodeName=b[1-40000]")),
+    ("type-collision", '"h100_2g_41gb"', healthy(more="NodeName=node02 Gres=gpu:h100_2g_41gb:1")),
+    ("unknown-tres-type", "leaves out gpu:h100_3g_40gb", healthy(more=f"AccountingStorageTRES={OLD_TRES}")),
     ("unknown-key", '"MultipleFile"', second_line(SECOND.replace("Files", "File"))),
     ("wrapped-line", "join it to line 2", second_line(SECOND.replace(" Mul", "\nMul") + "\nCores=0-55")),
     ("syntax", 'slurm.conf:5: error: cannot read "GPU nodes"', healthy(more="GPU nodes")),
@@ -254,6 +265,14 @@ HEALTHY = {
     "with a script that we cannot read": healthy(facts=hook(readable=False)),
     "with files older than slurmd": healthy(facts=running_since(5)),
     "with a slurmd that reloaded": healthy(facts={**running_since(5, reloaded=7), ("changed", CONF): 6}),
+    "with accounting for each Type": healthy(more="AccountingStorageTRES=gres/gpu,GRES/gpu:H100,license/x:y"),
+    "with Types that a dynamic node may have": healthy(
+        more=f"MaxNodeCount=9\nAccountingStorageTRES={OLD_TRES}"
+    ),
+    "with a partition of a node set": healthy(
+        more="NodeSet=gpus Nodes=node01\nPartitionName=p Nodes=gpus,node01"
+    ),
+    "with Types that collide on other nodes": healthy(more="NodeName=a Gres=gpu:2g.48gb:1,gpu:3g.47gb:1"),
     "without scontrol": healthy(facts={("slurm version", ""): Problem("no scontrol")}),
     "without MIG": healthy(
         Hardware([Gpu(card=V100, minor=1)]), lines=[WHOLE], gres="gpu:h100:1", more="TaskPlugin=x"

@@ -11,9 +11,10 @@ from ...settings import PATH as SETTINGS_PATH
 from ...slurm import hostlist
 from ...slurm.files import Statement
 from ...slurm.gres_conf import SHARED, FaultKind, GresConf, continues_files, unreadable
-from ...slurm.slurm_conf import CGROUP_KEYS, CLUSTER_KEYS, NODE_KEYS
+from ...slurm.slurm_conf import CGROUP_KEYS, CLUSTER_KEYS, NODE_KEYS, SINGLE_KEYS
 from ...slurm.syntax import escape
 from ..gres_conf.repair import lookalike
+from . import slurm_conf_syntax
 from .checks_cgroup import bad_cgroup_values, unknown_cgroup_keys
 from .cluster_files import KINDS, ClusterFiles
 from .context import NodeFiles
@@ -37,15 +38,16 @@ def syntax(node: NodeFiles) -> Remarks:
         yield from _misread_lines(node)
 
 
-@file_check("unknown-key", ERROR, "gres.conf or cgroup.conf has a key that this Slurm does not know.")
+@file_check("unknown-key", ERROR, "One of Slurm's files has a key that this Slurm does not know.")
 def unknown_key(node: NodeFiles) -> Remarks:
     yield from _gres_conf_faults(node.files)[FaultKind.UNKNOWN_KEY]
-    yield from unknown_cgroup_keys(node.files)
+    yield from _unknown_keys_of_other_files(node.files)
 
 
-@file_check("wrapped-line", ERROR, "A line of gres.conf was broken in two, as mail programs do.")
+@file_check("wrapped-line", ERROR, "A line was broken in two, as mail programs do.")
 def wrapped_line(node: NodeFiles) -> Remarks:
     yield from _gres_conf_faults(node.files)[FaultKind.WRAPPED]
+    yield from _wrapped_node_lines(node.files)
 
 
 @file_check("bad-record", ERROR, "Count=, File= and MultipleFiles= do not fit together.")
@@ -159,7 +161,37 @@ def _other_files_faults(files: ClusterFiles) -> list[Remark]:
                 remarks.append(Remark(statement, fault.detail, fault.cure))
             elif char := lookalike(read):
                 remarks.append(_about_lookalike(statement, char))
-    return remarks + list(_bad_ranges(files, "slurm.conf", "Slurm's daemons will not start"))
+            elif _has_two_settings(kind, statement):
+                cause = f"Slurm reads no key after {statement.pairs[0][0]}=, so its daemons will not start"
+                remarks.append(Remark(statement, cause, "give each a line of its own"))
+    remarks += _bad_ranges(files, "slurm.conf", "Slurm's daemons will not start")
+    told = {(remark.place.path, remark.place.line) for remark in remarks if remark.place}
+    by_slurm = slurm_conf_syntax.other_complaints(*_slurm_conf_with_complaints(files))
+    return remarks + [one for one in by_slurm if one.place and (one.place.path, one.place.line) not in told]
+
+
+def _has_two_settings(kind: str, statement: Statement) -> bool:
+    """Only a few lines of slurm.conf, such as those of nodes and partitions, take several keys."""
+    stands_alone = kind == "cgroup.conf" or statement.first_key in SINGLE_KEYS
+    return stands_alone and len(statement.pairs) > 1 and "\r" not in statement.text
+
+
+@for_all_nodes
+def _slurm_conf_with_complaints(files: ClusterFiles) -> tuple[list[Statement], list[str], str]:
+    statements = files.parsed("slurm.conf").statements
+    complaints = slurm_conf_syntax.slurms_complaints(files.survey.machine, files.survey.slurm)
+    return statements, complaints, files.path("slurm.conf")
+
+
+@for_all_nodes
+def _unknown_keys_of_other_files(files: ClusterFiles) -> list[Remark]:
+    in_slurm_conf = slurm_conf_syntax.unknown_keys(*_slurm_conf_with_complaints(files))
+    return [*unknown_cgroup_keys(files), *in_slurm_conf]
+
+
+@for_all_nodes
+def _wrapped_node_lines(files: ClusterFiles) -> list[Remark]:
+    return list(slurm_conf_syntax.wrapped_node_lines(files.parsed("slurm.conf").statements))
 
 
 @for_all_nodes

@@ -123,7 +123,7 @@ def _folded(common: Finding, members: list[tuple[str, Finding]]) -> FoldedFindin
 def _gpu_nodes(survey: Survey) -> list[str]:
     """Those with GPUs in Gres=, and those that lack them there but have GPU lines in gres.conf."""
     conf = survey.slurm_conf
-    names = dict.fromkeys(conf.gpu_nodes())
+    names = dict.fromkeys(conf.gpu_nodes(or_mistyped=True))
     with contextlib.suppress(Problem):  # Each node will report a gres.conf that cannot be read.
         lines = ClusterFiles(survey).parsed("gres.conf").statements
         by_host_list = {

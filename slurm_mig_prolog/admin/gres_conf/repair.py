@@ -85,9 +85,10 @@ def _repair(pieces: tuple[Statement, ...], version: tuple[int, ...]) -> Repaired
     keys = {key.lower() for key, _ in pairs}
     if not (whole.rest or keys.isdisjoint(("name", "autodetect")) or is_unknown_key(pairs[0][0])):
         pairs = without(pairs, *_useless_keys(version))
-        if pairs[0][0].lower() != "autodetect":
-            opening = "nodename" if "nodename" in keys else "name"
-            pairs.sort(key=lambda pair: pair[0].lower() != opening)
+        if whole.first_key == "autodetect" and "name" in keys and "nodename" not in keys:
+            pairs = without(pairs, "autodetect")  # Slurm would ignore it anywhere else on this line.
+        opening = "nodename" if "nodename" in keys else "name"
+        pairs.sort(key=lambda pair: pair[0].lower() != opening)
         whole = Statement(first.path, first.line, join_pairs(pairs))
     if len(pieces) == 1 and (whole.pairs, whole.rest) == (first.pairs, first.rest):
         return RepairedLine(pieces, first, is_refused=False)
