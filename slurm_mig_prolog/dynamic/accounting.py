@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ..slurm.gres_conf import PAD_PARTITION
 from ..slurm.slurm_conf import SlurmConf
 from .pads import PAD_QOS
-from .slurm_conf import ConfiguredPartition, NeededSetting, partitions_with, words_of
+from .slurm_conf import ConfiguredPartition, NeededSetting, missing_settings, partitions_with, words_of
 
 # A job that asks for a size holds shards. One that gets a dynamic GPU in another way holds the GPU.
 _COUNTED = ("gres/gpu", "gres/shard")
@@ -17,6 +17,17 @@ CREATE_PAD_QOS = f"sacctmgr add qos {PAD_QOS} UsageFactor=0 && sacctmgr modify u
 
 def enforces_limits(conf: SlurmConf) -> bool:
     return not {"limits", "safe", "all"}.isdisjoint(_lower_words(conf, "AccountingStorageEnforce"))
+
+
+def pad_qos_notes(conf: SlurmConf) -> list[str]:
+    note = f'Unless the QOS {PAD_QOS} exists, run "{CREATE_PAD_QOS}". It keeps your limits off the pads.'
+    return [note] if enforces_limits(conf) else []
+
+
+def settings_to_add(conf: SlurmConf) -> list[NeededSetting]:
+    """All that setup and reslice print: what dynamic slices need to work, and to be counted."""
+    tres = missing_tres(conf)
+    return [*missing_settings(conf), *([tres] if tres else [])]
 
 
 def missing_tres(conf: SlurmConf) -> NeededSetting | None:

@@ -1,17 +1,23 @@
 -- Slurm's cli_filter for dynamic MIG slices. mig-resolve wrote this file, and will write it again.
 -- It turns --gres=gpu:SIZE:1 into the shards that a slice of that size counts for.
+-- For a GPU without a size it runs sinfo, and for a step that names a GPU it may run squeue.
 --
 -- A site with a cli_filter.lua of its own keeps this file under another name, and calls it:
 --
 --   local mig = dofile("/etc/slurm/mig_cli_filter.lua")
 --   function slurm_cli_pre_submit(options, pack_offset)
 --       -- your own rules go here, where they still see the request as the user typed it
---       return mig.pre_submit(options)
+--       return mig.pre_submit(options, pack_offset)
 --   end
 
 -- Any other Type, such as that of a fixed slice, passes unchanged.
 local SHARDS = {
 --SIZES--
+}
+
+-- A name that fixed slices had, and the size that has taken their place.
+local ALIASES = {
+--ALIASES--
 }
 
 local NEED_A_GPU = {
@@ -32,6 +38,7 @@ local function parse(option, value, prefix)
         local rest = (prefix .. text):gsub("^gres[/:]", "")
         local head, count = rest:match("^(.-)[:=](%d+)$")
         local name, kind = (head or rest):match("^([^:]*):?(.*)$")
+        kind = name == "gpu" and ALIASES[kind] or kind
         items[#items + 1] = {option = option, text = text, name = name, kind = kind, count = tonumber(count) or 1}
     end
     return items
@@ -45,6 +52,13 @@ local function requests_in(options)
         end
     end
     return requests
+end
+
+-- Empty if the command fails. These variables would change what sinfo and squeue list.
+local function output_of(command)
+    local pipe = io.popen("unset $(env | grep -Eo '^S(INFO|QUEUE)_[A-Z_]+'); " .. command .. " 2>/dev/null")
+    local text = pipe and pipe:read("*a") or ""
+    return pipe and pipe:close() and text or ""
 end
 
 local function is_step(options)
@@ -67,20 +81,35 @@ local function is_one_on_each_node(options, request)
         or is_step(options) and request.count < nodes and request.count == tonumber(options["ntasks"])
 end
 
+local function is_gpu(request)
+    return (request.name == "gpu" or request.name == "shard" or request.name == "mps") and request.count > 0
+end
+
+local function is_dynamic_gpu(kind)
+    return next(SHARDS) and kind:match("^dynamic%d+$")
+end
+
 local function is_per_node_or_job(request)
     return request.option == "gres" or request.option == "gpus" or request.option == "gpus-per-node"
 end
 
-local function why_not(options, slice, others)
-    local how = "use --gres=gpu:" .. slice.kind .. ":1"
-    if not is_per_node_or_job(slice) then
-        return "cannot be had with --" .. slice.option .. "; " .. how
-    elseif not is_one_on_each_node(options, slice) then
-        return "is made for each job, one on each node; " .. how .. " or a larger size, and --nodes for more"
-    elseif others > 0 then
-        return "cannot be combined with other GPUs or shards; " .. how .. " alone"
-    elseif is_set(options["exclusive"]) and options["exclusive"] ~= "oversubscribe" and not is_step(options) then
+local function why_not(options, size, gpus)
+    local how = "use --gres=gpu:" .. (size and size .. ":" or "") .. "1"
+    local named_by = {}
+    for _, request in ipairs(gpus) do
+        if request.name ~= "gpu" or (request.kind ~= size and request.kind ~= "") then
+            return "cannot be combined with other GPUs or shards; " .. how .. " alone"
+        elseif not is_per_node_or_job(request) then
+            return "is shared by the job's tasks on its node; leave out --" .. request.option .. ", and " .. how
+        elseif named_by[request.option] or not is_one_on_each_node(options, request) then
+            return "is made for each job, one on each node; " .. how .. ", and --nodes for more"
+        end
+        named_by[request.option] = true
+    end
+    if is_set(options["exclusive"]) and options["exclusive"] ~= "oversubscribe" and not is_step(options) then
         return "shares its GPU and node with other jobs; leave out --exclusive"
+    elseif is_set(options["gpu-freq"]) then
+        return "shares its GPU's clock with other jobs; leave out --gpu-freq"
     end
     for _, pair in ipairs(NEED_A_GPU) do
         if is_set(options[pair[1]]) then
@@ -89,54 +118,100 @@ local function why_not(options, slice, others)
     end
 end
 
--- Put `gres` in the place of one request. Slurm cannot unset an option, but ignores an empty one.
-local function rewrite(options, requests, replaced, gres)
+-- Put `gres` in the place of all requests for GPUs. Slurm cannot unset an option, but ignores an empty one.
+local function rewrite(options, requests, gres)
     for _, request in ipairs(requests) do
-        if request.option == "gres" and request ~= replaced then
-            gres = gres .. "," .. request.text
+        if not is_gpu(request) then
+            gres = gres .. (request.option == "gres" and "," .. request.text or "")
+        elseif request.option ~= "gres" then
+            options[request.option] = ""
         end
-    end
-    if replaced.option ~= "gres" then
-        options[replaced.option] = ""
-    end
-    if replaced.option == "gpus" and not node_count(options) then
-        options["nodes"] = "1"
+        if is_gpu(request) and request.option == "gpus" and not node_count(options) then
+            options["nodes"] = "1"
+        end
     end
     options["gres"] = gres
 end
 
--- SLURM_SHARDS_ON_NODE alone proves nothing: it may be inherited from the job that submitted this one.
-local function shards_of_jobs_slice(options)
-    local file = is_step(options) and io.open("/run/slurm-mig-prolog/job-" .. options["jobid"] .. ".devices")
-    return file and file:close() and os.getenv("SLURM_SHARDS_ON_NODE")
+-- The whole card's size, if the job can land on no GPU but a dynamic one. A limit on shards then counts
+-- a job that names no size. With cards of different sizes, the job takes a GPU, and not its shards.
+local function only_whole_card(options)
+    local asked, size = options["partition"], nil
+    for partition, star, gres in output_of("sinfo -ah -o '%P %G'"):gmatch("([^%s*]+)(%*?) (%S+)") do
+        if is_set(asked) and ("," .. asked .. ","):find("," .. partition .. ",", 1, true)
+            or not is_set(asked) and star == "*" then
+            local largest
+            for kind in gres:gmatch("migsize:([^:]+):") do
+                largest = (SHARDS[kind] or 0) > (SHARDS[largest] or 0) and kind or largest
+            end
+            for kind in ("," .. gres):gmatch(",gpu:([^:,(]*)") do
+                if not (is_dynamic_gpu(kind) and largest) or (size or largest) ~= largest then
+                    return nil
+                end
+                size = largest
+            end
+        end
+    end
+    return size
 end
 
-local function pre_submit(options)
-    local requests, slice, gpus = requests_in(options), nil, {}
-    for _, request in ipairs(requests) do
-        if (request.name == "gpu" or request.name == "shard" or request.name == "mps") and request.count > 0 then
-            gpus[#gpus + 1] = request
-            slice = request.name == "gpu" and SHARDS[request.kind] and request or slice
-        end
+-- The --gres of a step's job, if that job has a dynamic slice; and the slice's size, if the job named it.
+local function jobs_slice(options, pack_offset)
+    local job = options["jobid"]
+    if os.getenv("SLURM_HET_SIZE") then
+        job = pack_offset and os.getenv(string.format("SLURM_JOB_ID_HET_GROUP_%d", pack_offset))
+    elseif os.getenv("SLURMD_NODENAME") and job == os.getenv("SLURM_JOB_ID")
+        and not os.getenv("SLURM_SHARDS_ON_NODE") then
+        return nil -- The usual step on a fixed device need not ask slurmctld.
     end
-    if slice then
-        local reason = why_not(options, slice, #gpus - 1)
-        if reason then
-            slurm.log_error("%s", "a " .. slice.kind .. " slice " .. reason)
-            return slurm.ERROR
-        end
-        rewrite(options, requests, slice, "shard:" .. SHARDS[slice.kind] .. ",migsize:" .. slice.kind .. ":1")
-        return slurm.SUCCESS
+    if not (job and job:match("^%d+$")) then
+        return nil
     end
+    local gres = output_of("squeue -ah -o 'id=%A %b' -j " .. job):match("id=" .. job .. " (%S+)") or ""
+    local shards, size = gres:match("shard:(%d+)"), gres:match("migsize:([^:]+):")
+    if shards and size then
+        return "shard:" .. shards .. ",migsize:" .. size .. ":1", size
+    end
+    -- Without a size, only this file tells our shards from those that a site has on other nodes.
+    local file = shards and io.open("/run/slurm-mig-prolog/job-" .. job .. ".devices")
+    return file and file:close() and "shard:" .. shards
+end
 
-    -- "srun --gpus=1" in a job that has a slice means that slice.
-    local held, only = shards_of_jobs_slice(options), #gpus == 1 and gpus[1]
-    if held and only and only.name == "gpu" and only.kind == "" then
-        if not (is_per_node_or_job(only) and is_one_on_each_node(options, only)) then
-            slurm.log_error("%s", "this job has one slice on each node, which its tasks share; leave out --" .. only.option)
-            return slurm.ERROR
+local function refuse(text)
+    slurm.log_error("%s", text)
+    return slurm.ERROR
+end
+
+local function pre_submit(options, pack_offset)
+    local requests, size, gpus, untyped = requests_in(options), nil, {}, true
+    for _, request in ipairs(requests) do
+        if is_gpu(request) then
+            gpus[#gpus + 1] = request
+            size = request.name == "gpu" and SHARDS[request.kind] and request.kind or size
+            untyped = untyped and request.name == "gpu" and request.kind == ""
+            if request.name == "gpu" and is_dynamic_gpu(request.kind) and not is_step(options) then
+                return refuse(request.kind .. " is no size; ask for one of those that mig-resolve avail lists")
+            end
         end
-        rewrite(options, requests, only, "shard:" .. held)
+    end
+    untyped = untyped and (#gpus > 0 or is_set(options["ntasks-per-gpu"])) and next(SHARDS)
+
+    local gres, held
+    if is_step(options) and (size or untyped) then
+        gres, held = jobs_slice(options, pack_offset)
+    elseif untyped and not is_set(options["clusters"]) then
+        size = only_whole_card(options)
+    end
+    if held and size and size ~= held then
+        return refuse("this job has a " .. held .. " slice, which its steps use; leave out " .. size)
+    end
+    gres = size and "shard:" .. SHARDS[size] .. ",migsize:" .. size .. ":1" or gres
+    if gres then
+        local reason = why_not(options, size or held, gpus)
+        if reason then
+            return refuse("a " .. (size or held or "dynamic") .. " slice " .. reason)
+        end
+        rewrite(options, requests, gres)
     end
     return slurm.SUCCESS
 end

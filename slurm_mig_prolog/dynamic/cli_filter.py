@@ -10,8 +10,10 @@ from importlib import resources
 from typing import Optional
 
 from ..errors import Problem, quoted
+from ..slurm.slurm_conf import SlurmConf
 from ..system.machine import Machine, read_text
 from .gres import offered_sizes
+from .size_names import freed_names
 
 NAME = "cli_filter.lua"
 NAME_BESIDE_A_SITES_OWN = "mig_cli_filter.lua"
@@ -24,41 +26,54 @@ _SAFE_TYPE = re.compile(r"[\w.+-]+", re.ASCII)
 
 def filter_text(gres_values: Iterable[str]) -> str:
     """For the sizes in the Gres= of all the cluster's nodes."""
-    sizes = {kind: shards for gres in gres_values for kind, shards in offered_sizes(gres).items()}
+    values = list(gres_values)
+    sizes = {kind: shards for gres in values for kind, shards in offered_sizes(gres).items()}
     for kind in sizes:
         if not _SAFE_TYPE.fullmatch(kind):
             raise Problem(
                 f"the size {quoted(kind)} in Gres= has odd characters", "use letters, digits and _.+-"
             )
-    table = "".join(f'    ["{kind}"] = {shards},\n' for kind, shards in sorted(sizes.items()))
-    return resources.files(__package__).joinpath(NAME).read_text().replace("--SIZES--\n", table)
+    aliases = freed_names(values)
+    sizes |= {alias: sizes[kind] for alias, kind in aliases.items()}
+    size_table = "".join(f'    ["{kind}"] = {shards},\n' for kind, shards in sorted(sizes.items()))
+    alias_table = "".join(f'    ["{alias}"] = "{kind}",\n' for alias, kind in sorted(aliases.items()))
+    template = resources.files(__package__).joinpath(NAME).read_text()
+    return template.replace("--SIZES--\n", size_table).replace("--ALIASES--\n", alias_table)
 
 
-def installed_sizes(machine: Machine, directory: str) -> dict[str, int] | None:
-    """The sizes that the filter beside slurm.conf knows. None if it neither is ours nor calls ours."""
+def called_file(conf: SlurmConf, directory: str) -> str:
+    """The file that Slurm runs. By default it is in the directory of slurm.conf."""
+    for word in conf.items("clifilterparameters"):
+        key, _, path = word.partition("=")
+        if key.lower() == "cli_filter_lua_path" and path:
+            return path
+    return os.path.join(directory, NAME)
+
+
+def installed_sizes(machine: Machine, called: str) -> dict[str, int] | None:
+    """The sizes that Slurm's filter knows. None if it neither is ours nor calls ours."""
 
     def read() -> dict[str, int] | None:
-        text = text_of(our_file(directory))
-        if not text.startswith(_FIRST_LINE) or not is_called(directory):
+        text = text_of(our_file(called))
+        if not text.startswith(_FIRST_LINE) or not reaches_ours(called):
             return None
         return {kind: int(shards) for kind, shards in _ENTRY.findall(text)}
 
-    return machine.ask("cli filter", directory, read, Optional[dict[str, int]])
+    # Stored snapshots have this fact under the directory's name.
+    return machine.ask("cli filter", called.removesuffix(f"/{NAME}"), read, Optional[dict[str, int]])
 
 
-def our_file(directory: str) -> str:
-    """Where our filter is, or belongs. A site's own cli_filter.lua is never replaced."""
-    path = os.path.join(directory, NAME)
-    if not os.path.lexists(path) or text_of(path).startswith(_FIRST_LINE):
-        return path
-    called = (other for other in _LUA_FILE.findall(text_of(path)) if text_of(other).startswith(_FIRST_LINE))
-    return next(called, os.path.join(directory, NAME_BESIDE_A_SITES_OWN))
+def our_file(called: str) -> str:
+    """Where our filter is, or belongs. A site's own is never replaced."""
+    if not os.path.lexists(called) or text_of(called).startswith(_FIRST_LINE):
+        return called
+    ours = (path for path in _LUA_FILE.findall(text_of(called)) if text_of(path).startswith(_FIRST_LINE))
+    return next(ours, os.path.join(os.path.dirname(called), NAME_BESIDE_A_SITES_OWN))
 
 
-def is_called(directory: str) -> bool:
-    """Whether Slurm will reach our_file()."""
-    path, ours = os.path.join(directory, NAME), our_file(directory)
-    return ours == path or os.path.basename(ours).removesuffix(".lua") in text_of(path)
+def reaches_ours(called: str) -> bool:
+    ours = our_file(called)
+    return ours == called or os.path.basename(ours).removesuffix(".lua") in text_of(called)
 
 
 def text_of(path: str) -> str:

@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Collection, Iterable
 
 from ..errors import Problem
 from ..nvidia import caps
@@ -19,7 +18,6 @@ from ..slurm.gres_conf import SIZE_GRES, GresConf, Record, dynamic_type, is_dyna
 from ..slurm.order import wanted_counts
 from ..slurm.slurm_conf import SlurmConf
 from .config import DynamicGpus
-from .geometry import Geometry, Size
 
 
 def offered_sizes(gres: str) -> dict[str, int]:
@@ -55,27 +53,6 @@ def cluster_meanings(conf: SlurmConf) -> dict[str, dict[int | None, str]]:
 def meanings_in(gres: str) -> list[tuple[str, int | None]]:
     """Each Type with its shards, or with None if it is no dynamic size."""
     return [*((kind, None) for kind in wanted_counts(gres)), *offered_sizes(gres).items()]
-
-
-def name_sizes(
-    geometry: Geometry, other_gres: Collection[str], own_gres: str, fixed_types: Iterable[str]
-) -> dict[str, str]:
-    """The Type for each profile. A Type means one thing in the whole cluster, and its first meaning stays.
-
-    So a size gets a prefix if its name is the Type of a fixed slice, or has other shards on another card.
-    """
-    fixed = {kind.lower() for kind in fixed_types}
-    offered = {kind: n for gres in other_gres for kind, n in offered_sizes(gres).items()}
-    in_use = {*offered, *offered_sizes(own_gres)}
-
-    def name(size: Size) -> str:
-        names = [size.profile, f"dyn_{size.profile}", f"dyn{size.shards}_{size.profile}"]
-        free = [kind for kind in names if kind not in fixed and offered.get(kind, size.shards) == size.shards]
-        if not free:
-            raise Problem(f"every name for {size.profile} is taken", f"rename the Type {names[-1]}")
-        return next((kind for kind in free if kind in in_use), free[0])
-
-    return {size.profile: name(size) for size in geometry.sizes}
 
 
 def with_dynamic_gres(gres: str, config: DynamicGpus | None) -> str:

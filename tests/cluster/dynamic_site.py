@@ -107,7 +107,7 @@ def leftovers(cluster):
     wait_until(lambda: not cluster.run("squeue -h", check=True).stdout, "the queue to empty")
     found = []
     for node in cluster.nodes.values():
-        minors = json.loads(node.read("/etc/mig-resolve/dynamic.json"))["minors"]
+        minors = json.loads(node.read("/etc/mig-resolve/dynamic.json", missing="{}")).get("minors", [])
         found += [piece for minor in minors for piece in node.hardware.gpu(minor).slices]
         found += [*node.path(RUN).glob("job-[0-9]*"), *node.path(RUN).glob("dynamic-*")]
         found += node.path("/sys/fs/cgroup").glob("**/mig_job_*")

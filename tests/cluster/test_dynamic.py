@@ -83,7 +83,7 @@ def test_a_step_may_count_its_gpus_as_one_on_each_of_its_nodes(cluster):
     tasks = cluster.sbatch("-N2", "--gpus=2g.20gb:2", script=steps).wait()
     assert [[uuid[:4] for uuid in task.devices] for task in tasks] == [["MIG-"]] * 3
     assert len({(task.node, task.devices) for task in tasks}) == 2
-    assert "one slice on each node, which its tasks share; leave out --gpus-per-task" in tasks.stdout
+    assert "is shared by the job's tasks on its node; leave out --gpus-per-task" in tasks.stdout
 
 
 def test_a_job_on_a_fixed_device_ignores_the_shards_of_the_job_that_submitted_it(cluster):
@@ -122,6 +122,9 @@ def test_each_task_of_an_array_gets_its_own_slice(cluster):
         ("--gres=gpu:1g.10gb:1,gpu:2g.20gb:1", "cannot be combined"),
         ("--gres=gpu:1g.10gb:1 --gpus=h100:1", "cannot be combined"),
         ("-n1 --gpus-per-task=1g.10gb:1", "--gpus-per-task"),
+        ("--gres=gpu:1g.10gb:1,gpu:1g.10gb:1", "one on each node"),
+        ("--gres=gpu:1g.10gb:1 --gpu-freq=high", "leave out --gpu-freq"),
+        ("--gres=gpu:dynamic0:1", "is no size"),
         ("--gres=gpu:1g.10gb:1 --exclusive", "leave out --exclusive"),
         ("--gres=gpu:1g.10gb:1 --mem-per-gpu=1G", "use --mem"),
     ],

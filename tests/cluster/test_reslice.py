@@ -352,11 +352,11 @@ def test_a_node_in_service_gets_dynamic_slices_and_goes_back(running, slurm):
         assert done.returncode == 0, done.stdout + done.stderr
 
     finish(reslice(cluster))
-    (uuid,) = cluster.hold("--gres=gpu:2g.20gb:1").held()[0].devices
+    (uuid,) = cluster.hold("--gres=gpu:H100_2g.20gb:1").held()[0].devices
     assert slices_on(cluster)[uuid] == "2g.20gb"
     cluster.cancel_all()
 
     cluster.write(NEW, layout({1: "{7g.80gb: 1}"}))
     finish(reslice(cluster))
-    assert ("shard" in cluster.read(GRES_CONF), '["2g.20gb"]' in cluster.read(FILTER)) == (False, False)
+    assert ("shard" in cluster.read(GRES_CONF), '2g.20gb"]' in cluster.read(FILTER)) == (False, False)
     assert_every_device_binds(cluster)

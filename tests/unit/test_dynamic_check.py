@@ -9,8 +9,9 @@ from testnode import A30, Gpu, Hardware, Slice
 from slurm_mig_prolog.admin.check import CHECKS, ERROR, findings
 from slurm_mig_prolog.dynamic.cli_filter import filter_text
 from slurm_mig_prolog.dynamic.config import read_config
-from slurm_mig_prolog.dynamic.gres import name_sizes
+from slurm_mig_prolog.dynamic.size_names import name_sizes, names_like_other_nodes
 from slurm_mig_prolog.errors import Problem
+from slurm_mig_prolog.slurm.order import wanted_counts
 
 from .healthy import healthy
 
@@ -115,7 +116,30 @@ def test_a_later_version_of_dynamic_json_is_refused():
     ],
 )
 def test_a_size_never_takes_a_name_that_means_something_else(other_gres, fixed, name):
-    assert name_sizes(read_config(node()).geometry, other_gres, "", fixed)["2g.12gb"] == name
+    assert name_sizes(read_config(node()).geometry, other_gres, "", fixed, {}, {})["2g.12gb"] == name
+
+
+@pytest.mark.parametrize(
+    ("other_gres", "name"),
+    [
+        ("gpu:A30_1g.6gb:4", "A30_2g.12gb"),
+        ("gpu:nvidia_a30_1g_6gb:4", "nvidia_a30_2g_12gb"),
+        ("gpu:A30_2g.12gb:2", "dyn_A30_2g.12gb"),
+        ("gpu:dynamic0:1,migsize:dyn_A30_2g.12gb:no_consume:2", "dyn_A30_2g.12gb"),
+        ("gpu:A30_1g.6gb:4,migsize:2g.12gb:no_consume:2", "2g.12gb"),
+        ("gpu:H100_2g.20gb:3", "2g.12gb"),
+    ],
+)
+def test_a_new_node_names_its_sizes_as_other_nodes_name_the_same_model(other_gres, name):
+    geometry = read_config(node()).geometry
+    site_names = names_like_other_nodes(geometry, "a30", [other_gres])
+    fixed = wanted_counts(other_gres)
+    assert name_sizes(geometry, [other_gres], "", fixed, site_names, {})["2g.12gb"] == name
+
+
+def test_a_size_takes_no_name_that_slurm_takes_for_another():
+    other_gres = ["migsize:3g.11gb:no_consume:2"]
+    assert name_sizes(read_config(node()).geometry, other_gres, "", [], {}, {})["2g.12gb"] == "dyn_2g.12gb"
 
 
 def test_text_from_slurm_conf_cannot_become_lua():

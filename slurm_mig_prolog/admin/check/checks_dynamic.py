@@ -116,9 +116,9 @@ def _meaning(shards: int | None) -> str:
 def dynamic_filter(node: NodeFiles) -> Remarks:
     if SIZE_GRES not in node.files.gres_types:
         return
-    directory = os.path.dirname(node.files.path("slurm.conf"))
-    known = cli_filter.installed_sizes(node.survey.machine, directory)
-    place = Place(f"{directory}/{cli_filter.NAME}")
+    called = cli_filter.called_file(node.survey.slurm_conf, os.path.dirname(node.files.path("slurm.conf")))
+    known = cli_filter.installed_sizes(node.survey.machine, called)
+    place = Place(called)
     cure = 'see "mig-resolve gres-conf --cli-filter", whose first lines say how to call it from your own'
     sizes = node.counts(SIZE_GRES)
     if sizes and known is None:

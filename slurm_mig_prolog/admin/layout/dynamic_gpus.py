@@ -8,12 +8,14 @@ from dataclasses import replace
 
 from ...dynamic.config import DynamicGpus, read_config, write_config
 from ...dynamic.geometry import derive_geometry
-from ...dynamic.gres import gres_by_node, name_sizes
+from ...dynamic.gres import gres_by_node
+from ...dynamic.size_names import name_sizes, names_like_other_nodes
 from ...errors import Problem
 from ...nodemap.survey import Survey
 from ...slurm.order import wanted_counts
 from ..gres_conf.edits import present_naming
 from ..gres_conf.reading import compare_node
+from ..gres_conf.type_names import PROFILE, fields_of
 from .plan import GpuPlan
 
 
@@ -38,10 +40,14 @@ def config_for(plans: Sequence[GpuPlan], survey: Survey) -> DynamicGpus | None:
     naming = present_naming(compare_node(survey))
     fixed = [naming.type_of(plan.gpu.model, one.profile) for plan in plans for one in plan.slices]
     fixed += [kind for gres in by_node.values() for kind in wanted_counts(gres)]
+    site_names = names_like_other_nodes(geometry, fields_of(first.model)["model"], by_node.values())
+    if any(profile for _, profile in naming.kept) or PROFILE.search(",".join(wanted_counts(own_gres))):
+        site_names = {size.profile: naming.type_of(first.model, size.profile) for size in geometry.sizes}
+    present_names = present.types if present else {}
     return DynamicGpus(
         tuple(sorted(plan.gpu.minor for plan in dynamic)),
         geometry,
-        name_sizes(geometry, list(by_node.values()), own_gres, fixed),
+        name_sizes(geometry, list(by_node.values()), own_gres, fixed, site_names, present_names),
         {profile: mib for profile, mib in memory.items() if mib},
     )
 

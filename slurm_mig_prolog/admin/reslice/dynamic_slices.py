@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 
 from ...dynamic import cli_filter
+from ...dynamic.accounting import pad_qos_notes
 from ...dynamic.fence import kernel_fault
 from ...dynamic.gres import gres_by_node, offered_sizes
 from ...dynamic.slurm_conf import partition_line, why_pads_cannot_start
@@ -65,7 +66,12 @@ def missing_partition(survey: Survey, conf: SlurmConf, own_gres: str) -> tuple[s
 
 def filter_path(survey: Survey, own_gres_conf: str) -> str:
     """On a node that has no slurm.conf yet, it goes beside gres.conf."""
-    return cli_filter.our_file(os.path.dirname(survey.conf_path or own_gres_conf or "/etc/slurm/gres.conf"))
+    return cli_filter.our_file(_called_filter(survey, own_gres_conf or "/etc/slurm/gres.conf"))
+
+
+def _called_filter(survey: Survey, neighbour: str) -> str:
+    conf = survey.slurm_conf if survey.conf_path else SlurmConf([])
+    return cli_filter.called_file(conf, os.path.dirname(survey.conf_path or neighbour))
 
 
 def outdated_filter(survey: Survey, own_gres: str, path: str) -> str | None:
@@ -81,10 +87,10 @@ def filter_notes(survey: Survey, own_gres: str, path: str) -> list[str]:
     notes = []
     if outdated_filter(survey, own_gres, path):
         notes.append(f'Save the output of "mig-resolve gres-conf --cli-filter" as {path}.')
-    if not cli_filter.is_called(os.path.dirname(survey.conf_path or path)):
-        notes.append(f"Call {path} from your own {cli_filter.NAME}, as its first lines show.")
+    if not cli_filter.reaches_ours(called := _called_filter(survey, path)):
+        notes.append(f"Call {path} from your own {os.path.basename(called)}, as its first lines show.")
     notes.append(
         f"Copy {path} to every machine that runs sbatch, srun or salloc, before slurm.conf has "
         "CliFilterPlugins=lua. Without it they cannot submit any job."
     )
-    return notes
+    return notes + (pad_qos_notes(survey.slurm_conf) if survey.conf_path else [])

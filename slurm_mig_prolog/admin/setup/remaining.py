@@ -10,9 +10,9 @@ import sysconfig
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ...dynamic.accounting import settings_to_add
 from ...dynamic.cli_filter import filter_text
 from ...dynamic.gres import offered_sizes, same_sizes
-from ...dynamic.slurm_conf import missing_settings
 from ...nodemap.survey import Survey
 from ...slurm.daemons import running_slurmd
 from ...slurm.order import wanted_counts
@@ -64,7 +64,7 @@ def remaining_work(
     gres_types = conf.items("grestypes")
     filter_lua = None
     if gres and offered_sizes(gres):
-        missing = [_setting(conf, needed.key, needed.value) for needed in missing_settings(conf)]
+        missing = [_setting(conf, needed.key, needed.value) for needed in settings_to_add(conf)]
         if partition := dynamic_slices.missing_partition(survey, conf, gres):
             missing.append(MissingLine(partition[0], partition[1] and f"in place of {partition[1]}"))
         slurm_lines += missing
