@@ -64,7 +64,6 @@ def test_a_finding_with_an_apostrophe_drains_the_node_until_the_repair(cluster):
 
 
 def test_it_lifts_the_drain_of_our_prolog_after_the_repair(cluster):
-    cluster.settings(OnBrokenDevice="drain")
     cluster.run("mig-resolve layout save", check=True)
     cluster.driver.destroy(0, 2)
     job = cluster.sbatch("--gres=gpu:2")

@@ -161,6 +161,24 @@ def test_its_lines_keep_what_the_site_has(bare_node):
     assert node.read(SLURM_CONF) == slurm_conf
 
 
+def test_the_lines_for_the_health_check_lift_our_drain_after_a_repair(boot):
+    hardware = Hardware([Gpu(slices=[Slice("3g.40gb")] * 2)])
+    own = "HealthCheckInterval=0\nHealthCheckNodeState=NONDRAINED_IDLE,ALLOC"
+    cluster = boot("24.11", "v2", hardware=hardware, hooks="all", slurm_conf=own, start=False)
+    cluster.write(NEW, HALVES)
+    lines = setup(cluster)["slurm_conf"]
+    assert lines == [*HOOKS[3:], "HealthCheckNodeState=IDLE,ALLOC"]
+    cluster.rewrite(slurm_conf="\n".join(lines).replace("=300", "=1"))
+    cluster.start()
+    cluster.driver.destroy(0, 2)
+    job = cluster.sbatch("--gres=gpu:2")
+    wait_until(lambda: "DRAIN" in cluster.node_field("State") and job.state == "PENDING", "the drain")
+    cluster.run("mig-resolve layout apply", check=True)
+    wait_until(lambda: "DRAIN" not in cluster.node_field("State"), "the drain to be lifted")
+    cluster.run(["scontrol", "update", f"JobId={job.id}", "StartTime=now"])
+    assert set(job.wait()[-1].devices) == set(cluster.hardware.uuids)
+
+
 def test_a_sites_own_health_check_stays(bare_node):
     node = bare_node("22.05", BARE, files={NEW: HALVES, "/usr/sbin/nhc": "#!/bin/sh\n"})
     node.write("/etc/site-check", "#!/bin/sh\n/opt/mig/bin/mig-health-check\n")
