@@ -59,7 +59,7 @@ def test_on_error_can_hide_the_gpus_or_keep_slurms_value(cluster):
         ("hide", "", "gets no GPU"),
         ("keep", slurms_own(cluster)[0], "may be wrong"),
     ):
-        cluster.settings(OnError=choice)
+        cluster.settings(OnError=choice, OnBrokenDevice="refuse")
         tasks = cluster.srun(ONE_2G)
         (line,) = tasks.stdout.splitlines()
         assert (tasks[0].env["CUDA_VISIBLE_DEVICES"], words in line) == (value, True)
