@@ -1,7 +1,9 @@
 """mig-resolve check on a whole cluster: with --files-only, and with many snapshots."""
 
 import copy
+import cProfile
 import json
+import pstats
 import resource
 import subprocess
 import sys
@@ -39,6 +41,50 @@ def test_equal_findings_on_lines_of_their_own_fold_into_one():
     assert files_only(more).out.startswith("node[02-03,05]: /etc/slurm/slurm.conf:5-7: error: ")
     (finding,) = json.loads(files_only(more, "--json").out)["findings"]
     assert (finding["nodes"], finding["lines"]) == (["node02", "node03", "node05"], [5, 6, 7])
+
+
+def split(line):
+    return line.replace("MultipleFiles", "File")
+
+
+def fixes(done):
+    return [line.strip() for line in done.out.splitlines() if line.startswith(" ")]
+
+
+def test_each_of_a_nodes_lines_with_the_same_fault_is_corrected():
+    lines = [f"NodeName=node01 {line}" for line in (FIRST, SECOND, WHOLE)]
+    assert fixes(files_only("", "-w", "node01", lines=map(split, lines))) == lines[:2]
+
+
+def test_a_shared_line_is_corrected_once_for_the_nodes_that_were_checked():
+    more, lines = f"NodeName=node[02-09] Gres={GRES}", [split(LINES[0]), *LINES[1:]]
+    assert fixes(files_only(more, lines=lines)) == LINES[:1]
+    assert fixes(files_only(more, "-w", "node[01-02]", lines=lines)) == [
+        f"NodeName=node[03-09] {split(FIRST)}",
+        f"NodeName=node[01-02] {FIRST}",
+    ]
+
+
+def calls_for(line, count):
+    """A measure of work that does not depend on the machine's speed."""
+    machine = healthy(lines=line(count), more=f"NodeName=n[1-{count}] Gres={GRES}")
+    with cProfile.Profile() as profile:
+        assert machine.command("check", "--files-only").status == 2
+    return pstats.Stats(profile).total_calls
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        lambda count: [f"NodeName=n[1-{count}] {split(line)}" for line in (FIRST, SECOND, WHOLE)],
+        lambda count: [f"NodeName=n{number} {FIRST} junk" for number in range(1, count + 1)],
+        lambda count: [f"NodeName=node01 Name=gpu File=/dev/nvidia[0-{count * 20}]"],
+    ],
+    ids=["a fault on a range", "an unreadable line for each node", "a range of files"],
+)
+def test_the_work_on_faulty_files_grows_no_faster_than_they_do(lines):
+    calls_for(lines, 1)  # The first run also imports the command.
+    assert calls_for(lines, 200) < 2.1 * calls_for(lines, 100)
 
 
 def test_a_node_with_gpu_lines_and_no_gres_is_checked():
@@ -100,6 +146,21 @@ def snapshots(tmp_path):
         return paths
 
     return write
+
+
+def test_gres_conf_keeps_the_lines_of_a_node_without_a_snapshot(snapshots):
+    paths = snapshots()
+    done = command("gres-conf", *paths[:2])
+    assert (done.status, done.out) == (0, command("gres-conf", *paths).out)
+    assert "no snapshot of node03, so the present lines for it are kept" in done.err
+
+
+def test_gres_conf_names_a_node_that_has_neither_a_snapshot_nor_lines(snapshots, tmp_path):
+    (tmp_path / "slurm.conf").write_text("NodeName=node[01-03] Gres=gpu:1\n")
+    (tmp_path / "gres.conf").write_text("NodeName=cpu1 Name=nic Count=2\nNodeName=node02 AutoDetect=nvml\n")
+    done = command("gres-conf", snapshots()[0], "--slurm-conf", tmp_path / "slurm.conf")
+    assert {"NodeName=cpu1 Name=nic Count=2", "NodeName=node02 AutoDetect=nvml"} < set(done.out.splitlines())
+    assert "no snapshot of node03, and no line for it" in done.err
 
 
 def set_mode(document):

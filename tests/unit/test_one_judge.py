@@ -179,6 +179,13 @@ def test_a_stale_uuid_gets_the_live_one(stale):
     assert {(finding["line"], finding["fix"]) for finding in found} == {(2, WITH_UUIDS[1])}
 
 
+@pytest.mark.parametrize(("more", "errors"), [("", []), ('TaskProlog=""', ["wrong-uuid"])])
+def test_a_stale_uuid_is_an_error_where_our_task_prolog_does_not_correct_it(more, errors):
+    typed = [WITH_UUIDS[0].replace(SMALL.uuids[0], "MIG-gone"), *WITH_UUIDS[1:]]
+    found = findings(healthy(lines=typed, more=more, facts=SLURM_26_11), "error")
+    assert [finding["rule"] for finding in found] == errors
+
+
 def test_one_uuid_for_a_range_of_files_becomes_a_line_for_each():
     hardware = Hardware([Gpu(), Gpu()])
     machine = healthy(hardware, ["Name=gpu File=/dev/nvidia[0-1] UUID=GPU-1"], "gpu:2", facts=SLURM_26_11)

@@ -12,6 +12,7 @@ from ..gres_conf.render import names_node
 from ..gres_conf.text import Pairs, node_prefix, written
 from ..words import counted
 from .checks_autodetect import lacks_nvml_link
+from .checks_hooks import no_task_prolog
 from .checks_layout import lost_slices_cure
 from .context import CheckContext, NodeFiles
 from .finding import ERROR, SEE_DIFF, WARNING, Place, Remark, Remarks
@@ -42,10 +43,6 @@ _FROM_THE_HARDWARE = {
     Kind.NOT_WHOLE: (ERROR, "A GPU in MIG mode is listed as a whole GPU."),
     Kind.AMBIGUOUS: (ERROR, "A line names only a GPU instance, which has several slices."),
     Kind.TYPE_SIZE: (WARNING, "A Type names another size than its slice has."),
-    Kind.STALE_UUID: (
-        WARNING,
-        "UUID= is not that of the line's device, as after the slices were made again.",
-    ),
 }
 # One corrected line cannot cure these: several lines must change together.
 _NEED_SEVERAL_LINES = (Kind.SWAPPED_GPUS, Kind.MIXED_FLAGS, Kind.SHARED_MULTIPLE_FILES, Kind.SHARED_FILE)
@@ -76,6 +73,24 @@ def parent_denied(node: NodeFiles) -> Remarks:
 def parent_at_risk(node: NodeFiles) -> Remarks:
     for remark in () if node.survey.constrains_devices else remarks(Kind.DENIED_FILE, node):
         yield remark._replace(cause=remark.cause.replace(" denies ", " would deny "))
+
+
+@node_check("wrong-uuid", ERROR, "UUID= is not that of the line's device, and Slurm gives it to jobs.")
+def wrong_uuid(node: CheckContext) -> Remarks:
+    if _jobs_get_typed_uuids(node):
+        yield from remarks(Kind.STALE_UUID, node)
+
+
+@node_check("stale-uuid", WARNING, "Without our TaskProlog, this would be the error wrong-uuid.")
+def stale_uuid(node: CheckContext) -> Remarks:
+    if not _jobs_get_typed_uuids(node):
+        yield from remarks(Kind.STALE_UUID, node)
+
+
+def _jobs_get_typed_uuids(node: CheckContext) -> bool:
+    if not any("env_uuid" in record.flags for record in node.records):
+        return False
+    return not node.has_mig or node.survey.settings.mode != "enforce" or any(no_task_prolog(node))
 
 
 @node_check("unlisted-device", WARNING, "Slurm does not know a slice or GPU, so every job can open it.")
