@@ -120,6 +120,15 @@ CASES = [
     ("duplicate-device", "not start", healthy(lines=[FIRST, SECOND, WHOLE, WHOLE], gres=GRES[:-1] + "2")),
     ("stale-uuid", 'UUID="MIG-1", but GPU 0', second_line(SECOND + " UUID=MIG-1", facts=SLURM_26_11)),
     (
+        "wrong-uuid",
+        "MIG-1",
+        second_line(
+            f"{SECOND} Flags=env_uuid UUID=MIG-1",
+            facts=SLURM_26_11,
+            settings="Mode=log\nIgnoreRules=not-enforcing",
+        ),
+    ),
+    (
         "bad-uuid",
         "than its GPU",
         healthy(lines=[FIRST, SECOND, WHOLE, "Name=shard UUID=GPU-1"], facts=SLURM_26_11),

@@ -67,7 +67,7 @@ def test_a_shared_line_is_corrected_once_for_the_nodes_that_were_checked():
 
 def calls_for(line, count):
     """A measure of work that does not depend on the machine's speed."""
-    machine = healthy(lines=line(count), more=f"NodeName=n[1-{count}] Gres={GRES}")
+    machine = healthy(lines=line(count), more=f"NodeName=n[001-{count:03}] Gres={GRES}")
     with cProfile.Profile() as profile:
         assert machine.command("check", "--files-only").status == 2
     return pstats.Stats(profile).total_calls
@@ -76,8 +76,8 @@ def calls_for(line, count):
 @pytest.mark.parametrize(
     "lines",
     [
-        lambda count: [f"NodeName=n[1-{count}] {split(line)}" for line in (FIRST, SECOND, WHOLE)],
-        lambda count: [f"NodeName=n{number} {FIRST} junk" for number in range(1, count + 1)],
+        lambda count: [f"NodeName=n[001-{count:03}] {split(line)}" for line in (FIRST, SECOND, WHOLE)],
+        lambda count: [f"NodeName=n{number:03} {FIRST} junk" for number in range(1, count + 1)],
         lambda count: [f"NodeName=node01 Name=gpu File=/dev/nvidia[0-{count * 20}]"],
     ],
     ids=["a fault on a range", "an unreadable line for each node", "a range of files"],
