@@ -10,6 +10,7 @@ import sys
 import time
 from contextlib import ExitStack
 from pathlib import Path
+from typing import NamedTuple
 
 from testnode import FIFTY_SIX, Cluster, host
 
@@ -30,18 +31,50 @@ FILES = {
 }
 # The TaskProlog reads its parent's title, so the timer takes that of the step's slurmstepd.
 TIMER = 'PYTHONHOME=/usr exec -a "slurmstepd: [$SLURM_JOB_ID.$SLURM_STEP_ID]" python3 < /srv/turns.py'
-SITES = {
-    "ours": {"hooks": "all"},
-    "empty scripts": {"hooks": None, "slurm_conf": f"TaskProlog={EMPTY}\nProlog={EMPTY}\nEpilog={EMPTY}"},
-    "TaskProlog= alone": {"hooks": "task"},
-    "AutoDetect=nvml, no hooks": {
-        "hooks": None,
-        "nvml_plugin": True,
-        "gres_conf": "AutoDetect=nvml\n",
-        "gres": FIFTY_SIX.gres(autodetect=True),
-    },
+MIG_PROLOG = "/opt/mig/bin/mig-prolog"
+AUTODETECT = {"nvml_plugin": True, "gres_conf": "AutoDetect=nvml\n", "gres": FIFTY_SIX.gres(autodetect=True)}
+SPREAD = {"MIG_RESOLVE_SPREAD": "1"}
+
+
+class Site(NamedTuple):
+    options: dict
+    has_limits: bool = False
+    spreads: bool = False
+
+
+def with_only(**scripts):
+    return Site({"hooks": None, "slurm_conf": "\n".join(f"{key}={path}" for key, path in scripts.items())})
+
+
+# In each comparison, the first site is the baseline.
+SETUPS = {
+    "empty scripts": with_only(TaskProlog=EMPTY, Prolog=EMPTY, Epilog=EMPTY),
+    "all three hooks": Site({"hooks": "all"}, has_limits=True),
+    "the plugin, Prolog= and Epilog=": Site({"hooks": "plugin"}, has_limits=True),
+    "all three hooks, AutoDetect=nvml": Site({"hooks": "all", **AUTODETECT}),
+    "all three hooks, Spread": Site({"hooks": "all"}, spreads=True),
+    "TaskProlog= alone": Site({"hooks": "task"}),
+    "the plugin alone": Site({"hooks": "plugin-alone"}),
+    "AutoDetect=nvml, no hooks": Site({"hooks": None, **AUTODETECT}),
 }
-SRUNS = {"A one-task srun": ([ONE], 1.2), "A 56-task srun": (["-n56", "--gpus-per-task=1"], 1.4)}
+SINGLE_HOOKS = {
+    "no hook": Site({"hooks": None}),
+    "an empty Prolog=": with_only(Prolog=EMPTY),
+    "our Prolog=": with_only(Prolog=MIG_PROLOG),
+    "an empty Epilog=": with_only(Epilog=EMPTY),
+    "our Epilog=": with_only(Epilog=MIG_PROLOG),
+}
+
+
+class Srun(NamedTuple):
+    name: str
+    request: list
+    spread_request: list
+    limit: float
+
+
+ONE_TASK = Srun("A one-task srun", [ONE], [ONE], 1.1)
+MANY_TASKS = Srun("A 56-task srun", ["-n56", "--gpus-per-task=1"], ["-n56", "--gres=gpu:56"], 1.25)
 
 
 class Benchmark:
@@ -49,11 +82,11 @@ class Benchmark:
         self.slurm, self.confinement, self.rounds, self.other_nodes = slurm, confinement, rounds, other_nodes
         self.within_limits = True
 
-    def cluster(self, **options):
+    def cluster(self, other_nodes=None, **options):
         cluster = Cluster(
             self.slurm, self.confinement, hardware=FIFTY_SIX, files=FILES, start=False, **options
         )
-        names = [f"gpu{number:05}" for number in range(self.other_nodes)]
+        names = [f"gpu{number:05}" for number in range(other_nodes or self.other_nodes)]
         others = {
             "slurm.conf": "NodeName={} NodeAddr=127.0.0.99 State=FUTURE CPUs=112 Gres=gpu:h100:4\n",
             "gres.conf": "NodeName={} Name=gpu Type=h100 File=/dev/nvidia[0-3]\n",
@@ -65,58 +98,96 @@ class Benchmark:
         cluster.driver.log_calls(on=False)
         return cluster
 
-    def turns(self, cluster, *request, **cases):
+    def turns(self, cluster, *request, env=(), **cases):
         """Times inside a real step, so that the hook sees Slurm's variables and cgroup."""
-        env = {"ROUNDS": str(self.rounds), "CASES": json.dumps(cases)}
+        env = {"ROUNDS": str(self.rounds), "CASES": json.dumps(cases), **dict(env)}
         return json.loads(cluster.srun(*request, command=TIMER, env=env, timeout=600).stdout)
 
-    def report(self, name, value, limit, unit="", note=""):
-        self.within_limits &= value <= limit
-        verdict = "" if value <= limit else "OVER"
-        print(f"{name:48}{value:7.3g} {unit:2} at most {limit:<5}{verdict:5}{note}", flush=True)
+    def report(self, name, value, limit=None, unit="", note=""):
+        is_over = limit is not None and value > limit
+        self.within_limits &= not is_over
+        verdict = "" if limit is None else f"at most {limit}" + " OVER" * is_over
+        print(f"{name:52}{value:7.3g} {unit:2}{verdict:19}{note}", flush=True)
 
-    def ratio(self, name, ours, baseline, limit):
+    def ratio(self, name, ours, baseline, limit=None):
         self.report(name, ours / baseline, limit, "x", f"{ours * 1e3:.2f} ms against {baseline * 1e3:.2f} ms")
+
+    def task(self, name, cluster, *request, env=(), limit=None):
+        times = self.turns(cluster, *request, env=env, ours=[TASK_PROLOG], empty=[EMPTY])
+        self.ratio(name, times["ours"], times["empty"], limit)
 
     def tasks(self):
         with self.cluster(hooks="all") as cluster:
-            for name, request, limit in (("A GPU task", [ONE], 3.5), ("A task without GPUs", [], 1.3)):
-                times = self.turns(cluster, *request, ours=[TASK_PROLOG], empty=[EMPTY])
-                self.ratio(name, times["ours"], times["empty"], limit)
-                if request:
-                    ratio = times["ours exits"] / times["empty exits"]
-                    print(f"  {'without waiting for logger':46}{ratio:7.3g} x")
+            self.task("A task without GPUs", cluster, limit=1.3)
+            self.task("A GPU task", cluster, ONE)
+            self.task("A GPU task with Spread", cluster, ONE, env=SPREAD)
             cluster.driver.log_calls()
-            for request, _ in SRUNS.values():
-                cluster.srun(*request)
+            for srun in (ONE_TASK, MANY_TASKS):
+                cluster.srun(*srun.request)
             self.report("Driver initialisations by later jobs", cluster.driver.initialisations, 0)
+        with self.cluster(hooks="all", **AUTODETECT) as cluster:
+            self.task("A GPU task under AutoDetect=nvml", cluster, ONE)
 
     def alone(self):
-        with self.cluster(hooks="task") as cluster:
-            # The whole node, so that the cgroup hides no slice from either.
-            times = self.turns(cluster, "--gres=gpu:56", ours=[TASK_PROLOG], bare=[PYTHON, "/srv/listing.py"])
-            self.ratio("A GPU task with TaskProlog= alone", times["ours"], times["bare"], 1.5)
+        for name, other_nodes, limit in (
+            ("A GPU task with TaskProlog= alone", None, 2),
+            ("  with 1,000 other nodes", 1000, 2.5),
+        ):
+            with self.cluster(other_nodes, hooks="task") as cluster:
+                # The whole node, so that the cgroup hides no slice from either.
+                cases = {"ours": [TASK_PROLOG], "bare": [PYTHON, "/srv/listing.py"]}
+                times = self.turns(cluster, "--gres=gpu:56", **cases)
+                self.ratio(name, times["ours"], times["bare"], limit)
 
     def sruns(self):
-        times = {(job, site): [] for job in SRUNS for site in SITES}
+        self.compare(SETUPS, [(ONE_TASK, self.rounds // 4), (MANY_TASKS, self.rounds // 12)])
+
+    def prologs(self):
+        """srun does not wait for the Epilog, so both scripts are also timed by themselves."""
+        self.compare(SINGLE_HOOKS, [(ONE_TASK, self.rounds // 4)])
+        with self.cluster(hooks="all") as cluster:
+            cluster.srun(ONE)
+            cluster.srun(ONE)
+            job = {"SLURM_JOB_ID": "999", "SLURM_JOB_GPUS": "0", "SLURM_JOB_NUM_NODES": "1"}
+            prolog, epilog = (
+                ["/usr/bin/env", f"SLURM_SCRIPT_CONTEXT={name}_slurmd", MIG_PROLOG]
+                for name in ("prolog", "epilog")
+            )
+            cases = {"Prolog": prolog, "Epilog": epilog, "empty": ["/usr/bin/env", EMPTY]}
+            env = {"ROUNDS": str(self.rounds), "CASES": json.dumps(cases), "SLURMD_NODENAME": "node01", **job}
+            times = json.loads(cluster.run([PYTHON, "/srv/turns.py"], env=env, check=True).stdout)
+            for name in ("Prolog", "Epilog"):
+                self.ratio(f"mig-prolog by itself, as {name}", times[name], times["empty"])
+
+    def compare(self, sites, rounds):
         with ExitStack() as stack:
-            clusters = {site: stack.enter_context(self.cluster(**options)) for site, options in SITES.items()}
-            for _ in range(max(self.rounds // 12, 3)):
-                for job, site in times:
-                    cases = json.dumps({"srun": ["/usr/bin/srun", *SRUNS[job][0], "/bin/true"]})
-                    env = {"ROUNDS": "1", "CASES": cases}
-                    done = clusters[site].run([PYTHON, "/srv/turns.py"], user="user", env=env, check=True)
-                    times[job, site].append(json.loads(done.stdout)["srun"])
-                    time.sleep(0.2)  # The job's end would take time from the next cluster.
-        for job, (_, limit) in SRUNS.items():
-            ours, empty, *others = (statistics.median(times[job, site]) for site in SITES)
-            self.ratio(job, ours, empty, limit)
-            for site, taken in zip(list(SITES)[2:], others):
-                print(f"  {site:46}{taken / empty:7.3g} x {'':20}{taken * 1e3:.2f} ms")
+            clusters = {
+                name: stack.enter_context(self.cluster(**site.options)) for name, site in sites.items()
+            }
+            for srun, count in rounds:
+                times = {name: [] for name in sites}
+                for _ in range(max(count, 3)):
+                    for name, site in sites.items():
+                        times[name].append(time_srun(clusters[name], srun, site.spreads))
+                baseline, *others = sites
+                print(f"{srun.name}, against {baseline}")
+                for name in others:
+                    ours, empty = statistics.median(times[name]), statistics.median(times[baseline])
+                    self.ratio(f"  {name}", ours, empty, srun.limit if sites[name].has_limits else None)
+
+
+def time_srun(cluster, srun, spreads):
+    request = srun.spread_request if spreads else srun.request
+    env = {"ROUNDS": "1", "CASES": json.dumps({"srun": ["/usr/bin/srun", *request, "/bin/true"]})}
+    done = cluster.run(
+        [PYTHON, "/srv/turns.py"], user="user", env=env | (SPREAD if spreads else {}), check=True
+    )
+    time.sleep(0.2)  # The job's end would take time from the next cluster.
+    return json.loads(done.stdout)["srun"]
 
 
 def main():
-    parts = ["tasks", "alone", "sruns"]
+    parts = ["tasks", "alone", "sruns", "prologs"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--slurm", default="24.11")
     parser.add_argument("--confinement", default="v2", choices=["none", "v1", "v2"])

@@ -2,7 +2,7 @@
 
 $ROUNDS is a number, and $CASES is '{"name": ["program", "argument"]}'.
 A command's time ends as it does for Slurm: when the command has exited and its output is closed.
-"NAME exits" is the time until it has exited. Its output must fit into a pipe.
+Its output must fit into a pipe.
 """
 
 import json
@@ -19,23 +19,20 @@ def seconds(argv, env):
     pid = os.posix_spawn(argv[0], argv, env, file_actions=[(os.POSIX_SPAWN_DUP2, writer, 1)])
     os.close(writer)
     _, status = os.waitpid(pid, 0)
-    exited = time.perf_counter() - start
     while os.read(reader, 1 << 16):
         pass
     closed = time.perf_counter() - start
     os.close(reader)
     if status:
         sys.exit(f"{argv} failed")
-    return closed, exited
+    return closed
 
 
 cases, rounds = json.loads(os.environ.pop("CASES")), int(os.environ.pop("ROUNDS"))
 os.environ.pop("PYTHONHOME", None)
-times = {key: [] for name in cases for key in (name, f"{name} exits")}
+times = {name: [] for name in cases}
 order = random.Random(0)
 for _ in range(rounds):
     for name in order.sample(list(cases), len(cases)):
-        closed, exited = seconds(cases[name], dict(os.environ))
-        times[name].append(closed)
-        times[f"{name} exits"].append(exited)
+        times[name].append(seconds(cases[name], dict(os.environ)))
 print(json.dumps({name: statistics.median(taken) for name, taken in times.items()}))

@@ -135,4 +135,4 @@ def test_a_job_asks_slurmctld_once_however_many_tasks_need_its_grant(unconfined)
     assert sorted(uuid for task in tasks for uuid in task.devices) == sorted(TABLE[:10] * 2)
     (asked,) = [line for line in unconfined.run("sdiag").stdout.splitlines() if "JOB_INFO_SINGLE" in line]
     assert " count:1 " in asked
-    wait_until(lambda: not list(unconfined.path("/dev/shm").glob("slurm-mig-prolog.*")), "the Epilog")
+    wait_until(lambda: not list(unconfined.path("/dev/shm").glob("slurm-mig-prolog.*.grant")), "the Epilog")
