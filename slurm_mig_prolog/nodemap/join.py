@@ -57,8 +57,7 @@ class Hardware:
         if listing.detection:
             return listing._replace(rows=self.device_rows(), others=(), gpu_order=gpu_order)
         rows = self.joined_rows(listing.rows)
-        working = {row.uuid for row in rows if row.uuid}
-        others = tuple(row for row in self.device_rows() if row.uuid not in working)
+        others = self.device_rows(without={(row.minor, row.gi, row.ci) for row in rows if row.uuid})
         return listing._replace(rows=rows, others=others, gpu_order=gpu_order)
 
     def joined_rows(self, listed: Sequence[Row]) -> tuple[Row, ...]:
@@ -70,8 +69,8 @@ class Hardware:
             for row in rows
         )
 
-    def device_rows(self) -> tuple[Row, ...]:
-        """A row for each live device, including those that our cgroup hides."""
+    def device_rows(self, without: Collection[object] = ()) -> tuple[Row, ...]:
+        """A row for each live device, including those that our cgroup hides. `without` has addresses."""
         addresses: set[Address] = {*self._listed, *self._slices}
         sliced = {minor for minor, _ in self._instances}
         addresses.update((minor, None, None) for minor, gpu in self._gpus.items() if not gpu["mig"])
@@ -81,7 +80,10 @@ class Hardware:
             for minor in caps.gpu_minors(self._machine)
             if minor not in sliced and self._machine.probe(caps.gpu_path(minor)) == DENIED
         )
-        in_order = sorted(addresses, key=lambda address: [-1 if part is None else part for part in address])
+        in_order = sorted(
+            addresses.difference(without),
+            key=lambda address: [-1 if part is None else part for part in address],
+        )
         return tuple(self._described(Row(caps.needed_files(*address)), *address) for address in in_order)
 
     def _joined(self, listed: Row) -> Row:

@@ -94,8 +94,9 @@ class Survey:
 
     @read_once
     def gres_conf(self) -> GresConf:
-        lines = lines_by_node(self._optional_statements("gres.conf"))
-        return GresConf(lines.about(self.node), self.node, self.slurm.version_if_known)
+        lines = self._optional_statements("gres.conf")
+        own = lines if self._only_node else lines_by_node(lines).about(self.node)
+        return GresConf(own, self.node, self.slurm.version_if_known)
 
     @read_once
     def node(self) -> str:

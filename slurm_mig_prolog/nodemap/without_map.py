@@ -43,7 +43,11 @@ def listing_in_use(survey: Survey, job_id: int) -> NodeMap | None:
     if text == _as_text(survey.listing):
         return None
     lines = enumerate(line.split("\t") for line in text.splitlines())
-    rows = (Row(tuple(files), index, kind, source, uuid) for index, (kind, source, uuid, *files) in lines)
+    cores = {row.files: row.cores for row in survey.listing.rows}
+    rows = (
+        Row(tuple(files), index, kind, source, uuid, cores.get(tuple(files), ""))
+        for index, (kind, source, uuid, *files) in lines
+    )
     return survey.listing._replace(rows=tuple(rows), first_uncertain_index=None)
 
 

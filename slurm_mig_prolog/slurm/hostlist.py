@@ -23,9 +23,12 @@ MAX_NAME_LENGTH = 4096
 _CURE = "write ranges as in name[1-4,7]"
 # To Slurm, a "]" that closes nothing is a letter.
 _TOKEN = re.compile(r"\[([^][]*)\]|([^[,\s]+)|([,\s]+)|(.)", re.ASCII)
+_PLAIN_NAME = re.compile(r"[^,\s]+", re.ASCII)
 
 
 def expand(expression: str, limit: int = MAX_NAMES) -> list[str]:
+    if "[" not in expression and len(expression) <= min(limit, MAX_NAME_LENGTH):
+        return _PLAIN_NAME.findall(expression)
     names: list[str] = []
     for pattern in _patterns(expression):
         if len(names) + _size(pattern) > limit:

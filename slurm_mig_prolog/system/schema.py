@@ -16,15 +16,15 @@ class WrongSchema(ValueError):
 
 def parse(schema: Any, data: Any) -> Any:
     """The data as a value of the schema's type. Unknown keys are dropped: a later release may add some."""
-    container, items = get_origin(schema), get_args(schema)
+    if schema is Any or type(data) is schema:
+        return data
+    container, items = _taken_apart(schema)
     if container is Union:
         return None if data is None else parse(items[0], data)
     if container in (list, tuple) and isinstance(data, list):
         return container(parse(items[0], item) for item in data)
     if container is dict and isinstance(data, dict):
         return {key: parse(items[1], item) for key, item in data.items()}
-    if schema is Any or type(data) is schema:
-        return data
     is_record = container is None and _fields(schema) and isinstance(data, dict)
     if is_record and _required_fields(schema) <= data.keys():
         return schema(**{key: parse(kind, data[key]) for key, kind in _fields(schema).items() if key in data})
@@ -51,6 +51,11 @@ def _as_data(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _as_data(item) for key, item in value.items()}
     return [_as_data(item) for item in value] if isinstance(value, tuple) else value
+
+
+@functools.cache
+def _taken_apart(schema: Any) -> tuple[Any, tuple[Any, ...]]:
+    return get_origin(schema), get_args(schema)
 
 
 @functools.cache
