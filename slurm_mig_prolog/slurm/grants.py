@@ -128,6 +128,11 @@ def asks_for_gpus(report: str) -> bool:
     )
 
 
+def has_gpus_without_indices(report: str) -> bool:
+    """slurmctld grants a count, as in gpu(CNT:1), where it knows no device files."""
+    return any(re.search(r"(^|,)gpu[^(),]*\(CNT:[1-9]", gres) for _, gres in _NODE_LINE.findall(report))
+
+
 def job_report(slurm: Installation, name: str) -> str:
     return slurm.show("job", name)
 

@@ -36,7 +36,7 @@ SINGLE_KEYS = frozenset(
 ).union(_HOOK_KEYS, _ACCOUNTING_KEYS, _SITE_SCRIPT_KEYS)
 CLUSTER_KEYS = SINGLE_KEYS.union(_PARTITION_KEYS, _DYNAMIC_SLICE_KEYS, ["tresbillingweights"])
 _GEOMETRY_KEYS = ("boards", "corespersocket", "cpus", "procs", "sockets", "socketsperboard", "threadspercore")
-NODE_KEYS = frozenset(("nodename", "nodehostname", "gres", *_GEOMETRY_KEYS))
+NODE_KEYS = frozenset(("nodename", "nodehostname", "gres", "state", *_GEOMETRY_KEYS))
 CGROUP_KEYS = frozenset(("cgroupjobidpaths", "cgroupmountpoint", "cgroupslice", "constraindevices"))
 
 USUAL_PATHS = (

@@ -235,6 +235,7 @@ AMONG_OTHERS = [
     ("task-prolog-alone", "set Prolog=", healthy(has_prolog=False)),
     ("count-mismatch", "2 Links", healthy(Hardware([Gpu()] * 2), **{**NVML, "gres": "gpu:1"})),
     ("parent-at-risk", "would deny", second_line(SECOND.replace("/dev/nvidia0,", ""), more="TaskPlugin=x")),
+    ("autodetect-cloud", "cloud node", healthy(**NVML, geometry="CPUs=112 State=CLOUD")),
     ("autodetect-conflict", "line 3", second_line(f"{SECOND}\n{OWN_DETECTION}nvml\n{OWN_DETECTION}off")),
     ("syntax", "slurm.conf:4: error: the line has a no-break", healthy(geometry="CPUs=112\xa0Sockets=2")),
     ("syntax", '"on" is neither yes nor no', cgroup_conf("ConstrainDevices=on")),

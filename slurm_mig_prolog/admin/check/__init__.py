@@ -15,6 +15,7 @@ from ..words import for_admin
 from . import (  # noqa: F401
     checks_autodetect,
     checks_cgroup,
+    checks_cloud,
     checks_cluster,
     checks_cores,
     checks_devices,

@@ -10,6 +10,7 @@ from ...binding.model import Outcome, Rule
 from ...errors import Problem
 from ...nodemap.model import Row
 from ...nodemap.survey import Survey
+from ...slurm.grants import has_gpus_without_indices, job_report
 from ...slurm.queue import find_jobs
 from ...slurm.task import BATCH, EXTERN, STEP, Task
 from .advice import ADD_GRES, THROUGH_EXEC, NextStep, after_overwriting, why_no_task_is_bound
@@ -124,6 +125,12 @@ def _without_gpus(survey: Survey, task: Task) -> NextStep:
     is_task = task.context in (STEP, BATCH) or (task.context is None and task.rank is not None)
     if asked is False or (asked is None and is_task):
         return ADD_GRES
+    if _holds_only_a_count(survey, task.job_id):
+        return NextStep(
+            "Slurm granted this job its GPUs before it knew the node's devices, so it names none."
+            " That happens on a cloud node with AutoDetect."
+            ' Submit the job again, and ask your admin to run "mig-resolve check".'
+        )
     if is_task:
         return NextStep(
             "The job has GPUs, but this task has none. Start it without --gres=none:", "srun PROGRAM"
@@ -134,6 +141,16 @@ def _without_gpus(survey: Survey, task: Task) -> NextStep:
     return NextStep(
         "This is the shell of salloc, which has no GPU itself. Start programs with:", "srun PROGRAM"
     )
+
+
+def _holds_only_a_count(survey: Survey, job_id: int) -> bool:
+    def read() -> bool:
+        return has_gpus_without_indices(job_report(survey.slurm, str(job_id)))
+
+    try:
+        return survey.machine.ask("holds only a count", str(job_id), read, bool)
+    except Problem:
+        return False
 
 
 def _asks_for_gpus(survey: Survey, job_id: int) -> bool | None:
