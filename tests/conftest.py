@@ -36,6 +36,8 @@ def pytest_addoption(parser):
     parser.addoption("--dynamic-seed", type=int, default=1, help="the seed of those jobs")
     parser.addoption("--pyxis", metavar="DIRECTORY", help="use this real pyxis and enroot, not the stand-in")
     parser.addoption("--nhc", metavar="DIRECTORY", help="use the real NHC that is installed under this")
+    parser.addoption("--soak", type=int, metavar="SECONDS", help="run each case of test_soak.py for so long")
+    parser.addoption("--soak-seed", type=int, default=1, help="the seed of its jobs and restarts")
     parser.addoption("--require-node", action="store_true", help="fail every test that would be skipped")
     parser.addoption(
         "--all-combinations",
@@ -83,6 +85,8 @@ def pytest_collection_modifyitems(config, items):
         if "needs_node" in getattr(item, "fixturenames", ()):
             item.add_marker("node")
     items[:] = filter(_applies, items)
+    if not config.getoption("soak"):
+        items[:] = [item for item in items if item.path.name != "test_soak.py"]
     if not config.getoption("all_combinations"):
         has_newer_slurm = config.getoption("slurm") != OLDEST
         items[:] = [item for item in items if not _is_spare_combination(item, has_newer_slurm)]
