@@ -3,7 +3,7 @@
 import copy
 import cProfile
 import json
-import pstats
+import re
 import resource
 import subprocess
 import sys
@@ -68,9 +68,10 @@ def test_a_shared_line_is_corrected_once_for_the_nodes_that_were_checked():
 def calls_for(line, count):
     """A measure of work that does not depend on the machine's speed."""
     machine = healthy(lines=line(count), more=f"NodeName=n[001-{count:03}] Gres={GRES}")
+    re.purge()
     with cProfile.Profile() as profile:
         assert machine.command("check", "--files-only").status == 2
-    return pstats.Stats(profile).total_calls
+    return sum(entry.callcount for entry in profile.getstats())
 
 
 @pytest.mark.parametrize(
