@@ -1,1 +1,66 @@
-"""Slices that are made for each job when it starts. docs/dynamic.md explains the design."""
+"""Slices that are made for each job when it starts. docs/dynamic.md explains the design.
+
+These are all the calls that the hooks and the binding make into this package. On a node without dynamic
+GPUs each of them does nothing, and loads no other module.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ..nodemap import store
+from ..nodemap.model import NodeMap, Row
+from ..nodemap.survey import DYNAMIC_PATH, Survey
+from ..settings import Settings
+from ..system.machine import Machine
+
+Warn = Callable[[str], None]
+
+
+def is_set_up(machine: Machine) -> bool:
+    """The Prolog then runs whatever Mode says, because a job has no slice without it."""
+    return machine.exists(DYNAMIC_PATH)
+
+
+def fence_job(survey: Survey, job_id: int, warn: Warn) -> bool:
+    """The first thing in a Prolog. False if the job must not run, and has been turned away."""
+    if not is_set_up(survey.machine):
+        return True
+    from . import hooks
+
+    return hooks.fence_job(survey, job_id, warn)
+
+
+def create_slice(survey: Survey, job_id: int, node_map: NodeMap, warn: Warn) -> None:
+    """In a Prolog. It does nothing for a job that holds no dynamic GPU."""
+    if is_set_up(survey.machine):
+        from . import hooks
+
+        hooks.prolog(survey, job_id, node_map, warn)
+
+
+def destroy_slice(survey: Survey, job_id: int, warn: Warn) -> None:
+    """In an Epilog."""
+    if is_set_up(survey.machine):
+        from . import hooks
+
+        hooks.epilog(survey, job_id, warn)
+
+
+def slices_of_job(survey: Survey, job_id: int) -> tuple[Row, ...] | None:
+    """None for a job that the node map binds. Raises the reason why a job has no slice."""
+    if not survey.machine.exists(store.devices_path(job_id)):
+        return None
+    from . import job_slices
+
+    return job_slices.slices_of(survey, job_id)
+
+
+def settings_for_task(machine: Machine, settings: Settings, job_id: int | None) -> Settings:
+    """On a dynamic GPU, Slurm's own value names no slice. So no setting may leave it to a task."""
+    strict = settings._replace(mode="enforce", on_error=settings.on_error.replace("keep", "hide"))
+    if strict == settings or not is_set_up(machine):
+        return settings
+    from . import job_slices
+
+    return strict if job_slices.is_on_a_dynamic_gpu(Survey(machine, settings), job_id) else settings

@@ -26,6 +26,7 @@ from .config import LOCK, DynamicGpus, read_config
 from .fence import Instance, NoFence, fence_of
 from .geometry import Size
 from .instances import JobSlice, Leftover
+from .job_slices import refuse_job
 from .pads import Pad, PadRefused, end_beside, set_pads
 
 Result = TypeVar("Result")
@@ -142,7 +143,7 @@ class DynamicNode:
         for (minor, gi), job_id in (self._claimed() | self._fence.holders()).items():
             if not live.get((minor, gi)):
                 gone = Problem(f"the job's slice on GPU {minor} is gone", "submit the job again")
-                store.write_job_devices(job_id, [], gone)
+                refuse_job(job_id, gone)
                 self._store([replace(c, slice=None) if c.job_id == job_id else c for c in self._claims])
                 self._fence.revoke({job_id})
 

@@ -8,6 +8,7 @@ from ..nodemap.model import Row
 from ..nodemap.survey import Survey
 from .claims import read_claims
 from .config import read_config
+from .job_slices import live_slices
 
 
 @dataclass(frozen=True)
@@ -17,14 +18,14 @@ class HeldSlice:
 
 
 def held_slices(survey: Survey, gpu_rows: tuple[Row, ...]) -> list[HeldSlice]:
-    """The driver shows a user only their own slices, so the Prolog's records describe the others."""
+    """The driver shows a job only its own slice, so the Prolog's records describe the others."""
     config = read_config(survey.machine) if survey.dynamic_minors else None
     if not config:
         return []
     claims = {(claim.minor, claim.slice.gi): claim for claim in read_claims(survey.machine) if claim.slice}
     gpus = {row.minor: row for row in gpu_rows if row.is_dynamic}
     held = []
-    for row in survey.job_slices:
+    for row in live_slices(survey):
         claim, gpu = claims.get((row.minor or 0, row.gi or 0)), gpus.get(row.minor, row)
         if claim and claim.slice and not row.uuid:
             profile, memory_mib = claim.slice.profile, config.memory_mib.get(claim.slice.profile)

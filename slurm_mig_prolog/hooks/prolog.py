@@ -8,11 +8,12 @@ import re
 import signal
 import time
 
+from .. import dynamic
 from ..errors import Problem
 from ..nodemap import store
 from ..nodemap.in_force import Reordered
 from ..nodemap.model import NodeMap
-from ..nodemap.survey import DYNAMIC_PATH, Survey
+from ..nodemap.survey import Survey
 from ..settings import read_settings
 from ..slurm import shared_grant
 from ..slurm.daemons import running_steps
@@ -67,9 +68,9 @@ def main() -> int:
 
 def _prolog(survey: Survey, job_id: int) -> int:
     settings = survey.settings
-    # Mode does not apply to dynamic slices: without us, such a job could only reach its neighbours' slices.
-    is_dynamic = survey.machine.exists(DYNAMIC_PATH)
-    if settings.mode == "off" and not is_dynamic:
+    if settings.mode == "off" and not dynamic.is_set_up(survey.machine):
+        return NO_MAP
+    if not dynamic.fence_job(survey, job_id, _warn):
         return NO_MAP
     try:
         refreshed, fault = _look_at_node(survey, job_id)
@@ -85,14 +86,11 @@ def _prolog(survey: Survey, job_id: int) -> int:
         return NO_MAP
     if not refreshed:  # The stored listing is current, so the job's tasks can build on it.
         return 0
+    node_map = refreshed.node_map
+    dynamic.create_slice(survey, job_id, node_map, _warn)
     if refreshed.write_error:
         _warn(f"job={job_id} has no map, so each task will work it out: {refreshed.write_error}")
         return NO_MAP
-    node_map = refreshed.node_map
-    if is_dynamic:
-        from . import dynamic_slices
-
-        dynamic_slices.prolog(survey, job_id, node_map, _warn)
     if settings.job_files and settings.mode != "off":
         _add_job_files(survey, job_id, node_map)
     try:
@@ -140,10 +138,7 @@ def _epilog(survey: Survey, job_id: int) -> int:
             exporters.remove_job(job_id, survey.settings.timeout)
     except (Problem, OSError) as error:
         _warn(f"job={job_id} keeps its job files until the next Prolog: {error}")
-    if survey.machine.exists(DYNAMIC_PATH):
-        from . import dynamic_slices
-
-        dynamic_slices.epilog(survey, job_id, _warn)
+    dynamic.destroy_slice(survey, job_id, _warn)
     return 0
 
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import sys
 
+from .. import dynamic
 from ..binding.decision import Decision, decide
 from ..binding.model import Outcome
 from ..errors import one_line
-from ..nodemap import store
 from ..nodemap.survey import Survey
 from ..settings import read_settings
 from ..slurm.task import read_task
@@ -28,11 +28,8 @@ def main() -> int:
 
 def bind_this_task() -> int:
     machine = Machine()
-    settings = read_settings(machine)
     task = read_task(machine)
-    if task.job_id and machine.exists(store.devices_path(task.job_id)):
-        # On a dynamic GPU, Slurm's own value leads to a neighbour's slice. So no setting may leave it.
-        settings = settings._replace(mode="enforce", on_error=settings.on_error.replace("keep", "hide"))
+    settings = dynamic.settings_for_task(machine, read_settings(machine), task.job_id)
     if settings.mode == "off":
         return 0
     decision = decide(Survey(machine, settings, skip_other_nodes=True), task)

@@ -190,12 +190,12 @@ class Survey:
         return {(minor, gi): cis for (minor, gi), cis in found.items() if minor not in self.dynamic_minors}
 
     @read_once
-    def _whole_inventory(self) -> Inventory:
+    def whole_inventory(self) -> Inventory:
         return read_inventory(self.machine, self.settings.timeout)
 
     @read_once
     def inventory(self) -> Inventory:
-        inventory = self._whole_inventory.copy()
+        inventory = self.whole_inventory.copy()
         inventory["gpus"] = [gpu.copy() for gpu in inventory["gpus"]]
         for gpu in inventory["gpus"]:
             if gpu["minor"] in self.dynamic_minors:
@@ -210,7 +210,7 @@ class Survey:
     def job_slices(self) -> tuple[Row, ...]:
         """The slices that the dynamic GPUs have now."""
         rows = Hardware(
-            self.machine, procfs.instances(self.machine), lambda: self._whole_inventory
+            self.machine, procfs.instances(self.machine), lambda: self.whole_inventory
         ).device_rows()
         return tuple(row for row in rows if row.is_slice and row.minor in self.dynamic_minors)
 

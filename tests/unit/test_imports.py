@@ -6,15 +6,16 @@ from pathlib import Path
 
 import pytest
 
-NOT_FOR_HOOKS = {"admin", "cli", "dynamic", "snapshot", "psutil", "rich", "yaml"}
+NOT_FOR_HOOKS = {"admin", "cli", "snapshot", "psutil", "rich", "yaml"}
 
 
 @pytest.mark.parametrize("hook", ["task_prolog", "prolog"])
-def test_a_hook_loads_no_admin_tool_and_nothing_of_dynamic_slices(hook):
+def test_a_hook_loads_no_admin_tool_and_only_the_named_calls_of_dynamic_slices(hook):
     code = f"import sys, slurm_mig_prolog.hooks.{hook}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[2], text=True)
     packages = {name.removeprefix("slurm_mig_prolog.").partition(".")[0] for name in loaded.split()}
     assert ("hooks" in packages, packages & NOT_FOR_HOOKS) == (True, set())
+    assert "slurm_mig_prolog.dynamic." not in loaded
 
 
 def test_a_task_loads_none_of_the_slow_standard_modules():

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
+from ... import dynamic
 from ...errors import Problem
-from ...nodemap import store
 from ...nodemap.model import NodeMap, Row
 from ...nodemap.survey import Survey
 from ...nvidia import procfs
@@ -29,10 +29,9 @@ def add_job(survey: Survey, job_id: int, node_map: NodeMap) -> list[Problem]:
     in_child(lambda: claims.sweep(directories, live, listed_at), timeout, "the job files' directory")
 
     job = own_job(jobs, job_id)
-    rows = node_map.at(grant_by_name(survey.slurm, job.name, job_id, survey.node))
-    if any(row.is_dynamic for row in rows):
-        own = store.job_devices(survey.machine, job_id) or []
-        rows = tuple(row for row in survey.job_slices if row.uuid in own)
+    rows = dynamic.slices_of_job(survey, job_id)
+    if rows is None:
+        rows = node_map.at(grant_by_name(survey.slurm, job.name, job_id, survey.node))
     faults += [Problem(f"{row.name} {row.fault}") for row in rows if row.fault]
     indices = {minor: index for index, minor in enumerate(procfs.minors_in_pci_order(survey.machine))}
     files = {

@@ -2,52 +2,72 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
 
-from ..dynamic import no_room
-from ..dynamic.claims import read_claims
-from ..dynamic.fence import NoFence, fence_of
-from ..dynamic.instances import NoRoom
-from ..dynamic.node import DynamicNode, is_unfinished, repaired_node
 from ..errors import Problem
-from ..nodemap import store
 from ..nodemap.model import NodeMap
 from ..nodemap.survey import Survey
 from ..slurm import drain
-from ..slurm.grants import asks_for_gpus, job_grant, job_report, parse_shares
+from ..slurm.grants import UnclearGrant, asks_for_gpus, job_grant, job_report, parse_shares
 from ..slurm.gres_conf import PAD_PARTITION
 from ..slurm.queue import listed_jobs, own_job
 from ..slurm.requeue import requeue_unstarted
+from ..system.files import RUN_DIR
 from ..system.machine import Machine
-
-Warn = Callable[[str], None]
+from . import Warn, no_room
+from .claims import read_claims
+from .fence import NoFence, fence_of
+from .instances import NoRoom
+from .job_slices import bind_job, refuse_job
+from .node import DynamicNode, is_unfinished, repaired_node
 
 _ASK_FOR_A_SIZE = 'ask for one of the sizes that "mig-resolve avail" lists'
 
 
-def prolog(survey: Survey, job_id: int, node_map: NodeMap, warn: Warn) -> None:
-    """A task on a dynamic GPU is refused unless we write its job's devices."""
+def fence_job(survey: Survey, job_id: int, warn: Warn) -> bool:
     try:
-        if _is_pad(survey.machine):
-            store.write_job_devices(job_id, [])
-            with repaired_node(survey, job_id, warn):  # This sets the pad's end, or cancels a needless one.
-                pass
-            return
-        fence_of(survey, survey.dynamic_minors).enclose(job_id)
+        if not _is_pad(survey.machine):
+            fence_of(survey, survey.dynamic_minors).enclose(job_id)
+    except Problem as problem:
+        _refuse(job_id, problem, warn)
+        _drain_and_requeue(survey, job_id, NoFence(problem.cause, problem.cure), warn)
+        return False
+    return True
+
+
+def prolog(survey: Survey, job_id: int, node_map: NodeMap, warn: Warn) -> None:
+    """A task on a dynamic GPU is refused unless we bind its job."""
+    if _is_pad(survey.machine):
+        _start_pad(survey, job_id, warn)
+        return
+    try:
         if _has_work(survey.machine, job_id) or _may_hold_gpus(survey, job_id):
             with repaired_node(survey, job_id, warn) as node:
                 _serve(survey, node, job_id, node_map, warn)
     except NoFence as problem:
         _refuse(job_id, problem, warn)
         _drain_and_requeue(survey, job_id, problem, warn)
+    except OSError as error:
+        problem = Problem(f"cannot keep the records of dynamic slices: {error}", f"make room in {RUN_DIR}")
+        warn(f"job={job_id} has no slice: {problem.cause}")
+        if survey.settings.on_broken_device == "drain":
+            _drain_and_requeue(survey, job_id, problem, warn)
+    except Problem as problem:  # slurmctld did not answer, or the hooks before us took too long.
+        if all(row.is_dynamic for row in node_map.rows):
+            _refuse(job_id, problem, warn)
+        else:  # A job on a fixed device can run all the same.
+            warn(f"job={job_id} has no slice: {problem.cause}")
+        if survey.machine.getenv("SLURM_JOB_GPUS") and not isinstance(problem, UnclearGrant):
+            _requeue(survey, job_id, warn)
+
+
+def _start_pad(survey: Survey, job_id: int, warn: Warn) -> None:
+    try:
+        bind_job(job_id, [])
+        with repaired_node(survey, job_id, warn):  # This sets the pad's end, or cancels a needless one.
+            pass
     except (Problem, OSError) as error:
-        warn(f"job={job_id} has no slice: {error}")
-        if (
-            isinstance(error, Problem)
-            and not _is_pad(survey.machine)
-            and all(row.is_dynamic for row in node_map.rows)
-        ):
-            store.write_job_devices(job_id, [], error)
+        warn(f"the pad {job_id} runs unchecked: {error}")
 
 
 def epilog(survey: Survey, job_id: int, warn: Warn) -> None:
@@ -97,16 +117,16 @@ def _serve(survey: Survey, node: DynamicNode, job_id: int, node_map: NodeMap, wa
     minor, shards = next(iter(held.items()))
     size = geometry.size_for(shards)
     if not asks_for_gpus(report):  # --exclusive gives a job every GPU of the node.
-        store.write_job_devices(job_id, [])
+        bind_job(job_id, [])
     elif len(shares) > 1:
         cause = f"this job holds {len(shares)} GPUs here, but a dynamic GPU must be a job's only one"
-        store.write_job_devices(job_id, [], Problem(cause, f"{_ASK_FOR_A_SIZE}, without --exclusive"))
+        refuse_job(job_id, Problem(cause, f"{_ASK_FOR_A_SIZE}, without --exclusive"))
     elif not size:
         cause = f"no slice is as small as shard:{shards}"
-        store.write_job_devices(job_id, [], Problem(cause, _ASK_FOR_A_SIZE))
+        refuse_job(job_id, Problem(cause, _ASK_FOR_A_SIZE))
     else:
         try:
-            store.write_job_devices(job_id, [node.create_slice(minor, size).uuid])
+            bind_job(job_id, [node.create_slice(minor, size).uuid])
         except Problem as problem:
             _refuse(job_id, problem, warn)
             if isinstance(problem, NoRoom):
@@ -117,18 +137,28 @@ def _serve(survey: Survey, node: DynamicNode, job_id: int, node_map: NodeMap, wa
 
 def _refuse(job_id: int, problem: Problem, warn: Warn) -> None:
     warn(f"job={job_id} has no slice: {problem.cause}")
-    store.write_job_devices(job_id, [], problem)
+    with contextlib.suppress(OSError):  # Without the file, its tasks are refused too.
+        refuse_job(job_id, problem)
 
 
 def _drain_and_requeue(survey: Survey, job_id: int, problem: Problem, warn: Warn) -> None:
-    """Slurm can requeue only a batch job. The tasks of any other are refused."""
     slurm = survey.slurm
     try:
         if drain.drain(slurm, survey.node, drain.PROLOG, problem.cause, problem.cure):
             warn(f"drained {survey.node}: {problem.cause}")
-        if requeue_unstarted(slurm, job_id, survey.node):
-            warn(f"job={job_id} is requeued")
-        elif isinstance(problem, NoFence) and survey.settings.on_error != "fail":  # Its tasks would run.
+        would_run_unfenced = isinstance(problem, NoFence) and survey.settings.on_error != "fail"
+        if not _requeue(survey, job_id, warn) and would_run_unfenced:
             slurm.run("scancel", own_job(listed_jobs(slurm, survey.node), job_id).name)
     except Problem as failure:
+        warn(f"job={job_id} stays on {survey.node}: {failure.cause}")
+
+
+def _requeue(survey: Survey, job_id: int, warn: Warn) -> bool:
+    """Slurm can requeue only a batch job. The tasks of any other are refused."""
+    try:
+        if requeue_unstarted(survey.slurm, job_id, survey.node):
+            warn(f"job={job_id} is requeued")
+            return True
+    except Problem as failure:
         warn(f"job={job_id} is not requeued: {failure.cause}")
+    return False
