@@ -155,6 +155,52 @@ def test_a_job_whose_prolog_is_killed_gets_no_slice_of_its_users(cluster):
     assert [piece.uuid for piece in cluster.hardware.gpus[0].slices] == [neighbour]
 
 
+LENIENT_SETTINGS = [{"Mode": "log"}, {"Mode": "off"}, {"OnError": "keep"}]
+
+
+@contextlib.contextmanager
+def without_python(cluster):
+    cluster.run("mv /opt/mig/bin/mig-resolve /opt/mig/bin/away", check=True)
+    try:
+        yield
+    finally:
+        cluster.run("mv /opt/mig/bin/away /opt/mig/bin/mig-resolve", check=True)
+
+
+@pytest.mark.parametrize("setting", LENIENT_SETTINGS, ids=str)
+def test_no_setting_leaves_slurms_number_to_a_task_when_python_fails(cluster, setting):
+    running = cluster.hold(ONE)
+    cluster.settings(**setting)  # The table is then out of date, so a step needs Python.
+    with without_python(cluster):
+        step = cluster.srun(f"--jobid={running.id}", "--overlap", check=False)
+        new = cluster.srun(ONE, check=False)
+    for tasks in (step, new):
+        assert_ends_with_one_line(tasks, "slurm-mig-prolog failed")
+    assert "our Python fails" in cluster.node_field("Reason")
+    cluster.run("scontrol update NodeName=node01 State=RESUME", check=True)
+
+
+@pytest.mark.parametrize("setting", LENIENT_SETTINGS, ids=str)
+def test_no_setting_leaves_slurms_number_to_a_task_whose_prolog_did_nothing(cluster, setting):
+    cluster.settings(**setting)
+    cluster.write("/usr/local/bin/hook", "#!/bin/sh\n")
+    cluster.remove("/dev/nvidia-caps")  # As after a boot, nothing shows that the node has MIG.
+    try:
+        tasks = cluster.srun(ONE, check=False)
+    finally:
+        cluster.write("/usr/local/bin/hook", HOOK)
+    assert "the Prolog has made no slice" in tasks.stdout
+    assert [task.env["CUDA_VISIBLE_DEVICES"] for task in tasks] == [""] * ("OnError" in setting)
+
+
+def test_a_job_waits_if_the_prolog_cannot_write_its_records(cluster):
+    cluster.run(f"mkdir {RUN}/dynamic-unfinished", check=True)
+    job = cluster.sbatch(TWO, "--no-requeue")
+    wait_until(lambda: (job.state, job.field("Restarts")) == ("PENDING", "1"), "the requeue")
+    assert "cannot keep the records" in cluster.node_field("Reason")
+    cluster.run(f"rmdir {RUN}/dynamic-unfinished; scontrol update NodeName=node01 State=RESUME", check=True)
+
+
 def test_the_next_prolog_finishes_a_killed_epilog(cluster):
     job = cluster.hold(TWO)
     cluster.driver.log_calls()
@@ -225,7 +271,9 @@ def test_a_prolog_that_slurmctld_never_answers_ends_the_job_with_one_line(cluste
         job = cluster.sbatch(TWO)
         reached()
         cluster.stop_slurmctld()
-    wait_until(cluster.path(f"{RUN}/job-{job.id}.devices").exists, "the Prolog to give up")
+    wait_until(
+        lambda: "is not requeued" in "".join(cluster.syslog.lines("mig-prolog")), "the Prolog to give up"
+    )
     cluster.settings()
     cluster.start_slurmctld()
     assert_ends_with_one_line(job.wait(check=False), "squeue")
