@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
+from .. import dynamic
 from ..errors import Problem
 from ..nodemap import store
 from ..nodemap.loaded_files import job_from_before_edit
@@ -114,8 +115,10 @@ def probe_files(machine: Machine, node_map: NodeMap) -> Access:
 
 def _under_slurm(survey: Survey, task: Task) -> Decision:
     machine, job_id = survey.machine, None if survey.overridden else task.job_id
-    if job_id and task.gpu_count and (uuids := store.job_devices(machine, job_id)) is not None:
-        return _with_own_devices(survey, task, uuids)
+    if job_id and task.gpu_count and (rows := dynamic.slices_of_job(survey, job_id)) is not None:
+        binding = bound(Rule.MADE_FOR_JOB, "the Prolog made this slice for the job", rows)
+        access = {path: machine.probe(path) for row in rows for path in row.needs}
+        return Decision(task, survey.settings, binding, access=access)
     is_prepared = job_id and machine.exists(store.job_path(job_id))
     if job_id and task.may_hold_gpus and not is_prepared:
         store.raise_refusal(machine, job_id)
@@ -166,15 +169,6 @@ def _require_no_other_holder(survey: Survey, decision: Decision) -> None:
 
 def _is_refused_under_cgroup(decision: Decision) -> bool:
     return decision.binding.outcome is Outcome.REFUSED and DENIED in decision.access.values()
-
-
-def _with_own_devices(survey: Survey, task: Task, uuids: list[str]) -> Decision:
-    rows = tuple(row for row in survey.job_slices if row.uuid in uuids) if uuids else ()
-    if len(rows) != len(uuids):
-        raise Refusal(Rule.MADE_FOR_JOB, f"the job's slice {','.join(uuids)} is gone", "submit the job again")
-    binding = bound(Rule.MADE_FOR_JOB, "the Prolog made this slice for the job", rows)
-    access = {path: survey.machine.probe(path) for row in rows for path in row.needs}
-    return Decision(task, survey.settings, binding, access=access)
 
 
 def _still_exists(machine: Machine, row: Row) -> bool:

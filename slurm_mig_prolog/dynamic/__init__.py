@@ -47,6 +47,15 @@ def destroy_slice(survey: Survey, job_id: int, warn: Warn) -> None:
         hooks.epilog(survey, job_id, warn)
 
 
+def files_of_jobs(survey: Survey) -> Callable[[str], bool]:
+    """Tells the driver's files that come and go with jobs, and so are no sign that the node has changed."""
+    if not survey.dynamic_minors:
+        return lambda path: False
+    from . import job_slices
+
+    return lambda path: job_slices.gpu_of_slice_file(path) in survey.dynamic_minors
+
+
 def slices_of_job(survey: Survey, job_id: int) -> tuple[Row, ...] | None:
     """None for a job that the node map binds. Raises the reason why a job has no slice."""
     if not survey.machine.exists(store.devices_path(job_id)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from ..errors import Problem, one_line
@@ -46,6 +47,14 @@ def live_slices(survey: Survey) -> tuple[Row, ...]:
     """The slices that the dynamic GPUs have now. The node map leaves them out."""
     hardware = Hardware(survey.machine, procfs.instances(survey.machine), lambda: survey.whole_inventory)
     return tuple(row for row in hardware.device_rows() if row.is_slice and row.minor in survey.dynamic_minors)
+
+
+def gpu_of_slice_file(path: str) -> int | None:
+    if entry := re.match(f"{procfs.CAPABILITIES}/gpu([0-9]+)/", path):
+        return int(entry[1])
+    cap = re.fullmatch(f"{caps.DIRECTORY}/nvidia-cap([0-9]+)", path)
+    address = caps.cap_address(int(cap[1])) if cap else None
+    return address[0] if address else None
 
 
 def is_on_a_dynamic_gpu(survey: Survey, job_id: int | None) -> bool:

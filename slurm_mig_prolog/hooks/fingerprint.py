@@ -9,7 +9,7 @@ import contextlib
 import glob
 import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Iterable
 
 from ..nodemap.survey import DYNAMIC_PATH
 from ..nvidia import caps, nvml, procfs
@@ -27,14 +27,11 @@ HARDWARE = (
 )
 
 
-def take(patterns: Iterable[str], dynamic_minors: Collection[int] = ()) -> str:
-    """What `stat -L -c '%i %.9Z %n'` prints for these shell patterns.
-
-    The slices of dynamic GPUs are left out. On a node that has any, bin/mig-prolog compares nothing.
-    """
+def take(patterns: Iterable[str], leave_out: Callable[[str], bool] = lambda path: False) -> str:
+    """What `stat -L -c '%i %.9Z %n'` prints for these shell patterns."""
     lines = []
     for path in (path for pattern in patterns for path in sorted(glob.glob(pattern))):
-        if _gpu_of_slice_file(path) in dynamic_minors:
+        if leave_out(path):
             continue
         with contextlib.suppress(OSError):
             status = os.stat(path)
@@ -46,11 +43,3 @@ def take(patterns: Iterable[str], dynamic_minors: Collection[int] = ()) -> str:
 def without_procfs_times(fingerprint: str) -> str:
     """A procfs entry gets a new inode and time whenever the kernel drops its caches."""
     return re.sub(r"(?m)^\S+ \S+ (?=/proc/)", "", fingerprint)
-
-
-def _gpu_of_slice_file(path: str) -> int | None:
-    if entry := re.match(f"{procfs.CAPABILITIES}/gpu([0-9]+)/", path):
-        return int(entry[1])
-    cap = re.fullmatch(f"{caps.DIRECTORY}/nvidia-cap([0-9]+)", path)
-    address = caps.cap_address(int(cap[1])) if cap else None
-    return address[0] if address else None

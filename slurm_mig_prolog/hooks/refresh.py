@@ -9,6 +9,7 @@ import time
 from typing import NamedTuple
 
 from .. import __file__ as package_file
+from .. import dynamic
 from ..errors import Problem
 from ..nodemap import store
 from ..nodemap.in_force import Choice, choose_listing
@@ -54,7 +55,10 @@ def refresh(survey: Survey, job_id: int) -> Refreshed:
             return Refreshed(stored.node_map)  # Another job's Prolog has just done the work.
         remove(FINGERPRINT)
         # Everything is read after this moment, so that no change can slip in unseen.
-        hardware, started = fingerprint.take(fingerprint.HARDWARE, survey.dynamic_minors), time.time_ns()
+        hardware, started = (
+            fingerprint.take(fingerprint.HARDWARE, dynamic.files_of_jobs(survey)),
+            time.time_ns(),
+        )
         settings_time = _modified(SETTINGS_PATH)
         survey = Survey(survey.machine, read_settings(survey.machine), skip_other_nodes=True)
         choice = choose_listing(survey, stored.node_map if stored else None, job_id)
@@ -119,7 +123,7 @@ def _with_devices(
     earlier, has_same_times = stored.node_map, stored.hardware == hardware
     unconfirmed = stored.unconfirmed if has_same_times else tuple(row.uuid for row in earlier.rows)
     if node_map := _from_earlier(listing, earlier):
-        doubtful = [row for row in node_map.rows if row.uuid in unconfirmed and not row.is_dynamic]
+        doubtful = [row for row in node_map.rows if row.uuid in unconfirmed and row.can_be_bound]
         own = set(doubtful).intersection(_rows_of_job(survey, node_map, job_id) if doubtful else ())
         known = [(row.uuid, row.gi, row.ci, row.profile) for row in own]
         if not known or confirming.are_unchanged(known, survey.settings.timeout):
@@ -209,7 +213,9 @@ def _write_fingerprint(survey: Survey, slurmd_pid: int | None, hardware: str, st
 def _is_unchanged(survey: Survey) -> bool:
     try:
         patterns = [_prolog_script(), *survey.machine.read_trusted(WATCHED).splitlines()]
-        return fingerprint.take(patterns, survey.dynamic_minors) == survey.machine.read_trusted(FINGERPRINT)
+        return fingerprint.take(patterns, dynamic.files_of_jobs(survey)) == survey.machine.read_trusted(
+            FINGERPRINT
+        )
     except OSError:
         return False
 

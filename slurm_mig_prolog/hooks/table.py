@@ -49,7 +49,7 @@ def _words(row: Row, own_files: list[str]) -> list[str]:
     own_file = own_files[-1] if own_files else ""
     entry = "/" if row.minor is None or row.gi is None else procfs.access_file(row.minor, row.gi, row.ci)
     others = [path for path in dict.fromkeys(row.files + row.needs) if path != own_file]
-    uuid = _UNUSABLE if row.fault or row.is_dynamic else row.uuid
+    uuid = row.uuid if row.can_be_bound else _UNUSABLE
     return [uuid if row.index is None else str(row.index), uuid, own_file, entry, *others]
 
 

@@ -47,6 +47,11 @@ class Row(NamedTuple):
         return f"GRES index {self.index} ({self.source})"
 
     @property
+    def can_be_bound(self) -> bool:
+        """Whether its UUID is what a task needs."""
+        return not self.fault and not self.is_dynamic
+
+    @property
     def is_slice(self) -> bool:
         return self.gi is not None
 

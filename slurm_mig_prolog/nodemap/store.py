@@ -5,10 +5,9 @@ from __future__ import annotations
 import contextlib
 import re
 import zlib
-from collections.abc import Sequence
 from typing import NamedTuple, Optional
 
-from ..errors import Problem, one_line
+from ..errors import Problem
 from ..system.files import RUN_DIR, ensure_root_owned_dir, write_atomically
 from ..system.machine import Machine
 from ..system.schema import from_json, to_json
@@ -17,8 +16,6 @@ from .survey import Survey
 
 MAP_PATH = f"{RUN_DIR}/node-map.json"
 VERSION = 2
-
-_REFUSED = "refused: "
 
 
 class StoredMap(NamedTuple):
@@ -119,22 +116,5 @@ def told_indices(machine: Machine, job_id: int) -> list[str]:
 
 
 def devices_path(job_id: int) -> str:
+    """Only a job whose devices are in no row of the map has this file."""
     return f"{job_path(job_id)}.devices"
-
-
-def write_job_devices(job_id: int, uuids: Sequence[str], refusal: Problem | None = None) -> None:
-    """Bind a job's tasks to devices that are in no row of the map. With a refusal, refuse them."""
-    line = f"{_REFUSED}{to_json((refusal.cause, refusal.cure))}" if refusal else ",".join(uuids)
-    ensure_root_owned_dir(RUN_DIR)
-    write_atomically(devices_path(job_id), one_line(line) + "\n", durable=False)
-
-
-def job_devices(machine: Machine, job_id: int) -> list[str] | None:
-    """The UUIDs that write_job_devices was given, or None if it was not called. Raises its refusal."""
-    try:
-        line = machine.read_trusted(devices_path(job_id)).strip()
-    except FileNotFoundError:
-        return None
-    if line.startswith(_REFUSED):
-        raise Problem(*from_json(list[str], line.removeprefix(_REFUSED)))
-    return line.split(",") if line else []

@@ -20,7 +20,7 @@ from ..slurm.slurm_conf import SlurmConf
 from ..system.machine import NOT_A_DEVICE, Machine
 from ..system.schema import from_json, parse
 from .join import Hardware, rows_of
-from .model import BY_NVML, BY_UNKNOWN, NO_SLURM, NodeMap, Row
+from .model import BY_NVML, BY_UNKNOWN, NO_SLURM, NodeMap
 
 Value = TypeVar("Value")
 
@@ -205,14 +205,6 @@ class Survey:
     @read_once
     def hardware(self) -> Hardware:
         return Hardware(self.machine, self.instances, lambda: self.inventory, self.dynamic_minors)
-
-    @read_once
-    def job_slices(self) -> tuple[Row, ...]:
-        """The slices that the dynamic GPUs have now."""
-        rows = Hardware(
-            self.machine, procfs.instances(self.machine), lambda: self.whole_inventory
-        ).device_rows()
-        return tuple(row for row in rows if row.is_slice and row.minor in self.dynamic_minors)
 
     # Both
 
