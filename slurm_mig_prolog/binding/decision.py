@@ -115,7 +115,8 @@ def probe_files(machine: Machine, node_map: NodeMap) -> Access:
 
 def _under_slurm(survey: Survey, task: Task) -> Decision:
     machine, job_id = survey.machine, None if survey.overridden else task.job_id
-    if job_id and task.gpu_count and (rows := dynamic.slices_of_job(survey, job_id)) is not None:
+    wants_gpus = task.gpu_count or task.is_login
+    if job_id and wants_gpus and (rows := dynamic.slices_of_job(survey, job_id)) is not None:
         binding = bound(Rule.MADE_FOR_JOB, "the Prolog made this slice for the job", rows)
         access = {path: machine.probe(path) for row in rows for path in row.needs}
         return Decision(task, survey.settings, binding, access=access)

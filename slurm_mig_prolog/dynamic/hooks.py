@@ -48,10 +48,10 @@ def prolog(survey: Survey, job_id: int, node_map: NodeMap, warn: Warn) -> None:
         _refuse(job_id, problem, warn)
         _drain_and_requeue(survey, job_id, problem, warn)
     except OSError as error:
-        problem = Problem(f"cannot keep the records of dynamic slices: {error}", f"make room in {RUN_DIR}")
-        warn(f"job={job_id} has no slice: {problem.cause}")
+        fault = Problem(f"cannot keep the records of dynamic slices: {error}", f"make room in {RUN_DIR}")
+        warn(f"job={job_id} has no slice: {fault.cause}")
         if survey.settings.on_broken_device == "drain":
-            _drain_and_requeue(survey, job_id, problem, warn)
+            _drain_and_requeue(survey, job_id, fault, warn)
     except Problem as problem:  # slurmctld did not answer, or the hooks before us took too long.
         if all(row.is_dynamic for row in node_map.rows):
             _refuse(job_id, problem, warn)

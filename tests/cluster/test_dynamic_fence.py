@@ -165,6 +165,10 @@ def test_an_adopted_login_is_fenced(boot, slurm, version):
     adopt = f"echo $$ > $(find /sys/fs/cgroup -path '{step}' -not -path '*/freezer/*')/cgroup.procs"
     login = cluster.run(f"{adopt} && setpriv --reuid=user {OPEN_CAPS}", cwd="/", check=True)
     assert numbers(login.stdout) == caps_of(cluster, job)
+    asked = cluster.run(
+        f"{adopt} && SLURM_JOB_ID={job.id} setpriv --reuid=user mig-resolve", cwd="/", check=True
+    )
+    assert tuple(asked.stdout.split()) == job.held()[0].devices
     cluster.cancel_all()
     assert leftovers(cluster) == []
 
