@@ -6,6 +6,7 @@ slices vanished later. The node is then drained with the cause, and needs no res
 
 from __future__ import annotations
 
+import glob
 import os
 
 from ..errors import Problem
@@ -13,13 +14,24 @@ from ..nodemap.survey import Survey
 from ..nvidia import caps
 from ..nvidia.cap_files import make_instance_files
 
+# A configless node has no slurm.conf before slurmd starts, but for the last boot's copy in SlurmdSpoolDir.
+_CACHED_CONFS = tuple(
+    f"{spool}/conf-cache/slurm.conf"
+    for spool in ("/var/spool/slurm*", "/var/spool/slurm*/*", "/var/lib/slurm*", "/var/lib/slurm*/*")
+)
+
 
 def make_files_of_lost_slices(survey: Survey) -> list[str]:
     """Returns the files that it made."""
+    if not survey.conf_path:
+        cached = [path for pattern in _CACHED_CONFS for path in glob.glob(pattern)]
+        survey = Survey(
+            survey.machine, survey.settings, None, max(cached, key=os.path.getmtime, default=None)
+        )
     try:
         listed = sorted({path for record in survey.gres_conf.records for path in record.paths})
     except Problem:
-        return []  # A configless node has no gres.conf before slurmd starts. check reports other causes.
+        return []  # check says why.
     missing = [path for path in listed if not os.path.lexists(path)]
     made = []
     for path in missing:

@@ -99,6 +99,18 @@ def test_a_node_where_one_gpu_lost_its_slices_is_drained_with_the_cause_until_th
         assert_every_device_binds(cluster)
 
 
+def test_slurmd_also_starts_on_a_configless_node_that_lost_slices(boot):
+    cluster = boot("24.11", hardware=PAIR, configless=True)
+    cluster.stop_slurmd()
+    cluster.driver.reboot()
+    cluster.run(
+        "mv /run/slurm /run/before-the-boot; mig-resolve make-caps; mv /run/before-the-boot /run/slurm"
+    )
+    cluster.start_slurmd()
+    cluster.run("mig-health-check", check=True)
+    assert "no longer exists" in cluster.node_field("Reason")
+
+
 def test_the_drop_in_follows_gpus_whose_minors_change(installed):
     cluster = installed(files={DROP_IN: (CONTRIB / "systemd/regenerate-gres.conf").read_text()})
     cluster.run("mig-resolve layout save; systemctl disable mig-resolve-layout", check=True)
