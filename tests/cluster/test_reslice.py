@@ -9,10 +9,9 @@ import signal
 import pytest
 from dynamic_site import FILTER, OLD_SLURM, put_in_slurm_conf, slices_on
 from slicing import LAYOUT, assert_every_device_binds, counts, layout, shape
-from testnode import A100_40, REFERENCE, Gpu, Hardware, Slice, host, wait_until
-from testnode.cluster import TOPOLOGY
+from testnode import A100_40, REFERENCE, Gpu, Hardware, Slice, systemctl, wait_until
 
-NEW, GRES_CONF, OPTIONS = "/root/new.yaml", "/etc/slurm/gres.conf", "/etc/default/slurmd"
+NEW, GRES_CONF, OPTIONS = "/root/new.yaml", "/etc/slurm/gres.conf", systemctl.OPTIONS
 SLURM_CONF = "/etc/slurm/slurm.conf"
 RESLICE = ["mig-resolve", "reslice", NEW, "--gres-conf", GRES_CONF]
 PAIR = Hardware([Gpu(slices=[Slice("3g.40gb")] * 2), Gpu(slices=[Slice("7g.80gb")])])
@@ -20,36 +19,12 @@ SWAPPED = layout({0: "{7g.80gb: 1}", 1: "{3g.40gb: 2}"})
 SMALLER = layout({1: "{4g.40gb: 1, 2g.20gb: 1}"})
 SMALLER_GRES = "gpu:H100_3g.40gb:2,gpu:H100_2g.20gb:1,gpu:H100_4g.40gb:1"
 
-SYSTEMCTL = """\
-#!/bin/sh -e
-case "$*" in
-    "stop slurmd") kill "$(cat /run/slurmd.pid)" ;;
-    "start slurmd")
-        test ! -e /run/broken
-        rm -f /run/slurmd.pid
-        echo > /run/starts
-        until [ -s /run/slurmd.pid ]; do sleep 0.02; done ;;
-    *) exit 1 ;;
-esac
-"""
-# A child of the node's pid 1, since slurmd must be inside the node's cgroups.
-STARTER = f"""
-while read -r _; do . {OPTIONS}; eval "slurmd -D $SLURMD_OPTIONS < /dev/null &"; done <> /run/starts
-"""
-
 
 @pytest.fixture
 def running(boot):
     def start(slurm, new, confinement="none", hardware=PAIR, **options):
-        files = {NEW: new, "/usr/local/bin/systemctl": SYSTEMCTL}
-        cluster = boot(slurm, confinement, hardware=hardware, files=files, **options)
-        words = "--conf-server node01" if cluster.config.configless else ""
-        words += f"-Z --conf '{cluster.config.node_settings('node01')}'" if cluster.config.dynamic else ""
-        cluster.write(OPTIONS, f'SLURMD_OPTIONS="{words}"\n')
-        hybrid = cluster.config.cgroups == "v2" and not host.PURE_V2
-        shim = ["LD_PRELOAD=/usr/local/lib/only-cgroup-v2.so"] if hybrid else []
-        os.mkfifo(cluster.path("/run/starts"))
-        cluster.node.daemon("starter", [TOPOLOGY, *shim, "bash", "-c", STARTER])
+        cluster = boot(slurm, confinement, hardware=hardware, files={NEW: new}, **options)
+        systemctl.install(cluster)
         return cluster
 
     return start
@@ -279,6 +254,100 @@ def test_it_resumes_a_node_only_when_it_passes_the_check(running):
     assert "check fails" in cluster.node_field("Reason")
     cluster.path("/dev/nvidia1").chmod(0o666)
     assert_in_service(cluster, go_on(cluster))
+
+
+def report_of(cluster, *options):
+    return json.loads(reslice(cluster, "--json", *options).stdout)
+
+
+def test_a_script_can_tell_jobs_its_own_turn_and_a_failure_apart(running):
+    cluster = running("24.11", SMALLER, gres_conf=PAIR.gres_conf("node[01-02]"))
+    job = cluster.hold("--gres=gpu:1")
+    assert report_of(cluster, "--no-wait")["stopped_for"] == "jobs"
+    assert ("DRAIN" in cluster.node_field("State"), cluster.hardware) == (True, PAIR)
+    job.release()
+    cluster.driver.fail_once("nvmlDeviceCreateGpuInstanceWithPlacement")
+    failed = report_of(cluster)
+    assert (failed["result"], failed["stopped_for"], failed["gres_conf"]) == ("unfinished", "failure", [])
+
+    cluster.driver.heal()
+    turn = report_of(cluster)
+    assert (turn["result"], turn["stopped_for"], turn["reload"]) == ("unfinished", "files", "reconfigure")
+    assert sorted(turn["gres_conf"]) == sorted(cluster.hardware.gres_conf("node01").splitlines())
+    assert turn["slurm_conf"] == [f"NodeName=node01 ... Gres={SMALLER_GRES}"]
+    assert turn["lines"] == turn["gres_conf"] + turn["slurm_conf"]
+
+    # The files are right here. The report still has their lines, for the machines that lack them.
+    cluster.run("mig-resolve merge -", input=json.dumps(turn), check=True)
+    assert report_of(cluster)["gres_conf"] == turn["gres_conf"]
+    cluster.run("scontrol reconfigure", check=True)
+    done = report_of(cluster)
+    assert (done["result"], done["stopped_for"]) == ("resumed", None)
+
+
+def test_it_repairs_and_resumes_a_node_that_our_own_hooks_drained(running):
+    cluster = running("24.11", layout({1: "{7g.80gb: 1}"}), hooks="all")
+    cluster.settings(OnBrokenDevice="drain")
+    cluster.driver.destroy(1, 0)
+    job = cluster.sbatch("--gres=gpu:H100_7g.80gb:1")
+    wait_until(lambda: cluster.node_field("Reason").startswith("mig-prolog: "))
+    assert reslice(cluster).returncode == 0
+    cluster.run(f"scontrol update JobId={job.id} StartTime=now")
+    wait_until(lambda: job.state == "COMPLETED")
+
+    cluster.driver.destroy(1, 0)
+    cluster.run("mig-health-check", check=True)
+    assert cluster.node_field("Reason").startswith("mig-health-check: ")
+    assert_in_service(cluster, reslice(cluster))
+
+
+def test_the_first_saved_layout_brings_back_every_gpu(running):
+    cluster = running("22.05", SMALLER)
+    assert report_of(cluster)["warnings"] == [
+        "the next boot will lose the slices, unless you enable mig-resolve-layout"
+    ]
+    resliced = shape(cluster.hardware)
+    cluster.stop_slurmd()
+    cluster.driver.reboot(keep_mode=False)
+    cluster.run("mig-resolve layout apply", check=True)
+    assert shape(cluster.hardware) == resliced
+
+
+def test_no_layout_is_saved_where_something_else_makes_the_slices(running):
+    cluster = running("22.05", layout({1: "{7g.80gb: 1}"}))
+    for path, text in {
+        "/etc/systemd/system/multi-user.target.wants/nvidia-mig-manager.service": (
+            "[Service]\nExecStart=/bin/bash /etc/nvidia-mig-manager/service.sh\n"
+        ),
+        "/etc/rc.local": "nvidia-smi mig -cgi 9,9 -C\n",
+        "/etc/mig-resolve/mig-resolve.conf": "IgnoreRules=no-saved-layout\n",
+    }.items():
+        cluster.write(path, text)
+        assert (report_of(cluster)["steps"], cluster.path(LAYOUT).exists()) == ([], False)
+        cluster.remove(path)
+    cluster.write("/etc/rc.local", "# nvidia-smi mig -cgi 9,9 -C\n")
+    assert (report_of(cluster)["result"], cluster.path(LAYOUT).exists()) == ("unchanged", True)
+    assert cluster.node_field("State") == "IDLE"
+
+
+def test_users_get_the_node_only_after_its_selftest_has_passed(running, slurm):
+    cluster = running(slurm, SWAPPED)
+    scontrol(cluster, "State=DRAIN", "Reason=mig-resolve reslice: waiting")
+    job = cluster.sbatch("--gres=gpu:1")
+    cluster.settings(Mode="log")
+    assert "the selftest failed" in reslice(cluster, "--selftest").stderr
+    assert (job.state, "DRAIN" in cluster.node_field("State")) == ("PENDING", True)
+    assert "No reservations" in cluster.run("scontrol show reservation").stdout
+
+    cluster.settings()
+    process = cluster.spawn([*RESLICE, "--yes", "--selftest"])
+    read_until(process, "running the selftest")
+    os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+    assert job.state == "PENDING"
+    done = reslice(cluster)
+    assert (done.returncode, "running the selftest" in done.stderr) == (0, True), done
+    wait_until(lambda: job.state == "COMPLETED")
 
 
 def test_it_does_not_wait_for_its_own_job(running):

@@ -86,6 +86,8 @@ def assert_every_command_works(cluster, directory):
     run("layout save", "/root/old.yaml")
     cluster.write("/root/new.yaml", "version: 1\ngpus: [{gpu: all, slices: {1g.10gb: 2}}]\n")
     assert run("reslice", "/root/new.yaml", "--dry-run", *NO_SYSTEMD)["result"] == "planned"
+    cluster.write("/root/report.json", json.dumps(reports["reslice"]))
+    assert run("merge", "/root/report.json")["changed"] == []
     assert not run("layout show", "/root/new.yaml", status=1)["matches"]
     for file, profiles in (("new", ["1g.10gb", "1g.10gb"]), ("old", ["2g.20gb", "3g.40gb"])):
         run("layout apply", f"/root/{file}.yaml")

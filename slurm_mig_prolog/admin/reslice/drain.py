@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 
 from ...errors import Problem, one_line, quoted
+from ...slurm.drain import is_drained_for_fault
 from ...slurm.installation import Installation
 from ...slurm.node_record import NodeRecord, read_node
 from ...slurm.queue import listed_jobs
@@ -22,9 +23,12 @@ _REMINDER_SECONDS = 600
 
 
 def is_our_drain(record: NodeRecord) -> bool:
-    """From some release after 22.05, slurmctld writes its complaint about GRES over any other reason."""
+    """That of reslice, the Prolog or the health check."""
+    # From some release after 22.05, slurmctld writes its complaint about GRES over any other reason.
     overwritten = record.reason.startswith("gres/") and DRAINED.read() is not None
-    return record.is_out_of_service and (record.reason.startswith(MARK) or overwritten)
+    return record.is_out_of_service and (
+        record.reason.startswith(MARK) or overwritten or is_drained_for_fault(record)
+    )
 
 
 def is_foreign_drain(record: NodeRecord) -> bool:

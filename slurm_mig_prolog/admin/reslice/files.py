@@ -31,7 +31,7 @@ def why_not_own_gres_conf(path: str | None, survey: Survey) -> str | None:
     if path is None:
         return "you gave no --gres-conf"
     if survey.conf_path:
-        if "conf-cache" in os.path.realpath(survey.beside_conf("gres.conf")).split("/"):
+        if is_configless_copy(survey.beside_conf("gres.conf")):
             return "slurmctld hands it out (configless)"
         _require_read_by_slurmd(path, survey)
     if not os.path.isdir(os.path.dirname(path)):
@@ -40,6 +40,10 @@ def why_not_own_gres_conf(path: str | None, survey: Survey) -> str | None:
         if "nodename" in statement.values and expand(statement, "nodename") != [survey.node]:
             return f"it is shared: line {statement.line} names other nodes"
     return why_unwritable(path, survey.node)
+
+
+def is_configless_copy(path: str) -> bool:
+    return "conf-cache" in os.path.realpath(path).split("/")
 
 
 def _require_read_by_slurmd(path: str, survey: Survey) -> None:

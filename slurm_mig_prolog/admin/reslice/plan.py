@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from ...dynamic.gres import offered_sizes, same_sizes
 from ...errors import Problem, quoted
 from ...nodemap.survey import Survey
-from ...slurm import versions
 from ...slurm.daemons import running_slurmd
 from ...slurm.node_record import NodeRecord, UnknownNode, read_node
 from ...slurm.order import wanted_counts
@@ -16,7 +15,6 @@ from ...slurm.owners import read_owners
 from ...slurm.queue import listed_jobs
 from ...system.machine import Machine
 from ..gres_conf.text import with_gpu_counts
-from ..layout import DEFAULT_PATH
 from ..layout.plan import changing
 from ..nodes import require_own_node
 from . import files
@@ -26,6 +24,8 @@ from .jobs import jobs_to_wait_for, stranded_jobs
 from .markers import REORDERED
 from .slurmd import SlurmdControl
 from .steps import Action, SlicePlan, Step, plan_slices
+from .stop import Reload
+from .trial import is_on_trial
 
 AGAIN = "then run this command again"
 
@@ -36,6 +36,8 @@ class ResliceRequest:
     gres_conf: str | None
     slurmd_options: str | None
     slurmd: SlurmdControl
+    selftest: bool
+    waits: bool  # for the node's jobs; otherwise it stops while there are any
     command: str  # that repeats this request
 
 
@@ -48,8 +50,13 @@ class ReslicePlan:
     # AutoDetect sorts the devices, and slurmctld takes a new order only together with a new count.
     # Until it reads the node again, it grants slices of the wrong size.
     reorders: bool
-    steps: list[Step]  # none if the node is in service with this layout
+    steps: list[Step]
     warnings: list[str]
+
+    @property
+    def keeps_node_as_it_is(self) -> bool:
+        """It is in service with this layout. At most, the layout is still to be saved."""
+        return all(step.action is Action.SAVE_LAYOUT for step in self.steps)
 
 
 def plan_reslice(request: ResliceRequest, survey: Survey) -> ReslicePlan:
@@ -70,11 +77,11 @@ def plan_reslice(request: ResliceRequest, survey: Survey) -> ReslicePlan:
     sizes_change = not same_sizes(old_gres, slices.new_gres or old_gres)
     counts_change = sizes_change or not same_counts(wanted_counts(old_gres), counts)
     accepted = record is not None and same_counts(record.gpus, counts) and not is_invalid(record)
-    in_service = record is not None and not record.is_out_of_service
+    on_trial = is_on_trial(survey.slurm, node)
+    in_service = record is not None and not (record.is_out_of_service or on_trial)
     if in_service and accepted and not (differs or counts_change or slices.gres.needs_new_lines):
-        unsaved = any(step.action is Action.SAVE_LAYOUT for step in slices.steps)
-        warnings = [f"{DEFAULT_PATH} has other slices, which the next boot will bring"] if unsaved else []
-        return ReslicePlan(request, slices, dynamic, options_file, False, [], warnings)
+        saving = [step for step in slices.steps if step.action is Action.SAVE_LAYOUT]
+        return ReslicePlan(request, slices, dynamic, options_file, False, saving, slices.warnings)
     request.slurmd.check_commands()
     reorders = not in_service and REORDERED.read() is not None
     if differs:
@@ -101,20 +108,21 @@ def plan_reslice(request: ResliceRequest, survey: Survey) -> ReslicePlan:
         require_deletable(record, survey.machine)
         steps.append(Step(Action.REGISTER_AGAIN, f"delete {node} from Slurm, and let it register again"))
     elif reorders and not dynamic:
-        text = f"stop for you to {how_to_reload(survey.slurm.version())}, as AutoDetect's order may change"
+        reload = Reload.for_slurm(survey.slurm.version())
+        text = f"stop for you to {reload.advice}, as AutoDetect's order may change"
         steps.append(Step(Action.ASK_FOR_RELOAD, text))
-    text = f"resume {node}"
-    if record and is_foreign_drain(record):
-        text = f"keep {node} drained, as someone else drained it ({quoted(record.reason)})"
-    steps.append(Step(Action.RESUME, text))
+    steps.append(_last_step(node, record, request.selftest or on_trial))
     return ReslicePlan(request, slices, dynamic, options_file, reorders, steps, warnings)
 
 
-def how_to_reload(slurm_version: tuple[int, ...]) -> str:
-    """An old slurmctld keeps the Types that it hears first, as long as their sum stays the same."""
-    if slurm_version >= versions.RECONFIGURE_RESTARTS_DAEMONS:
-        return 'run "scontrol reconfigure"'
-    return "restart slurmd and then slurmctld"
+def _last_step(node: str, record: NodeRecord | None, selftest: bool) -> Step:
+    if record and is_foreign_drain(record):
+        return Step(
+            Action.RESUME, f"keep {node} drained, as someone else drained it ({quoted(record.reason)})"
+        )
+    if selftest:
+        return Step(Action.RESUME_AFTER_SELFTEST, f"run the selftest in a reservation, and resume {node}")
+    return Step(Action.RESUME, f"resume {node}")
 
 
 def require_deletable(record: NodeRecord, machine: Machine) -> None:

@@ -3,34 +3,31 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-from ...dynamic.gres import offered_sizes, same_sizes
+from ...dynamic.gres import offered_sizes
 from ...dynamic.slurm_conf import missing_settings
 from ...errors import Problem
 from ...nodemap.survey import Survey
 from ...slurm.node_record import UnknownNode
 from ...slurm.order import wanted_counts
+from ...slurm.queue import listed_jobs
 from ...system.waiting import wait_for
 from ..check import findings
 from ..check.finding import ERROR, WARNING
+from ..gres_conf.edits import plan_edits
+from ..gres_conf.reading import compare_node
+from ..gres_conf.render import whole_file
 from ..gres_conf.text import with_gpu_counts
 from ..layout.dynamic_gpus import present_config
-from . import dynamic_slices, files
+from . import dynamic_slices, files, trial
 from .drain import Drain, is_invalid
-from .gres import same_counts
+from .gres import lists_devices, same_counts
 from .markers import REORDERED
-from .plan import AGAIN, ReslicePlan, how_to_reload, require_deletable
+from .node_lines import same_gres
+from .plan import AGAIN, ReslicePlan, require_deletable
 from .steps import Action, SliceSteps
-
-
-class Pause(Problem):
-    """A step that is the admin's. `stage` is for the drain's reason; `lines` are for Slurm's files."""
-
-    def __init__(self, stage: str, cause: str, cure: str, lines: Sequence[str] = ()) -> None:
-        super().__init__(cause, cure)
-        self.stage = stage
-        self.lines = lines
+from .stop import Lines, Reload, Stop, StoppedFor
 
 
 class Reslice:
@@ -39,14 +36,22 @@ class Reslice:
         self._drain = Drain(survey.slurm, survey.node, plan.request.command)
         self._slices = SliceSteps(plan.slices, survey, say)
         self._counts = plan.slices.gres.foreseen_counts
-        self._reload = f"{how_to_reload(survey.slurm.version())}, {AGAIN}"
+        self.reload = Reload.for_slurm(survey.slurm.version())
+        self._reload_and_go_on = f"{self.reload.advice}, {AGAIN}"
 
     @property
     def new_gres(self) -> str:
         return self._plan.slices.gres_with(self._counts, present_config(self._survey))
 
+    def present_gres_conf(self) -> list[str]:
+        """The node's lines, where the admin keeps the file. Other copies of it may not have them yet."""
+        survey = self._survey.reread()
+        if self._plan.slices.gres_conf or not lists_devices(survey):
+            return []
+        return whole_file(plan_edits(compare_node(survey)), self._node)
+
     def run(self) -> None:
-        """Raises a Problem, or a Pause, unless the node ends up in service."""
+        """Raises a Problem, which may be a Stop, unless the node ends up in service."""
         actions = {
             **self._slices.actions,
             Action.DRAIN: self._wait_for_jobs,
@@ -58,25 +63,30 @@ class Reslice:
             Action.REGISTER_AGAIN: self._register_again,
             Action.ASK_FOR_RELOAD: self._ask_for_reload,
             Action.RESUME: self._resume,
+            Action.RESUME_AFTER_SELFTEST: self._resume_after_selftest,
         }
         for step in self._plan.steps:
             try:
                 actions[step.action]()
             except Problem as problem:
                 # During the wait someone may have resumed the node, and we do not overrule them.
-                if step.action is not Action.DRAIN:
+                if step.action is not Action.DRAIN and not self._plan.keeps_node_as_it_is:
                     self._keep_drained(problem)
                 raise
 
     def _keep_drained(self, problem: Problem) -> None:
         with contextlib.suppress(Problem):
-            self._drain.hold(problem.stage if isinstance(problem, Pause) else problem.cause[:200])
+            self._drain.hold(problem.stage if isinstance(problem, Stop) else problem.cause[:200])
             self._say(f"{self._node} stays drained")
 
     def _wait_for_jobs(self) -> None:
         if not self._drain.record().is_out_of_service:
             REORDERED.remove()
-        self._drain.hold("waiting for jobs to end")
+        stage = "waiting for jobs to end"
+        self._drain.hold(stage)
+        if not self._plan.request.waits and listed_jobs(self._survey.slurm, self._node):
+            cause = f"{self._node} is drained, and still has jobs"
+            raise Stop(StoppedFor.JOBS, stage, cause, f"wait until they have ended, {AGAIN}")
         self._drain.wait_for_jobs(self._say)
 
     def _apply_layout(self) -> None:
@@ -85,14 +95,15 @@ class Reslice:
 
     def _ask_for_gres_conf(self) -> None:
         if edit := self._slices.gres_edit():
-            lines, self._counts = list(edit.node_lines), edit.counts
+            lines, self._counts = Lines(), edit.counts
             if any(step.action is Action.ASK_FOR_SLURM_CONF for step in self._plan.steps):
-                lines += self._slurm_conf_lines()
-            raise Pause(
+                lines = self._slurm_conf_lines()
+            raise Stop(
+                StoppedFor.FILES,
                 "gres.conf needs new lines",
                 f"gres.conf was not written, as {self._plan.slices.why_not_written}",
-                f"put these lines in place of {self._node}'s, {self._reload}",
-                lines,
+                f"put these lines in place of {self._node}'s, {self._reload_and_go_on}",
+                lines._replace(gres_conf=edit.node_lines),
             )
 
     def _write_slurmd_options(self) -> None:
@@ -102,24 +113,25 @@ class Reslice:
 
     def _ask_for_slurm_conf(self) -> None:
         gres, where = self._count_again().node_gres
-        if not (same_counts(wanted_counts(gres), self._counts) and same_sizes(gres, self.new_gres)):
-            raise Pause(
+        if not same_gres(gres, self.new_gres):
+            raise Stop(
+                StoppedFor.FILES,
                 "slurm.conf needs the new Gres=",
                 f"{where} still has the old Gres=",
-                f"give the node this one in every copy of slurm.conf, {self._reload}",
+                f"give the node this one in every copy of slurm.conf, {self._reload_and_go_on}",
                 self._slurm_conf_lines(),
             )
 
-    def _slurm_conf_lines(self) -> list[str]:
-        """The first dynamic GPUs need more than the node's own line. A note starts with "#"."""
-        survey, gres, lines = self._survey, self.new_gres, [self._node_line]
+    def _slurm_conf_lines(self) -> Lines:
+        """The first dynamic GPUs need more than the node's own line."""
+        survey, gres, lines, notes = self._survey, self.new_gres, [self._node_line], []
         if offered_sizes(gres):
             lines += [f"{needed.key}={needed.value}" for needed in missing_settings(survey.slurm_conf)]
             if partition := dynamic_slices.missing_partition(survey, survey.slurm_conf, gres):
                 lines.append(partition[0])
             path = dynamic_slices.filter_path(survey, self._plan.slices.gres_conf)
-            lines += [f"# {note}" for note in dynamic_slices.filter_notes(survey, gres, path)]
-        return lines
+            notes = dynamic_slices.filter_notes(survey, gres, path)
+        return Lines(slurm_conf=lines, notes=notes)
 
     def _restart_and_check(self) -> None:
         with contextlib.suppress(UnknownNode):
@@ -127,20 +139,20 @@ class Reslice:
         self._restart()
         survey = self._count_again()
         if self._plan.is_dynamic_node and not same_counts(wanted_counts(survey.node_gres[0]), self._counts):
-            raise Pause(
+            raise Stop(
+                StoppedFor.SLURMD_OPTIONS,
                 "slurmd needs the new Gres=",
                 "slurmd was started with the old Gres=",
                 f"put this one in its --conf, or name that file with --slurmd-options, {AGAIN}",
-                [f"Gres={self.new_gres}"],
+                Lines(slurmd_options=[f"Gres={self.new_gres}"]),
             )
         found = findings(survey)
         for finding in found:
             if finding.severity in (ERROR, WARNING):
                 self._say(str(finding))
         if any(finding.severity == ERROR for finding in found):
-            raise Pause(
-                "mig-resolve check fails", f"{self._node} fails the check", f"fix the errors above, {AGAIN}"
-            )
+            cause, cure = f"{self._node} fails the check", f"fix the errors above, {AGAIN}"
+            raise Stop(StoppedFor.FAILURE, "mig-resolve check fails", cause, cure)
 
     def _register_again(self) -> None:
         """slurmctld silently keeps a dynamic node's first Gres= until the node is deleted."""
@@ -155,23 +167,37 @@ class Reslice:
         started = self._survey.slurm.controller_started()
         if REORDERED.read() in ("", started):
             REORDERED.write(started)
-            raise Pause(
+            raise Stop(
+                StoppedFor.RELOAD,
                 "slurmctld must read the node again",
                 f"slurmctld still has {self._node}'s detected devices in their old order",
-                self._reload,
+                self._reload_and_go_on,
             )
 
     def _resume(self) -> None:
         record = self._drain.record()
         if is_invalid(record) or not same_counts(record.gpus, self._counts):
-            raise Pause(
+            raise Stop(
+                StoppedFor.FILES,
                 "slurmctld has not taken the new Gres=",
                 f"slurmctld has {self._node} as {record.state} with Gres={with_gpu_counts('', record.gpus)}",
-                f"see that its slurm.conf has this Gres=, {self._reload}",
-                [self._node_line],
+                f"see that its slurm.conf has this Gres=, {self._reload_and_go_on}",
+                Lines(slurm_conf=[self._node_line]),
             )
         REORDERED.remove()
         self._drain.resume()
+
+    def _resume_after_selftest(self) -> None:
+        slurm = self._survey.slurm
+        with trial.reserved(slurm, self._node):
+            self._resume()
+            self._say("running the selftest")
+            try:
+                if faults := trial.selftest_faults(slurm, self._survey.conf_path, self._node):
+                    raise Problem(f"the selftest failed: {faults[0]}", f"fix that, {AGAIN}")
+            except BaseException:  # Also at Ctrl-C: the drain must be back before the reservation ends.
+                self._drain.hold("the selftest has not passed")
+                raise
 
     def _count_again(self) -> Survey:
         """gres.conf is up to date by now, and the admin may have written it in their own way."""

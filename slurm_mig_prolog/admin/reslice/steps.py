@@ -6,7 +6,7 @@ A dry run prints a plan's steps. The real run does those steps, and no others.
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
@@ -24,7 +24,7 @@ from ..layout.plan import GpuPlan, changing, live_gpus, plan_gpus, unverified
 from ..layout.reading import LayoutEntry, read_layout
 from ..layout.saving import make_directory, updated_saved_layout
 from ..replacing import replace_file
-from . import dynamic_slices, files
+from . import at_boot, dynamic_slices, files
 from .gres import GresChange, GresEdit
 
 
@@ -43,6 +43,7 @@ class Action(Enum):
     REGISTER_AGAIN = auto()
     ASK_FOR_RELOAD = auto()
     RESUME = auto()
+    RESUME_AFTER_SELFTEST = auto()
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ class SlicePlan:
 def plan_slices(
     survey: Survey, layout: str, gres_conf: str | None, old_gres: str, detected: bool, is_new_node: bool
 ) -> SlicePlan:
-    """With `detected`, Slurm finds the devices itself. A new node also gets its first saved layout."""
+    """With `detected`, Slurm finds the devices itself. A new node always gets a saved layout."""
     entries = read_layout(survey.machine, layout)
     gpus = plan_gpus(entries, live_gpus(survey))
     if not any(plan.slices or plan.is_dynamic or not plan.mig for plan in gpus):
@@ -98,15 +99,21 @@ def plan_slices(
         steps.append(Step(Action.RENAME_SIZES, f"write the dynamic sizes in {DYNAMIC_PATH}"))
     if any(plan.is_dynamic and plan.differs for plan in gpus):
         warnings.append(dynamic_slices.EXPERIMENTAL)
-    if not (is_new_node or os.path.exists(DEFAULT_PATH)):
-        warnings.append('the next boot will lose these slices, unless you run "mig-resolve layout save"')
+    is_first_layout = not (is_new_node or os.path.exists(DEFAULT_PATH))
+    if is_first_layout and (maker := _other_maker(survey.settings.ignore_rules)):
+        if changing(gpus):
+            warnings.append(f"no layout is saved, as {maker}; give it this layout before the next boot")
     elif os.path.realpath(DEFAULT_PATH) != os.path.realpath(layout) and (
-        _text_to_save(gpus, [plan.gpu for plan in gpus]) or changing(gpus)
+        _text_to_save(gpus, [plan.gpu for plan in gpus], is_first_layout) or changing(gpus)
     ):
         if why := files.why_unwritable(DEFAULT_PATH, survey.node):
             warnings.append(f"{DEFAULT_PATH} is not written, as {why}; change it before the next boot")
         else:
             steps.append(Step(Action.SAVE_LAYOUT, f"save the layout in {DEFAULT_PATH}, for the next boot"))
+            if is_first_layout and not at_boot.is_enabled(at_boot.LAYOUT_UNIT):
+                warnings.append(
+                    f"the next boot will lose the slices, unless you enable {at_boot.LAYOUT_UNIT}"
+                )
     if gres.needs_new_lines and own_file:
         steps.append(Step(Action.WRITE_GRES_CONF, f"write {own_file}"))
     plan = SlicePlan(entries, gpus, old_gres, gres, own_file, why_not_written, steps, warnings)
@@ -123,8 +130,18 @@ def _lacks_cap_files(survey: Survey) -> bool:
     return bool(changes.created or changes.mended)
 
 
-def _text_to_save(plans: list[GpuPlan], live: list[GpuLayout]) -> str | None:
-    return updated_saved_layout(live, {plan.gpu.uuid for plan in plans if plan.entry})
+def _other_maker(ignore_rules: Collection[str]) -> str | None:
+    """Why we think that something else makes the slices at boot."""
+    if "no-saved-layout" in ignore_rules:
+        return "IgnoreRules=no-saved-layout says that something else makes the slices"
+    name = at_boot.other_maker_of_slices()
+    return name and f"{name} makes the slices"
+
+
+def _text_to_save(plans: list[GpuPlan], live: list[GpuLayout], is_first: bool) -> str | None:
+    """The first saved layout also has the slices of the GPUs that the new layout does not name."""
+    chosen = [plan for plan in plans if plan.entry or (is_first and plan.gpu.instances)]
+    return updated_saved_layout(live, {plan.gpu.uuid for plan in chosen})
 
 
 class SliceSteps:
@@ -155,7 +172,7 @@ class SliceSteps:
     def _save_layout(self) -> None:
         survey = self._survey.reread()
         live = live_gpus(survey)
-        if text := _text_to_save(self._plan.gpus, live):
+        if text := _text_to_save(self._plan.gpus, live, not os.path.exists(DEFAULT_PATH)):
             make_directory()
             self.write(DEFAULT_PATH, text)
 

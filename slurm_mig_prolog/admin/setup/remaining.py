@@ -12,21 +12,19 @@ from dataclasses import dataclass
 
 from ...dynamic.accounting import settings_to_add
 from ...dynamic.cli_filter import filter_text
-from ...dynamic.gres import offered_sizes, same_sizes
+from ...dynamic.gres import offered_sizes
 from ...nodemap.survey import Survey
 from ...slurm.daemons import running_slurmd
-from ...slurm.order import wanted_counts
 from ...slurm.slurm_conf import SlurmConf, expand
 from .. import spank
 from ..check import facts
 from ..gres_conf.text import node_prefix, written
-from ..reslice import dynamic_slices
-from ..reslice.gres import same_counts
+from ..reslice import at_boot, dynamic_slices
+from ..reslice.node_lines import line_for, same_gres
 from ..reslice.steps import SlicePlan
 
-UNITS = ("mig-resolve-layout", "mig-resolve-caps", "mig-resolve-check")
+UNITS = (at_boot.LAYOUT_UNIT, "mig-resolve-caps", "mig-resolve-check")
 _UNIT_DIRECTORIES = ("/etc/systemd/system", "/usr/local/lib/systemd/system", "/usr/lib/systemd/system")
-_ENABLED_DIRECTORY = "/etc/systemd/system/multi-user.target.wants"
 
 
 @dataclass(frozen=True)
@@ -57,7 +55,7 @@ def remaining_work(
 
     slurmd = running_slurmd(survey.machine)
     if gres and slurmd and slurmd["dynamic"]:
-        if not same_counts(wanted_counts(slurmd["gres"] or ""), wanted_counts(gres)):
+        if not same_gres(slurmd["gres"] or "", gres):
             notes.append(f"Put Gres={gres} in slurmd's --conf, and delete {survey.node} from Slurm.")
     elif gres:
         slurm_lines += _node_line(conf, survey.node, gres)
@@ -95,7 +93,7 @@ def remaining_work(
     if survey.conf_path and survey.gres_conf.autodetect and not detected:
         notes.append(f"Set AutoDetect=off for {survey.node} in gres.conf, since its slices are listed there.")
 
-    units = [unit for unit in UNITS if not os.path.lexists(f"{_ENABLED_DIRECTORY}/{unit}.service")]
+    units = [unit for unit in UNITS if not at_boot.is_enabled(unit)]
     commands = list(_commands_to_enable(units, directory)) if units else []
     return Remaining(gres, gres_lines, slurm_lines, cgroup_lines, units, commands, notes, filter_lua)
 
@@ -143,20 +141,12 @@ def _node_line(conf: SlurmConf, node: str, gres: str) -> Iterator[MissingLine]:
         )
         return
     old = settings["gres"].value if "gres" in settings else None
-    if old is not None and same_counts(wanted_counts(old), wanted_counts(gres)) and same_sizes(old, gres):
+    if old is not None and same_gres(old, gres):
         return
     line = settings["nodename"].statement
-    names = expand(line, "nodename")
-    pairs = [("NodeName", node)]
-    for key, value in line.pairs[1:]:
-        # These hold a value for each node of the range.
-        if key.lower() in ("nodeaddr", "nodehostname", "bcastaddr", "port") and names[1:]:
-            values = [value] if value.isdigit() else expand(line, key.lower())
-            value = values[names.index(node)] if len(values) == len(names) else value
-        if key.lower() != "gres":
-            pairs.append((key, value))
-    advice = f"take {node} out of the range in {line.where}" if names[1:] else f"in place of {line.where}"
-    yield MissingLine(written([*pairs, ("Gres", gres)]), advice)
+    is_range = len(expand(line, "nodename")) > 1
+    advice = f"take {node} out of the range in {line.where}" if is_range else f"in place of {line.where}"
+    yield MissingLine(line_for(line, [node], gres), advice)
 
 
 def _setting(conf: SlurmConf, key: str, value: str) -> MissingLine:

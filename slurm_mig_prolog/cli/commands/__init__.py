@@ -37,6 +37,7 @@ COMMANDS = {
     "layout": Command("layout", "list the MIG profiles; save, show or apply a layout"),
     "make-caps": Command("make_caps", "create the missing files in /dev/nvidia-caps", replays=False),
     "reslice": Command("reslice", "take a running Slurm node to another layout", replays=False),
+    "merge": Command("merge", "put the lines that reslice asked for into Slurm's files", replays=False),
     "exec": Command(
         "execute",
         "run a command on this task's devices, or one for each rank",

@@ -12,6 +12,7 @@ Do the same after an interruption. "mig-resolve layout --help" shows a layout
 file. GPUs that the file does not name keep their slices and their lines.
 
 Exit status: 0 the node is in service, 1 it is not yet, 2 a wrong command line.
+With --json, "stopped_for" tells a step of yours from a failure.
 """
 
 from __future__ import annotations
@@ -22,8 +23,9 @@ import shlex
 import sys
 
 from ...admin.reslice import files, slurmd
-from ...admin.reslice.plan import ResliceRequest, plan_reslice
-from ...admin.reslice.procedure import Pause, Reslice
+from ...admin.reslice.plan import ReslicePlan, ResliceRequest, plan_reslice
+from ...admin.reslice.procedure import Reslice
+from ...admin.reslice.stop import Lines, Stop, StoppedFor
 from ...admin.words import for_admin
 from ...errors import Problem, WrongCall, quoted
 from ...nodemap.survey import Survey
@@ -42,6 +44,8 @@ from ..render.plans import (
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_plan_options(parser, "FILE")
+    add("--selftest", action="store_true", help="resume the node only if a job on each device passes")
+    add("--no-wait", action="store_true", help="drain the node, and stop if it still has jobs")
     add(
         "--stop-slurmd",
         metavar="COMMAND",
@@ -76,49 +80,63 @@ def _reslice(arguments: argparse.Namespace, survey: Survey) -> int:
     plan = plan_reslice(_request(arguments, survey), survey)
     reslice, node = Reslice(plan, survey, say), survey.node
 
-    def report(result: str, text: list[str], problem: Problem | None = None) -> None:
+    def report(result: str, summary: str = "", problem: Problem | None = None) -> None:
         if arguments.json:
-            show_json(
-                {
-                    "result": result,
-                    "node": node,
-                    "old_gres": plan.slices.old_gres,
-                    "gres": plan.slices.new_gres if result == "planned" else reslice.new_gres,
-                    "steps": [step.text for step in plan.steps],
-                    "warnings": plan.warnings,
-                    "lines": text if problem else [],
-                    "next": problem and str(for_admin(problem)),
-                    "gpus": plan_json(plan.slices.gpus),
-                }
-            )
-        else:
-            for line in text:
-                # A line for one of Slurm's files stays whole, to be copied.
-                (show if problem else show_wrapped)(line)
+            show_json(_document(result, node, plan, reslice, problem))
+        elif isinstance(problem, Stop):
+            for line in problem.lines.together():
+                show(line)  # It stays whole, to be copied.
+        elif summary:
+            show_wrapped(summary)
         sys.stdout.flush()
 
-    if not plan.steps:
-        report("unchanged", [f"{node} has this layout and is in service"])
-        for warning in plan.warnings:
-            say(warning)
-        return 0
     if not arguments.json:
-        show_plan(plan.slices, plan.steps)
+        if plan.steps:
+            show_plan(plan.slices, plan.steps)
         show_warnings(plan.warnings)
-    if arguments.dry_run:
-        report("planned", [])
+    if plan.steps and arguments.dry_run:
+        report("unchanged" if plan.keeps_node_as_it_is else "planned")
         return 0
-    ask_to_go_on(arguments)
+    if plan.steps:
+        ask_to_go_on(arguments)
     try:
         reslice.run()
     except KeyboardInterrupt:
         say(f"interrupted, so {node} may still be drained; go on with: {plan.request.command}")
         raise
     except Problem as problem:
-        report("unfinished", list(problem.lines) if isinstance(problem, Pause) else [], problem)
+        report("unfinished", problem=problem)
         raise
-    report("resumed", [f"{node} is in service with Gres={reslice.new_gres}"])
+    if plan.keeps_node_as_it_is:
+        report("unchanged", f"{node} has this layout and is in service")
+    else:
+        report("resumed", f"{node} is in service with Gres={reslice.new_gres}")
     return 0
+
+
+def _document(
+    result: str, node: str, plan: ReslicePlan, reslice: Reslice, problem: Problem | None
+) -> dict[str, object]:
+    stopped_for, lines = problem and StoppedFor.FAILURE, Lines()
+    if isinstance(problem, Stop):
+        stopped_for, lines = problem.stopped_for, problem.lines
+    present = reslice.present_gres_conf() if stopped_for is StoppedFor.FILES else []
+    return {
+        "result": result,
+        "stopped_for": stopped_for,
+        "node": node,
+        "old_gres": plan.slices.old_gres,
+        "gres": plan.slices.new_gres if result == "planned" else reslice.new_gres,
+        "steps": [step.text for step in plan.steps],
+        "warnings": plan.warnings,
+        "gres_conf": lines.gres_conf or present,
+        "slurm_conf": lines.slurm_conf,
+        "notes": lines.notes,
+        "reload": reslice.reload.value,
+        "lines": lines.together(),
+        "next": problem and str(for_admin(problem)),
+        "gpus": plan_json(plan.slices.gpus),
+    }
 
 
 def _request(arguments: argparse.Namespace, survey: Survey) -> ResliceRequest:
@@ -136,7 +154,9 @@ def _request(arguments: argparse.Namespace, survey: Survey) -> ResliceRequest:
         "--node": survey.node != survey.machine.hostname().partition(".")[0] and survey.node,
     }
     words = ["mig-resolve", "reslice", layout, *(word for pair in given.items() if pair[1] for word in pair)]
+    words += ["--selftest"] if arguments.selftest else []
     control = slurmd.SlurmdControl(
         survey.machine, arguments.stop_slurmd, arguments.start_slurmd, survey.settings.timeout
     )
-    return ResliceRequest(layout, gres_conf, options, control, shlex.join(words))
+    waits = not arguments.no_wait
+    return ResliceRequest(layout, gres_conf, options, control, arguments.selftest, waits, shlex.join(words))

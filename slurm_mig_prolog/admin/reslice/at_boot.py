@@ -1,0 +1,29 @@
+"""What makes a node's slices when it boots."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import os
+import re
+
+from ...system.machine import read_text
+
+LAYOUT_UNIT = "mig-resolve-layout"
+
+_ENABLED_UNITS = "/etc/systemd/system/*.wants"
+_STARTED_AT_BOOT = (f"{_ENABLED_UNITS}/*.service", "/etc/rc.local", "/etc/rc.d/rc.local", "/etc/cron.d/*")
+_MAKES_SLICES = re.compile(r"^[^#\n]*(nvidia-mig-parted|/nvidia-mig-manager/|nvidia-smi +mig )", re.MULTILINE)
+
+
+def is_enabled(unit: str) -> bool:
+    return bool(glob.glob(f"{_ENABLED_UNITS}/{unit}.service"))
+
+
+def other_maker_of_slices() -> str | None:
+    """The name of a unit or script that does. We do not follow the scripts that those call."""
+    for path in sorted(path for pattern in _STARTED_AT_BOOT for path in glob.glob(pattern)):
+        with contextlib.suppress(OSError):
+            if _MAKES_SLICES.search(read_text(path)):
+                return os.path.basename(path)
+    return None
