@@ -16,17 +16,18 @@ _BY_RANK = re.compile(r"gpu:(?:verbose,)?(per_task|single):([1-9][0-9]{0,5})(?:\
 
 
 def part_by_rank(task: Task, numbers: Sequence[int], held: Sequence[Row]) -> tuple[Row, ...]:
-    """The task's part of the step's devices, if that is what Slurm's numbers name in either reading.
+    """The task's part of the step's devices, if that is what Slurm's numbers name in either reading."""
+    part = dealt_part(task, held)
+    readings = ([held.index(row) for row in part], [row.index for row in part])
+    return part if list(numbers) in readings else ()
 
-    Slurm deals the devices out in the order of the local ranks, unless some are nearer to a task's cores.
-    """
+
+def dealt_part(task: Task, held: Sequence[Row]) -> tuple[Row, ...]:
+    """Slurm deals the devices out by local rank, unless some are nearer to a task's cores."""
     found = _BY_RANK.search(task.tres_bind or "")
     if not found or task.local_rank is None or len({row.cores for row in held}) != 1:
         return ()
     size = int(found[2])
     if found[1].lower() == "per_task":
-        positions = range(len(held))[task.local_rank * size :][:size]
-    else:
-        positions = range(len(held))[task.local_rank // size % len(held) :][:1]
-    part = tuple(held[position] for position in positions)
-    return part if list(numbers) in (list(positions), [row.index for row in part]) else ()
+        return tuple(held[task.local_rank * size :][:size])
+    return (held[task.local_rank // size % len(held)],)

@@ -15,7 +15,7 @@ from ..system.machine import DENIED, REACHED
 from .autodetect import counted_rows, named_rows
 from .model import Access, Binding, Outcome, Refusal, Rule, bound, refused
 from .options import with_options
-from .positions import part_by_rank
+from .positions import dealt_part, part_by_rank
 
 _CONFINE = "ask your admin for ConstrainDevices=yes"
 _NO_GPU_BIND = "use --gres without --gpu-bind or --accel-bind"
@@ -172,6 +172,11 @@ def _part_of_shared_cgroup(task: Task, allowed: tuple[Row, ...]) -> tuple[Row, .
     values = _indices("SLURM_STEP_GPUS", task.step_gpus, Rule.CGROUP)
     if not 0 < len(values) < len(allowed):
         return ()
+    # Where only the job is confined, Slurm still tells every task the first devices.
+    dealt = dealt_part(task, allowed)
+    is_told_the_first = values == [row.index for row in allowed[: len(dealt)]]
+    if is_told_the_first and _cuda_agrees(task, ",".join(map(str, range(len(dealt)))), dealt):
+        return dealt
     by_position = tuple(allowed[value] for value in values) if max(values) < len(allowed) else ()
     by_index = tuple(row for row in allowed if row.index in values)
     readings = [part_by_rank(task, values, allowed), by_position, by_index]

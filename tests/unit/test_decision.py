@@ -112,6 +112,13 @@ def test_the_local_rank_tells_a_position_from_an_index(how, bind, positions, ind
     assert ranked(bind, positions.split(), **node) == ranked(bind, indices.split(), **node) == parts
 
 
+@pytest.mark.parametrize("held", [[0, 1, 2], [8, 9, 10]])
+def test_where_only_the_job_is_confined_each_task_still_gets_its_own(held):
+    tasks = [{**BOUND, "SLURM_LOCALID": str(rank)} for rank in range(3)]
+    parts = [outcome(3, step=str(held[0]), cuda="0", env=env, reach=held) for env in tasks]
+    assert parts == [[index] for index in held]
+
+
 def test_the_local_rank_tells_nothing_where_slurm_deals_by_cores():
     cores = [
         f"{line.strip()} Cores={'0-55' if index < 3 else '56-111'}\n" for index, line in enumerate(LINES)
