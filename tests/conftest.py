@@ -31,7 +31,7 @@ WATCHED = pytest.StashKey[list]()
 
 def pytest_addoption(parser):
     parser.addoption("--slurm", default=DEFAULT_VERSIONS, help=f"Slurm versions, out of {','.join(SUITES)}")
-    parser.addoption("--sites", type=int, default=3, help="generated sites to try on each Slurm")
+    parser.addoption("--sites", type=int, default=8, help="generated sites to try on each Slurm")
     parser.addoption("--dynamic-jobs", type=int, default=60, help="random jobs to run on dynamic slices")
     parser.addoption("--dynamic-seed", type=int, default=1, help="the seed of those jobs")
     parser.addoption("--pyxis", metavar="DIRECTORY", help="use this real pyxis and enroot, not the stand-in")

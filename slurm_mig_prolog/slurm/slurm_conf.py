@@ -32,7 +32,15 @@ _ACCOUNTING_KEYS = ("accountingstorageenforce", "accountingstoragetres", "priori
 _SITE_SCRIPT_KEYS = ("healthcheckinterval", "healthchecknodestate", "healthcheckprogram", "plugstackconfig")
 # Each of these stands alone on its line.
 SINGLE_KEYS = frozenset(
-    ("clustername", "grestypes", "maxnodecount", "plugindir", "slurmdspooldir", "taskplugin")
+    (
+        "clustername",
+        "grestypes",
+        "maxnodecount",
+        "plugindir",
+        "slurmdparameters",
+        "slurmdspooldir",
+        "taskplugin",
+    )
 ).union(_HOOK_KEYS, _ACCOUNTING_KEYS, _SITE_SCRIPT_KEYS)
 CLUSTER_KEYS = SINGLE_KEYS.union(_PARTITION_KEYS, _DYNAMIC_SLICE_KEYS, ["tresbillingweights"])
 _GEOMETRY_KEYS = ("boards", "corespersocket", "cpus", "procs", "sockets", "socketsperboard", "threadspercore")

@@ -17,6 +17,8 @@ SHARING_TAKES_MULTIPLE_FILES = (23, 2, 7)
 CORES_MUST_BE_WHOLE_SOCKETS = (24, 11)
 # Slurm's commit 06fa614909, and run on 26.05: it refuses some sockets too, unless they are all of them.
 CORES_MUST_BE_ONE_SOCKET_OR_ALL = (25, 11)
+# Slurm's commit 8c8a00de84: before it, slurmd reports the machine's own sockets. Run on 24.11 and 26.05.
+SLURMD_TAKES_THE_CONFIGURED_SOCKETS = (25, 11)
 # Run on 22.05, 24.11 and 26.05: with shards or MPS, slurmctld checks Links= of GPUs without a Type too.
 SHARING_READS_LINKS = (24, 11)
 # Run on 22.05, 24.11 and 26.05: Slurm's daemons stop at a key of cgroup.conf that they do not know.

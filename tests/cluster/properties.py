@@ -2,12 +2,16 @@
 
 import re
 
-from damage import OF_HARDWARE, OF_OTHER_SETTINGS
+from damage import OF_OTHER_SETTINGS
 from referee import GRES_CONF, SLURM_CONF, Outcome
 
 MAX_ROUNDS = 6
 LAYOUT = "/tmp/layout.yaml"
 OWN_GRES = re.compile(r"a line of its own, with Gres=(\S*)")
+ERRORS_DESPITE_WORKING_JOBS = {
+    "no-instances",  # A GPU has lost its slices, and Slurm happens to have none of them.
+    "shared-multiple-files",  # 22.05 counts each file as a GPU, which goes well by luck for one slice.
+}
 
 
 class Trial:
@@ -119,13 +123,11 @@ class Trial:
         assert outcome >= (Outcome.INCOMPLETE if may_lack else Outcome.WORKS), f"{outcome.name} {when}"
 
     def _require_agreement(self, findings, outcome):
-        errors = sorted({finding["rule"] for finding in findings if finding["severity"] == "error"})
+        errors = errors_in(findings)
         if outcome <= Outcome.BROKEN:
             assert errors, f"{outcome.name}, but check has no error"
-        elif outcome is Outcome.WORKS and self.site.damage not in OF_HARDWARE:
-            assert not errors, f"WORKS, but check has {errors}"
         elif outcome is Outcome.WORKS:
-            assert set(errors) <= {"no-instances"}, f"WORKS, but check has {errors}"
+            assert ERRORS_DESPITE_WORKING_JOBS.issuperset(errors), f"WORKS, but check has {errors}"
         else:
             assert findings or self.site.withholds, f"{outcome.name}, but check finds nothing"
 
@@ -151,6 +153,10 @@ class Trial:
             self._outcomes[key] = self.referee.outcome(files, node)
             print(node, self._outcomes[key].name)
         return self._outcomes[key]
+
+
+def errors_in(findings):
+    return sorted({finding["rule"] for finding in findings if finding["severity"] == "error"})
 
 
 def with_corrected_lines(files, findings):

@@ -38,6 +38,7 @@ def errors(referee, files, *words):
         ("bad-node-list", "NodeName=a,a"),
         ("bad-node-list", "NodeName=n[1-65537]"),
         ("bad-node-list", "NodeName=n[1-3] NodeAddr=a[1-2]"),
+        ("bad-node-list", "PartitionName=short Nodes=node1"),
         ("bad-node-list", "PartitionName=main Nodes=node01"),
     ],
 )

@@ -41,6 +41,10 @@ def second_line(text, **options):
     return healthy(lines=[FIRST, text, WHOLE], **options)
 
 
+def with_shards(text, **options):
+    return healthy(lines=[FIRST, SECOND, WHOLE, f"Name=shard {text}"], more="GresTypes=gpu,shard", **options)
+
+
 def cgroup_conf(text):
     return healthy(files={"/etc/slurm/cgroup.conf": text})
 
@@ -111,8 +115,8 @@ CASES = [
     ("syntax", "no-break space", second_line(SECOND.replace(" Mul", "\xa0Mul"))),
     ("nameless-line", "Slurm ignores it", second_line(f"NodeName=node01\n{SECOND}")),
     ("mixed-flags", "no_gpu_env, unlike line 1", second_line(SECOND + " Flags=no_gpu_env")),
-    ("shared-count", "shard:4", healthy(lines=[FIRST, SECOND, WHOLE, "Name=shard Count=3"], gres=SHARDS)),
-    ("shared-file-unlisted", "cap22", healthy(lines=[FIRST, SECOND, WHOLE, f"Name=shard File={CAP}22"])),
+    ("shared-count", "shard:4", with_shards("Count=3", gres=SHARDS)),
+    ("shared-file-unlisted", "cap22", with_shards(f"File={CAP}22")),
     ("autodetect-missing", "finds no GPU", healthy(**{**NVML, "plugins": ["generic"]})),
     ("autodetect-missing", "will not start", second_line(f"{SECOND}\nAutoDetect=nvml", facts=DEBIAN_24)),
     ("autodetect-mixed", "installing", second_line(f"{SECOND}\nAutoDetect=nvml", facts=SLURM_24)),
@@ -157,11 +161,8 @@ CASES = [
     ("unreadable-file", "and 3 more", healthy(facts={("closed files", ""): ["/dev/nvidia-caps"]})),
     ("wrong-file", "should be a device", healthy(facts={("probe", CAP + "22"): "not a device"})),
     ("wrong-file", "major number 511", healthy(facts={("device", CAP + "22"): os.makedev(234, 22)})),
-    (
-        "shared-file-unlisted",
-        "nvidia7",
-        healthy(lines=[FIRST, SECOND, WHOLE, "Name=shard File=/dev/nvidia7"]),
-    ),
+    ("shared-file-unlisted", "nvidia7", with_shards("File=/dev/nvidia7")),
+    ("detected-cores", "GPU 0 near cores 0-1,", healthy(with_gpu_0(cpus=range(2)), **NVML)),
     ("bad-cores", "core 167", second_line(SECOND + " CPUs=0-55,112-167")),
     ("bad-cores", "cannot read", second_line(SECOND + " Cores=all")),
     ("cores-off-socket", "cores 8-15", second_line(SECOND + " Cores=8-15")),
@@ -244,6 +245,11 @@ AMONG_OTHERS = [
         "cores-not-detected",
         "GPU 1 near cores 56-111",
         healthy(**{**NVML, "lines": ["AutoDetect=nvml", f"{WHOLE} Cores=0-55"]}),
+    ),
+    (
+        "autodetect-unbound",
+        "GPU 0 whole",
+        healthy(lines=["AutoDetect=nvidia"], plugins=["nvidia"], gres="gpu:2"),
     ),
     ("uncounted-device", "counts 2 of 3", healthy(**{**NVML, "gres": "gpu:3g:2"})),
     ("count-mismatch", "finds 0", healthy(lines=["AutoDetect=nvidia"], plugins=["nvidia"], gres="gpu:3g:2")),

@@ -53,7 +53,7 @@ CASES = [
     ("dynamic-slurm-conf", {"old": "Alloc", "new": "RunInJob"}),
     ("dynamic-slurm-conf", {"old": "CliFilterPlugins=lua"}),
     ("dynamic-slurm-conf", {"old": ",migsize"}),
-    ("dynamic-slurm-conf", {"old": "Nodes=node01", "new": "Nodes=node02"}),
+    ("dynamic-slurm-conf", {"old": "Nodes=node01", "new": "Nodes=node02", "more": "NodeName=node02"}),
     ("dynamic-slurm-conf", {"old": "Nodes=ALL", "new": "Nodes=ALL PriorityTier=65533"}),
     ("dynamic-slurm-conf", {"old": "Nodes=ALL", "new": "Nodes=ALL OverSubscribe=EXCLUSIVE"}),
     ("dynamic-slurm-conf", {"old": "Nodes=ALL", "new": "Nodes=ALL ExclusiveUser=YES"}),

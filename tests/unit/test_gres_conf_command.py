@@ -144,7 +144,9 @@ def test_flags_other_resources_and_the_order_of_gres_are_kept():
 
 
 def test_a_shard_line_for_a_slice_that_is_gone_is_pointed_out():
-    done = healthy(lines=[f"Name=shard Count=2 File={CAP}31"]).command("gres-conf")
+    done = healthy(lines=[f"Name=shard Count=2 File={CAP}31"], more="GresTypes=gpu,shard").command(
+        "gres-conf"
+    )
     assert done.out.splitlines() == [*LINES, f"Name=shard Count=2 File={CAP}31"]
     assert "gres.conf:1: the line shares a file that no GPU has" in done.err
 

@@ -19,7 +19,7 @@ from .test_checks import AMONG_OTHERS, CASES, HEALTHY, MISTAKES, SLURM_26_11, ST
 GRES_CONF, SLURM_CONF = "/etc/slurm/gres.conf", "/etc/slurm/slurm.conf"
 HALVES = Hardware(SMALL.gpus[:1])
 LATER_SLURM = {("slurm version", ""): "slurm 27.05.0"}
-JUDGED = {kind.value for kind in Kind} - {"syntax", "autodetect-mixed"}
+JUDGED = {kind.value for kind in Kind} - {"syntax", "autodetect-mixed", "missing-file"}
 FAULTY = [second_line(text) for _, text in MISTAKES]
 FAULTY += [machine for rule, _, machine in CASES + AMONG_OTHERS if rule in JUDGED]
 

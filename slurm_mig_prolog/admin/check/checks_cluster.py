@@ -89,6 +89,8 @@ def _bad_node_lists(files: ClusterFiles) -> list[Remark]:
         if repeated:
             cause = f"{defined[repeated[0]].where} has the node {quoted(repeated[0])} already, {_STOPS}"
             remarks.append(Remark(line, cause, "name each node once"))
+    if defined and not _may_have_dynamic_nodes(files):
+        remarks += _undefined_nodes(statements, defined)
     return remarks
 
 

@@ -1,48 +1,30 @@
-"""Cores=, and its old name CPUs=, against the sockets in slurm.conf and against what AutoDetect finds."""
+"""Cores=, and its old name CPUs=, against the node's sockets."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from ...errors import Problem, quoted
-from ...nodemap.model import BY_NVML
+from ...errors import quoted
 from ...slurm import versions
-from ...slurm.files import Statement
+from ...slurm.gres_conf import Record
 from ..gres_conf.text import changed
-from ..gres_conf.topology import CpuGeometry, configured_geometry, cores_near_gpus, listed_cores, parse_cores
+from ..gres_conf.topology import CpuGeometry, listed_cores, parse_cores
 from ..words import as_ranges, release
-from .context import CheckContext, NodeFiles
+from .context import NodeFiles
 from .finding import ERROR, NOTE, WARNING, Remark, Remarks
-from .registry import file_check, node_check
+from .registry import file_check
 
 
 @file_check("bad-cores", ERROR, "Cores= is not a list of ranges, or goes past the last core of the node.")
 def bad_cores(node: NodeFiles) -> Remarks:
-    if not _takes_any_cores(node):
-        yield from _no_such_cores(node)
+    if not _takes_any_cores(node.files.version):
+        yield from _no_such_cores(node.records, node.comparison.files.geometry)
 
 
 @file_check("unusable-cores", WARNING, "From Slurm 24.11 on, this would be the error bad-cores.")
 def unusable_cores(node: NodeFiles) -> Remarks:
-    if _takes_any_cores(node):
-        yield from _no_such_cores(node)
-
-
-def _takes_any_cores(node: NodeFiles) -> bool:
-    return () < node.files.version < versions.CORES_MUST_BE_WHOLE_SOCKETS
-
-
-def _no_such_cores(node: NodeFiles) -> Remarks:
-    for statement, text, geometry in _lines_with_cores(node):
-        cores = parse_cores(text)
-        if cores is None:
-            yield Remark(
-                statement, f"cannot read the cores {quoted(text)}", "write a range, as in Cores=0-15"
-            )
-        elif max(cores) >= geometry.cores:
-            cause = f"the line names core {max(cores)}, but by slurm.conf the last is {geometry.cores - 1}"
-            yield Remark(statement, cause, 'count cores, not threads, as "mig-resolve gres-conf" does')
+    if _takes_any_cores(node.files.version):
+        yield from _no_such_cores(node.records, node.comparison.files.geometry)
 
 
 @file_check("cores-off-socket", ERROR, "This Slurm refuses a Cores= that does not fit the node's sockets.")
@@ -60,50 +42,31 @@ def cores_after_upgrade(node: NodeFiles) -> Remarks:
             return
 
 
-@node_check("cores-not-detected", ERROR, "AutoDetect finds other cores than Cores=, so Slurm drops the GPU.")
-def cores_not_detected(node: CheckContext) -> Remarks:
-    lines = list(_lines_with_cores(node))
-    if not lines or node.detection != BY_NVML:
-        return
-    try:
-        near = cores_near_gpus(node.survey)
-    except Problem:
-        return  # We cannot tell what AutoDetect finds.
-    minors = defaultdict(set)
-    for entry in node.entries:
-        if entry.device and entry.device.minor in near:
-            minors[entry.record.statement].add(entry.device.minor)
-    for statement, text, geometry in lines:
-        cores = parse_cores(text)
-        if not cores or max(cores) >= geometry.cores:
-            continue  # That is bad-cores.
-        # Within a socket, what Slurm detects depends on its version and on the NUMA nodes.
-        sockets = as_ranges(sorted(geometry.whole_sockets(cores)))
-        if wrong := [minor for minor in sorted(minors[statement]) if near[minor] != sockets]:
-            found = f"GPU {wrong[0]} near cores {near[wrong[0]]}"
-        elif not minors[statement] and near.keys() == node.gpus.keys() and sockets not in near.values():
-            found = "no GPU near these cores"
-        else:
+def _takes_any_cores(version: tuple[int, ...]) -> bool:
+    return () < version < versions.CORES_MUST_BE_WHOLE_SOCKETS
+
+
+def _no_such_cores(records: Sequence[Record], geometry: CpuGeometry | None) -> Remarks:
+    for record in records:
+        if not geometry or not (text := listed_cores(record)):
             continue
-        cause = (
-            f"the line has the cores {quoted(text)}, but AutoDetect finds {found}, so Slurm drops the line"
-        )
-        fix = changed(statement, "Cores", "", ("cpus",))
-        yield node.correction(statement, cause, "leave the cores to AutoDetect", fix)
-
-
-def _lines_with_cores(node: NodeFiles) -> Iterator[tuple[Statement, str, CpuGeometry]]:
-    geometry = configured_geometry(node.line)
-    for record in node.records:
-        if geometry and (text := listed_cores(record)):
-            yield record.statement, text, geometry
+        cores = parse_cores(text)
+        if cores is None:
+            cause = f"cannot read the cores {quoted(text)}"
+            yield Remark(record.statement, cause, "write a range, as in Cores=0-15")
+        elif max(cores) >= geometry.cores:
+            cause = f"the line names core {max(cores)}, but by slurm.conf the last is {geometry.cores - 1}"
+            yield Remark(record.statement, cause, 'count cores, not threads, as "mig-resolve gres-conf" does')
 
 
 def _off_socket(node: NodeFiles) -> Iterator[tuple[tuple[int, int], Remark]]:
     """With the first Slurm that refuses the line."""
-    for statement, text, geometry in _lines_with_cores(node):
-        cores = parse_cores(text)
-        if not cores or max(cores) >= geometry.cores or not (since := geometry.refused_since(cores)):
+    geometry = node.comparison.files.geometry
+    for record in node.records:
+        statement, cores = record.statement, parse_cores(listed_cores(record))
+        if not (
+            geometry and cores and max(cores) < geometry.cores and (since := geometry.refused_since(cores))
+        ):
             continue
         whole = geometry.whole_sockets(cores)
         sockets = len(whole) // geometry.cores_per_socket

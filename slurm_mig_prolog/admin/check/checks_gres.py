@@ -42,10 +42,19 @@ _FROM_THE_HARDWARE = {
     Kind.SWAPPED_GPUS: (ERROR, "GPUs have swapped their /dev/nvidiaN numbers, so gres.conf is wrong."),
     Kind.NOT_WHOLE: (ERROR, "A GPU in MIG mode is listed as a whole GPU."),
     Kind.AMBIGUOUS: (ERROR, "A line names only a GPU instance, which has several slices."),
+    Kind.CORES_NOT_DETECTED: (ERROR, "AutoDetect finds other cores than Cores=, so Slurm drops the GPU."),
+    Kind.DETECTED_CORES: (ERROR, "AutoDetect finds a GPU near cores that are not one socket."),
+    Kind.UNBOUND: (ERROR, "Under AutoDetect, some jobs would get no device, or another job's."),
     Kind.TYPE_SIZE: (WARNING, "A Type names another size than its slice has."),
 }
 # One corrected line cannot cure these: several lines must change together.
-_NEED_SEVERAL_LINES = (Kind.SWAPPED_GPUS, Kind.MIXED_FLAGS, Kind.SHARED_MULTIPLE_FILES, Kind.SHARED_FILE)
+_NEED_SEVERAL_LINES = (
+    Kind.SWAPPED_GPUS,
+    Kind.MIXED_FLAGS,
+    Kind.SHARED_MULTIPLE_FILES,
+    Kind.SHARED_FILE,
+    Kind.UNBOUND,
+)
 
 
 def remarks(kind: Kind, node: NodeFiles) -> Remarks:

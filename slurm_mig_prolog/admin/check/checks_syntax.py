@@ -10,9 +10,10 @@ from ...errors import Problem, quoted
 from ...settings import PATH as SETTINGS_PATH
 from ...slurm import hostlist
 from ...slurm.files import Statement
-from ...slurm.gres_conf import SHARED, FaultKind, GresConf, continues_files, unreadable
+from ...slurm.gres_conf import FaultKind, GresConf, continues_files, unreadable
 from ...slurm.slurm_conf import CGROUP_KEYS, CLUSTER_KEYS, NODE_KEYS, SINGLE_KEYS
 from ...slurm.syntax import escape
+from ..gres_conf.model import Kind
 from ..gres_conf.repair import lookalike
 from . import slurm_conf_syntax
 from .checks_cgroup import bad_cgroup_values, unknown_cgroup_keys
@@ -55,16 +56,8 @@ def bad_record(node: NodeFiles) -> Remarks:
     for fault in node.conf.faults:
         if fault.kind is FaultKind.RECORD:
             yield Remark(fault.statement, fault.detail, fault.cure)
-    for name in ("gpu", *SHARED):
-        records = [record for record in node.conf.records if record.name == name]
-        fileless = [record for record in records if not record.paths]
-        if name in node.files.gres_types and fileless and len(records) > 1:
-            if len(fileless) < len(records):
-                cause = f"the line has no File=, though other Name={name} lines do, so slurmd will not start"
-                yield Remark(fileless[0].statement, cause, "give all of them files, or none")
-            elif not any(record.type for record in records):
-                cause = f"this is a second Name={name} line without Type= or File=, so slurmd will not start"
-                yield Remark(records[1].statement, cause, "keep one of them")
+    for difference in node.differences(Kind.BAD_RECORD):
+        yield Remark(difference.record and difference.record.statement, difference.cause, difference.cure)
 
 
 @file_check("nameless-line", WARNING, "A NodeName= line of gres.conf has no Name=, so Slurm ignores it.")

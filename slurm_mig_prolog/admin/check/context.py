@@ -22,7 +22,7 @@ from ..gres_conf.compare import Comparison, compare
 from ..gres_conf.edits import Plan, Wishes, plan_edits
 from ..gres_conf.entries import Entry
 from ..gres_conf.model import Difference, GresFiles, Hardware, Intent, Kind
-from ..gres_conf.reading import read_hardware, with_slurm_conf
+from ..gres_conf.reading import as_on_the_node, read_hardware, with_slurm_conf
 from ..gres_conf.repair import RepairedLine
 from ..gres_conf.text import counts_in, node_names
 from ..gres_conf.type_names import Naming
@@ -122,7 +122,8 @@ class NodeFiles:
             files = replace(files, gres=self.gres, knows_gres=True)
         ignored = self.survey.settings.ignore_rules
         intent = Intent(ignored, wants_whole_gpus=Kind.UNLISTED not in ignored)
-        return compare(with_slurm_conf(files, self.survey.slurm_conf, self.name), self._hardware(), intent)
+        files, hardware = with_slurm_conf(files, self.survey.slurm_conf, self.name), self._hardware()
+        return compare(as_on_the_node(files, self.survey) if hardware else files, hardware, intent)
 
     def _hardware(self) -> Hardware | None:
         return None

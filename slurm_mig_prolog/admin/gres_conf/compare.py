@@ -14,6 +14,7 @@ from ...slurm.files import Statement
 from ...slurm.gres_conf import SHARED, Record, dynamic_type, is_dynamic_type
 from ...slurm.order import UNTYPED
 from . import counts
+from .detection import detect
 from .device_rules import device_differences, device_name
 from .entries import Entry, Flaw, profiles_of_types, read_entries
 from .line_rules import line_differences
@@ -71,10 +72,11 @@ def compare(files: GresFiles, hardware: Hardware | None, intent: Intent = _NO_WO
     types = share_out(lacking, free + untyped, hardware, profiles_of_types(entries))
     detected: dict[Row, str] = {}
     if files.detection in (BY_NVML, "nvidia"):
-        detected, refusals = counts.detect(files, hardware, free, listed)
-        found += refusals if can_count else []
-        types = types if refusals else detected
-        lacking = lacking if refusals else Counter()
+        detection = detect(files, hardware)
+        detected = detection.types
+        found += detection.differences if can_count else []
+        if not detection.lacks_devices:
+            types, lacking = detected, Counter()
     spare = [device for device in free if device not in detected]
     on_purpose = _withheld(spare, entries, files, hardware, intent, lacking)
     unlisted = [device for device in free if device not in on_purpose]

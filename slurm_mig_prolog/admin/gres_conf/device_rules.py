@@ -36,6 +36,8 @@ def device_differences(
             other = _short(listed[address].record)
             cause = f"the slice needs {path}, which a device cgroup denies it because {other} lists it"
             yield Difference(Kind.DENIED_FILE, cause, "list it here too", entry.record)
+        if entry.meant:
+            yield Difference(Kind.MISSING_FILE, "the line has a misspelt path", "", entry.record, device)
         if device.uuid and not fits(kind, device) and device.minor not in intent.left_alone:
             cause = f"the Type is {quoted(kind)}, but the device is {device.profile or 'a whole GPU'}"
             yield Difference(Kind.TYPE_SIZE, cause, "rename it", entry.record)

@@ -63,7 +63,7 @@ class Plan:
             Difference(
                 Kind.SHARED_FILE, "the line shares a file that no GPU has", "correct it and Gres=", record
             )
-            for record in files.shares
+            for record in files.shares_in_force
             if not single.issuperset(record.paths) and self.replaced.get(record) != []
         ]
         return stale + [one for one in self.comparison.differences if one.kind is Kind.SHARED_COUNT]
@@ -238,6 +238,8 @@ class _Editor:
 
     def _cores(self, device: Row, record: Record | None) -> str:
         if self.wishes.cores is False:
+            return ""
+        if (Kind.CORES_NOT_DETECTED, record) in self._refused:
             return ""
         example = record or self._record_on_gpu.get(device.minor)
         written = listed_cores(example) if example else ""

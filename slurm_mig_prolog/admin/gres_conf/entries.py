@@ -70,6 +70,7 @@ def read_entries(files: GresFiles, hardware: Hardware | None) -> list[Entry]:
     if hardware:
         live = {(row.minor, row.gi, row.ci): row for row in hardware.devices if row.minor is not None}
         entries = [_with_device(entry, hardware, live) for entry in entries]
+        entries = [_with_meant_files(entry, files.misspelt_paths) for entry in entries]
         entries = _with_guesses(_with_moved_gpus(entries, live), hardware)
     else:
         entries = [replace(entry, device=_assumed_device(entry.address)) for entry in entries]
@@ -139,6 +140,13 @@ def _with_device(entry: Entry, hardware: Hardware, live: Mapping[Address, Row]) 
         return replace(entry, flaw=Flaw.NOT_WHOLE)
     is_sliced = any(minor == other for other, _ in hardware.instances)
     return replace(entry, flaw=Flaw.GONE if is_sliced else Flaw.BARE_GPU)
+
+
+def _with_meant_files(entry: Entry, misspelt_paths: frozenset[str]) -> Entry:
+    """The other files, or the end of a misspelt path, still tell the device."""
+    return (
+        entry if entry.flaw or misspelt_paths.isdisjoint(entry.files) else replace(entry, meant=entry.device)
+    )
 
 
 def _with_moved_gpus(entries: list[Entry], live: Mapping[Address, Row]) -> list[Entry]:

@@ -19,7 +19,7 @@ _LINK = re.compile(r"-[12]|[0-9]{1,3}")
 
 
 def line_differences(files: GresFiles) -> Iterator[Difference]:
-    for rule in (_syntax, _types, _flags, _links, _cores, _uuids, _shares):
+    for rule in (_syntax, _fileless, _types, _flags, _links, _cores, _uuids, _shares):
         yield from rule(files)
 
 
@@ -38,6 +38,19 @@ def _syntax(files: GresFiles) -> Iterator[Difference]:
         wanted_counts(files.gres)
     except Problem as problem:
         yield Difference(Kind.BAD_GRES, problem.cause, problem.cure)
+
+
+def _fileless(files: GresFiles) -> Iterator[Difference]:
+    for name in ("gpu", *SHARED):
+        records = [record for record in files.conf.records if record.name == name]
+        fileless = [record for record in records if not record.paths]
+        if name in files.gres_types and fileless and len(records) > 1:
+            if len(fileless) < len(records):
+                cause = f"the line has no File=, though other Name={name} lines do, so slurmd will not start"
+                yield Difference(Kind.BAD_RECORD, cause, "give all of them files, or none", fileless[0])
+            elif not any(record.type for record in records):
+                cause = f"this is a second Name={name} line without Type= or File=, so slurmd will not start"
+                yield Difference(Kind.BAD_RECORD, cause, "keep one of them", records[1])
 
 
 def _types(files: GresFiles) -> Iterator[Difference]:
@@ -59,7 +72,7 @@ def _types(files: GresFiles) -> Iterator[Difference]:
         if record.name != "gpu":
             cause = f"Slurm takes Name={record.name} for no GPU"
             yield Difference(Kind.LETTER_CASE, cause, "write it in lower case", record)
-        elif first != record.type and files.is_typed and not files.detection:
+        elif first != record.type and files.is_typed:
             cause = f"slurmctld counts the Type {quoted(record.type)} apart from {quoted(first)}"
             yield Difference(Kind.LETTER_CASE, cause, "spell them alike", record)
 
@@ -135,20 +148,19 @@ def _shares(files: GresFiles) -> Iterator[Difference]:
         cause = f"with mps or shard in GresTypes, Slurm {series} counts each file of MultipleFiles= as a GPU"
         cure = f'upgrade to {fixed_in}, or take the File= lines of "mig-resolve gres-conf"'
         yield Difference(Kind.SHARED_MULTIPLE_FILES, cause, cure, multiple)
-    if not files.shares or files.lacks_lines:
+    shares = files.shares_in_force
+    if not shares or files.lacks_lines:
         return
     # Slurm compares each shared file with a GPU's whole list, so none ever matches MultipleFiles=.
     single = [record for record in files.records if not record.multiple_files or files.splits_multiple_files]
     listed = {path for record in single for path in record.paths}
-    for record in () if files.detection else files.shares:
+    for record in () if files.detection else shares:
         if unknown := next((path for path in record.paths if path not in listed), None):
             cause = f"{record.name} is to share {quoted(unknown)}, which no Name=gpu line has as its File="
             cure = "name such a file, or leave out File= to share all GPUs"
             yield Difference(Kind.SHARED_FILE, cause, cure, record)
     for name in SHARED:
-        counts = [
-            parse_count(one.statement.values.get("count", "")) for one in files.shares if one.name == name
-        ]
+        counts = [parse_count(one.statement.values.get("count", "")) for one in shares if one.name == name]
         have, wanted = sum(filter(None, counts)), sum(counts_in(files.gres, name).values())
         if counts and None not in counts and have < wanted:
             cause = f"Gres= has {name}:{wanted} but gres.conf counts {have}, so slurmd will not start"

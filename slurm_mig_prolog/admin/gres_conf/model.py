@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
 
@@ -37,6 +37,8 @@ class GresFiles:
     cluster_types: frozenset[str] = frozenset()  # the GPU Types in every Gres= of slurm.conf
     knows_gres: bool = True  # False for a node that slurm.conf lacks
     mistyped: Sequence[RepairedLine] = ()
+    is_confined: bool = True
+    misspelt_paths: frozenset[str] = frozenset()  # they do not exist, and the driver has no such name
 
     @cached_property
     def records(self) -> list[Record]:
@@ -46,6 +48,11 @@ class GresFiles:
     @cached_property
     def shares(self) -> list[Record]:
         return [record for record in self.conf.records if record.name in SHARED]
+
+    @cached_property
+    def shares_in_force(self) -> list[Record]:
+        """Slurm ignores the lines of a resource that GresTypes lacks."""
+        return [record for record in self.shares if record.name in self.gres_types or not self.gres_types]
 
     @cached_property
     def wanted(self) -> dict[str, int]:
@@ -84,6 +91,7 @@ class Hardware:
     devices: Sequence[Row]  # every live slice and whole GPU
     dynamic: DynamicGpus | None = None
     is_complete: bool = True  # False if the driver did not answer for some GPU
+    near_cores: Mapping[int, set[int]] = field(default_factory=dict)  # by minor; read only for AutoDetect
 
     def model_of(self, device: Row) -> str:
         return self.gpus[device.minor or 0]["name"] if device.minor in self.gpus else ""
@@ -133,6 +141,11 @@ class Kind(str, Enum):
     COUNT_ONLY = "count-only"
     LINKS = "bad-links"
     CORES = "bad-cores"
+    CORES_NOT_DETECTED = "cores-not-detected"
+    DETECTED_CORES = "detected-cores"
+    UNBOUND = "autodetect-unbound"
+    BAD_RECORD = "bad-record"
+    MISSING_FILE = "missing-file"
     SHARED_MULTIPLE_FILES = "shared-multiple-files"
     SHARED_FILE = "shared-file-unlisted"
     SHARED_COUNT = "shared-count"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -15,11 +16,14 @@ from ...nvidia import caps
 from ...slurm.files import Reader, Statement
 from ...slurm.gres_conf import GresConf
 from ...slurm.slurm_conf import SlurmConf
+from ...system.machine import MISSING
 from .compare import Comparison, compare
 from .model import GresFiles, Hardware, Intent
 from .repair import RepairedFile, repaired_file
 from .text import counts_in
-from .topology import configured_geometry
+from .topology import configured_geometry, detected_cores, geometry_in_force, listed_cores
+
+_DRIVERS_PATH = re.compile(r"/dev/nvidia(-caps/nvidia-cap)?(0|[1-9][0-9]*)")
 
 
 def compare_node(survey: Survey) -> Comparison:
@@ -41,7 +45,20 @@ def read_files(survey: Survey, statements: Sequence[Statement] | None = None) ->
     files = GresFiles(conf, survey.gres_or(""), addresses, version=version, mistyped=mistyped)
     if not survey.conf_path:
         return files
-    return with_slurm_conf(replace(files, detection=survey.detection), survey.slurm_conf, survey.node)
+    files = with_slurm_conf(replace(files, detection=survey.detection), survey.slurm_conf, survey.node)
+    return as_on_the_node(files, survey)
+
+
+def as_on_the_node(files: GresFiles, survey: Survey) -> GresFiles:
+    """With what only the node itself can tell of its files."""
+    unusual = (path for path in files.addresses if not _DRIVERS_PATH.fullmatch(path))
+    misspelt = frozenset(path for path in unusual if survey.machine.probe(path) == MISSING)
+    files = replace(files, misspelt_paths=misspelt)
+    with contextlib.suppress(Problem):
+        files = replace(files, is_confined=survey.constrains_devices)
+    if files.detection or any(map(listed_cores, files.records)):
+        return replace(files, geometry=geometry_in_force(survey))
+    return files
 
 
 def read_gres_conf(survey: Survey) -> RepairedFile:
@@ -70,5 +87,8 @@ def read_hardware(survey: Survey) -> Hardware:
     dynamic = None
     with contextlib.suppress(Problem):  # check reports a damaged file, and setup writes it again.
         dynamic = read_config(survey.machine)
+    near_cores = {}
+    with contextlib.suppress(Problem):  # Then we cannot tell which cores AutoDetect finds.
+        near_cores = detected_cores(survey) if survey.conf_path and survey.detection else {}
     devices = survey.hardware.device_rows()
-    return Hardware(gpus, survey.instances, devices, dynamic, is_complete=not survey.inventory["faults"])
+    return Hardware(gpus, survey.instances, devices, dynamic, not survey.inventory["faults"], near_cores)

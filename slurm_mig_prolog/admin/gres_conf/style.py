@@ -25,7 +25,7 @@ def choose_files(
     examples = [entry.named for entry in slices if not entry.flaw] + others or [
         entry.named for entry in slices
     ]
-    shared = {path for record in files.shares for path in record.paths}
+    shared = {path for record in files.shares_in_force for path in record.paths}
     # All of a GPU's slices or none: a parent that only some lines list is denied to the others.
     one_file_minors = {
         row.minor for row in entry_of if files.splits_multiple_files or not shared.isdisjoint(row.needs[1:])

@@ -6,6 +6,7 @@ Slurm counts cores, socket by socket, in the geometry of the node's line in slur
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from collections.abc import Mapping
@@ -19,7 +20,7 @@ from ...slurm import versions
 from ...slurm.gres_conf import Record
 from ...slurm.slurm_conf import ConfValue
 from ...slurm.syntax import number_range, whole_number
-from ...system.machine import read_text
+from ...system.machine import Machine, read_text
 from ..words import as_ranges
 
 CPUS = "/sys/devices/system/cpu"
@@ -106,21 +107,38 @@ def slurm_takes_cores(text: str, geometry: CpuGeometry | None, version: tuple[in
     return max(cores) < geometry.cores and (not since or version < since)
 
 
-def cores_near_gpus(survey: Survey) -> dict[int, str]:
-    """GPU minor -> Cores=, one whole socket. Slurm 25.11 refuses several, unless they are all of them."""
+def geometry_in_force(survey: Survey) -> CpuGeometry | None:
+    """An older slurmd keeps the machine's sockets where slurm.conf only divides its cores differently."""
+    configured = configured_geometry(survey.slurm_conf.node(survey.node)) if survey.conf_path else None
+    is_older = () < survey.slurm.version_if_known() < versions.SLURMD_TAKES_THE_CONFIGURED_SOCKETS
+    if not (configured and is_older) or configured.cores_per_socket == 1:
+        return configured
+    if re.search("config_overrides|_as_socket", survey.slurm_conf.value("slurmdparameters").lower()):
+        return configured
+    with contextlib.suppress(Problem):
+        if (actual := _geometry_of(_read_cores(survey.machine))).cores == configured.cores:
+            return actual
+    return configured
+
+
+def detected_cores(survey: Survey) -> dict[int, set[int]]:
+    """GPU minor -> the cores that AutoDetect finds near it."""
     timeout = survey.settings.timeout
     affinity = survey.machine.ask("affinity", "", lambda: with_driver(_affinity, timeout), list[_Affinity])
-    try:
-        cores = survey.machine.ask("cores", "", _cores_in_order, list[_Core])
-    except OSError as error:
-        raise Problem(f"cannot read {CPUS}: {error.strerror}", "mount /sys") from None
-    packages = list(dict.fromkeys(core["package"] for core in cores))
-    if not packages or not {cpu for gpu in affinity for cpu in gpu["cpus"]} <= {
-        cpu for core in cores for cpu in core["cpus"]
-    }:
+    cores = _read_cores(survey.machine)
+    places = {cpu: place for place, core in enumerate(cores) for cpu in core["cpus"]}
+    if any(cpu not in places for gpu in affinity for cpu in gpu["cpus"]):
         raise Problem("the driver names CPUs that the kernel does not show", "bring all CPUs online")
-    line = survey.slurm_conf.node(survey.node) if survey.conf_path else None
-    geometry = configured_geometry(line) or CpuGeometry(len(packages), len(cores) // len(packages))
+    return {gpu["minor"]: {places[cpu] for cpu in gpu["cpus"]} for gpu in affinity}
+
+
+def cores_near_gpus(survey: Survey) -> dict[int, str]:
+    """GPU minor -> Cores=, one whole socket. Slurm 25.11 refuses several, unless they are all of them."""
+    detected, cores = detected_cores(survey), _read_cores(survey.machine)
+    packages = list(dict.fromkeys(core["package"] for core in cores))
+    geometry = geometry_in_force(survey) or _geometry_of(cores)
+    if survey.conf_path and configured_geometry(survey.slurm_conf.node(survey.node)) not in (None, geometry):
+        return {}  # A newer Slurm would refuse the cores that fit now.
     if geometry.cores == len(cores) and geometry.cores_per_socket > 1:
         places = list(range(len(cores)))
     elif geometry.sockets == len(packages):
@@ -132,14 +150,26 @@ def cores_near_gpus(survey: Survey) -> dict[int, str]:
             'take Sockets= and CoresPerSocket= from "slurmd -C"',
         )
     near = {}
-    for gpu in affinity:
-        cpus = set(gpu["cpus"])
-        found = geometry.whole_sockets(
-            {place for place, core in zip(places, cores) if cpus & {*core["cpus"]}}
-        )
+    for minor, own in detected.items():
+        found = geometry.whole_sockets({places[core] for core in own})
         if len(found) == geometry.cores_per_socket < geometry.cores:
-            near[gpu["minor"]] = as_ranges(sorted(found))
+            near[minor] = as_ranges(sorted(found))
     return near
+
+
+def _geometry_of(cores: list[_Core]) -> CpuGeometry:
+    sockets = len({core["package"] for core in cores})
+    return CpuGeometry(sockets, len(cores) // sockets)
+
+
+def _read_cores(machine: Machine) -> list[_Core]:
+    try:
+        cores = machine.ask("cores", "", _cores_in_order, list[_Core])
+    except OSError as error:
+        raise Problem(f"cannot read {CPUS}: {error.strerror}", "mount /sys") from None
+    if not cores:
+        raise Problem(f"{CPUS} shows no core", "mount /sys")
+    return cores
 
 
 def _affinity(nvml: Any) -> list[_Affinity]:

@@ -1,0 +1,120 @@
+"""Small sites on which our commands once disagreed with real Slurm, or with each other."""
+
+from dataclasses import replace
+
+import pytest
+from properties import Trial, errors_in
+from referee import Outcome
+from sites import DISPLAY, Site
+from testnode import Gpu, Hardware, Slice, cap_file
+
+REFUSED, BROKEN, WORKS = Outcome.REFUSED, Outcome.BROKEN, Outcome.WORKS
+NVML = "AutoDetect=nvml"
+WHOLE = "Name=gpu File=/dev/nvidia0"
+GI, CI = cap_file(0, 1), cap_file(0, 1, 0)
+SLICE = f"Name=gpu MultipleFiles=/dev/nvidia0,{GI},{CI}"
+SLICED = Gpu(slices=[Slice("3g.40gb", gi=1)])
+NEAR_A_NUMA_NODE = Gpu(cpus=range(28))
+SHARDS = {"gres_types": "gpu,shard"}
+FOUR_SOCKETS = "Sockets=4 CoresPerSocket=28"
+
+
+def site(gpus, lines, gres="gpu:1", **more):
+    has_nvml_plugin = any("nvml" in line for line in lines)
+    return Site((Hardware(gpus),), ("# The GPUs", *lines), (gres,), has_nvml_plugin=has_nvml_plugin, **more)
+
+
+def unconfined(*arguments, **more):
+    return replace(site(*arguments, **more), is_confined=False)
+
+
+# By name: the Slurm, what it makes of the site, the errors of check, and the site.
+CASES = {
+    "AutoDetect opens a GPU's line": ("24.11", REFUSED, "syntax", site([Gpu()], [f"AutoDetect=off {WHOLE}"])),
+    "AutoDetect comes before NodeName": (
+        "22.05",
+        REFUSED,
+        "syntax",
+        site([Gpu()], [f"AutoDetect=off NodeName=node01 {WHOLE}"]),
+    ),
+    "a detected GPU is near half a socket": (
+        "24.11",
+        REFUSED,
+        "detected-cores",
+        site([NEAR_A_NUMA_NODE], [NVML]),
+    ),
+    "22.05 takes a GPU near half a socket": ("22.05", WORKS, "", site([NEAR_A_NUMA_NODE], [NVML])),
+    "AutoDetect=nvidia finds half a socket too": (
+        "24.11",
+        REFUSED,
+        "detected-cores",
+        site([NEAR_A_NUMA_NODE], ["AutoDetect=nvidia"]),
+    ),
+    "slurmd keeps the machine's sockets": (
+        "24.11",
+        WORKS,
+        "",
+        site([Gpu()], [f"{WHOLE} Cores=0-55"], shape="Sockets=1 CoresPerSocket=112"),
+    ),
+    "config_overrides makes a socket of a NUMA node": (
+        "24.11",
+        WORKS,
+        "",
+        site([NEAR_A_NUMA_NODE], [NVML], shape=FOUR_SOCKETS, overrides_hardware=True),
+    ),
+    "Cores= is wider than what AutoDetect finds": (
+        "22.05",
+        REFUSED,
+        "cores-not-detected",
+        site([NEAR_A_NUMA_NODE], [NVML, f"{WHOLE} Cores=0-55"]),
+    ),
+    "a listed GPU gets the Links of an uncounted card": (
+        "24.11",
+        REFUSED,
+        "count-mismatch",
+        site([Gpu(), Gpu(card=DISPLAY)], [NVML, WHOLE]),
+    ),
+    "two lines without files stand beside AutoDetect": (
+        "24.11",
+        REFUSED,
+        "bad-record",
+        site([Gpu(), Gpu()], [NVML, "Name=gpu", "Name=gpu"], "gpu:2"),
+    ),
+    "a Type in another case stands beside AutoDetect": (
+        "24.11",
+        REFUSED,
+        "letter-case",
+        site([Gpu()], [NVML, f"{WHOLE} Type=H100"], "gpu:h100:1"),
+    ),
+    "AutoDetect does not match a listed slice": (
+        "24.11",
+        BROKEN,
+        "autodetect-unbound",
+        unconfined([SLICED], [NVML, f"Name=gpu File={GI}"]),
+    ),
+    "AutoDetect gives a shard no UUID": (
+        "24.11",
+        BROKEN,
+        "autodetect-unbound",
+        unconfined([SLICED], [NVML], "gpu:1,shard:2", **SHARDS),
+    ),
+    "a directory in a path is misspelt": (
+        "24.11",
+        REFUSED,
+        "missing-file",
+        site([SLICED], [SLICE.replace("nvidia-caps", "nvidia-cap", 1)]),
+    ),
+    "Slurm ignores shards that GresTypes lacks": (
+        "24.11",
+        WORKS,
+        "",
+        site([SLICED], [SLICE, f"Name=shard Count=2 File={CI}"], "gpu:1,shard:2"),
+    ),
+}
+
+
+@pytest.mark.parametrize(("slurm", "outcome", "errors", "site"), CASES.values(), ids=CASES)
+def test_the_properties_hold(referee_for, outcome, errors, site):
+    trial = Trial(referee_for(site), site)
+    assert (trial.outcome, errors_in(trial.findings)) == (outcome, errors.split())
+    trial.require_all()
