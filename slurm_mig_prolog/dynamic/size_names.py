@@ -66,6 +66,15 @@ def names_like_other_nodes(geometry: Geometry, model: str, other_gres: Iterable[
     return {}
 
 
+def site_types_of_sizes(gres: str) -> list[str]:
+    """Those that name a card, like H100_1g.10gb. Fixed slices get them back."""
+    try:
+        styles = [_STYLE.fullmatch(kind) for kind in offered_sizes(gres)]
+    except Problem:  # check reports a bad Gres=.
+        return []
+    return [style[0][style.start("card") :] for style in styles if style and style["card"]]
+
+
 def freed_names(gres_values: Collection[str]) -> dict[str, str]:
     """Once no node has the fixed Type X, a job that asks for it gets the size dyn_X."""
     sizes = {kind for gres in gres_values for kind in offered_sizes(gres)}

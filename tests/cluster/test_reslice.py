@@ -410,22 +410,39 @@ def test_under_autodetect_it_waits_until_slurmctld_knows_the_new_devices(running
 
 @pytest.mark.not_on("22.05", **OLD_SLURM)
 def test_a_node_in_service_gets_dynamic_slices_and_goes_back(running, slurm):
-    cluster = running(slurm, layout({1: "dynamic"}), "v2", hooks="all")
+    """As docs/dynamic.md says. slurmctld 24.11 crashes at its second start after a wrong step."""
+    options = {"hooks": "all", "accounting": True, "slurm_conf": "MinJobAge=3000"}
+    cluster = running(slurm, layout({1: "dynamic"}), "v2", **options)
+
+    def edit(pattern, text):
+        cluster.write(SLURM_CONF, re.sub(pattern, text, cluster.read(SLURM_CONF)))
+        cluster.restart_slurmctld()
+        cluster.restart_slurmctld()
 
     def finish(paused):
         (node_line,) = re.findall(r"(?m)^NodeName=node01 \.\.\. (Gres=.*)", paused.stdout)
-        cluster.write(SLURM_CONF, re.sub(r"\bGres=\S+", node_line, cluster.read(SLURM_CONF)))
         put_in_slurm_conf(cluster, re.findall(r"(?m)^(?!NodeName)\w+=.*", paused.stdout))
-        cluster.run("scontrol reconfigure", check=True)
+        edit(r"\bGres=\S+", node_line)
         done = go_on(cluster)
         assert done.returncode == 0, done.stdout + done.stderr
 
     finish(reslice(cluster))
-    (uuid,) = cluster.hold("--gres=gpu:H100_2g.20gb:1").held()[0].devices
-    assert slices_on(cluster)[uuid] == "2g.20gb"
-    cluster.cancel_all()
+    size = "--gres=gpu:H100_7g.80gb:1"  # The fixed slice had this Type.
+    job = cluster.hold(size)
+    assert slices_on(cluster)[job.held()[0].devices[0]] == "7g.80gb"
+    job.cancel()
+    waiting = cluster.sbatch(size, "--hold")
 
     cluster.write(NEW, layout({1: "{7g.80gb: 1}"}))
+    early = reslice(cluster, "--no-wait")
+    assert ("must forget the ended jobs" in early.stderr, "shard" in cluster.read(GRES_CONF)) == (True, True)
+    assert f"Type H100_7g.80gb will be gone: {waiting.id} (user)" in " ".join(early.stdout.split())
+    edit("MinJobAge=3000", "MinJobAge=2")
     finish(reslice(cluster))
-    assert ("shard" in cluster.read(GRES_CONF), '2g.20gb"]' in cluster.read(FILTER)) == (False, False)
+    edit("MinJobAge=2", "MinJobAge=3000")
+    waiting.cancel()
+    edit(r"CliFilterPlugins=lua|PartitionName=migpad.*|,shard,migsize", "")
+    cluster.remove(FILTER)
+    cluster.run("scontrol reconfigure", check=True)
+    assert ("shard" in cluster.read(GRES_CONF), len(cluster.srun(size)[0].devices)) == (False, 1)
     assert_every_device_binds(cluster)

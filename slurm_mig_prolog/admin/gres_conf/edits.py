@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ...dynamic.gres import missing_shard_lines, stale_shard_records, with_dynamic_gres
+from ...dynamic.size_names import site_types_of_sizes
 from ...errors import Problem, quoted
 from ...nodemap.model import Row
 from ...slurm.gres_conf import ENV_FLAGS, Record
@@ -77,6 +78,7 @@ def present_naming(comparison: Comparison) -> Naming:
         types += [(files.spelling[one.record.type.lower()], one.stands_for) for one in comparison.entries]
     if not any(kind for kind, _ in types):
         types += [(kind, None) for kind in files.wanted if kind or not types]
+    types += [(kind, None) for kind in site_types_of_sizes(files.gres)]
     return infer_naming(types, comparison.hardware) if comparison.hardware else Naming()
 
 

@@ -64,7 +64,7 @@ class Drain:
         self._update(*([] if "DRAIN" in record.state else ["State=DRAIN"]), f"Reason={reason}")
         DRAINED.write()
 
-    def wait_for_jobs(self, say: Callable[[str], None]) -> None:
+    def wait_for_jobs(self, say: Callable[[str], None], why_wait_longer: Callable[[], str]) -> None:
         """Says a line whenever the wait changes, and now and then when it does not."""
         started = said_at = time.monotonic()
         pause, said = 0.1, ""
@@ -72,16 +72,17 @@ class Drain:
         while True:
             try:
                 jobs, record = listed_jobs(self._slurm, self._node), self.record()
+                longer = "" if jobs else why_wait_longer()
             except Problem as problem:
                 # A wait of days must outlast a restart of slurmctld.
                 jobs, text = [], f"waiting for slurmctld: {problem.cause}"
             else:
                 if not record.is_out_of_service:
                     raise Problem(f"someone has resumed {self._node}", "agree with them, and run this again")
-                if not jobs:
+                if not jobs and not longer:
                     return
                 names = first_of([job.name for job in jobs], MOST_NAMED)
-                text = f"waiting for {counted(len(jobs), 'job')} to end: {names}"
+                text = longer or f"waiting for {counted(len(jobs), 'job')} to end: {names}"
             now = time.monotonic()
             if text != said or now - said_at >= _REMINDER_SECONDS:
                 minutes = int(now - started) // 60

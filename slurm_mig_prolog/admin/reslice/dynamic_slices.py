@@ -83,7 +83,7 @@ def outdated_filter(survey: Survey, own_gres: str, path: str) -> str | None:
     return None if new == old else new
 
 
-def filter_notes(survey: Survey, own_gres: str, path: str) -> list[str]:
+def admin_notes(survey: Survey, own_gres: str, path: str) -> list[str]:
     notes = []
     if outdated_filter(survey, own_gres, path):
         notes.append(f'Save the output of "mig-resolve gres-conf --cli-filter" as {path}.')

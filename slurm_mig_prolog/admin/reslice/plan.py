@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 
-from ...dynamic.gres import offered_sizes, same_sizes
+from ...dynamic.going_back import types_for_waiting_jobs
+from ...dynamic.gres import same_sizes
 from ...errors import Problem, quoted
 from ...nodemap.survey import Survey
 from ...slurm.daemons import running_slurmd
@@ -93,7 +94,8 @@ def plan_reslice(request: ResliceRequest, survey: Survey) -> ReslicePlan:
             0, Step(Action.DRAIN, f"drain {node} and wait for {jobs_to_wait_for(survey.slurm, node)}")
         )
         if slices.new_gres:
-            warnings += stranded_jobs(survey.slurm, record, counts | offered_sizes(slices.new_gres))
+            usable = types_for_waiting_jobs(old_gres, slices.new_gres, counts)
+            warnings += stranded_jobs(survey.slurm, record, usable)
     if slices.gres.needs_new_lines and slices.why_not_written:
         text = f"stop for you to edit gres.conf, as {slices.why_not_written}"
         steps.append(Step(Action.ASK_FOR_GRES_CONF, text))

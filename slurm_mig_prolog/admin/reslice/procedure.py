@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable
 
+from ...dynamic.accounting import settings_to_add
+from ...dynamic.going_back import why_shards_must_stay
 from ...dynamic.gres import offered_sizes
-from ...dynamic.slurm_conf import missing_settings
 from ...errors import Problem
 from ...nodemap.survey import Survey
 from ...slurm.node_record import UnknownNode
@@ -87,7 +88,14 @@ class Reslice:
         if not self._plan.request.waits and listed_jobs(self._survey.slurm, self._node):
             cause = f"{self._node} is drained, and still has jobs"
             raise Stop(StoppedFor.JOBS, stage, cause, f"wait until they have ended, {AGAIN}")
-        self._drain.wait_for_jobs(self._say)
+        if not self._plan.request.waits and (cause := self._why_wait_longer()):
+            raise Stop(StoppedFor.JOBS, stage, cause, f"wait for that, {AGAIN}")
+        self._drain.wait_for_jobs(self._say, self._why_wait_longer)
+
+    def _why_wait_longer(self) -> str:
+        slices = self._plan.slices
+        fixed_minors = [plan.gpu.minor for plan in slices.gpus if not plan.is_dynamic]
+        return why_shards_must_stay(self._survey.slurm, self._node, slices.old_gres, fixed_minors)
 
     def _apply_layout(self) -> None:
         self._drain.hold("changing the slices")
@@ -126,11 +134,11 @@ class Reslice:
         """The first dynamic GPUs need more than the node's own line."""
         survey, gres, lines, notes = self._survey, self.new_gres, [self._node_line], []
         if offered_sizes(gres):
-            lines += [f"{needed.key}={needed.value}" for needed in missing_settings(survey.slurm_conf)]
+            lines += [f"{needed.key}={needed.value}" for needed in settings_to_add(survey.slurm_conf)]
             if partition := dynamic_slices.missing_partition(survey, survey.slurm_conf, gres):
                 lines.append(partition[0])
             path = dynamic_slices.filter_path(survey, self._plan.slices.gres_conf)
-            notes = dynamic_slices.filter_notes(survey, gres, path)
+            notes = dynamic_slices.admin_notes(survey, gres, path)
         return Lines(slurm_conf=lines, notes=notes)
 
     def _restart_and_check(self) -> None:

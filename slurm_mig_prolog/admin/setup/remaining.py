@@ -67,7 +67,7 @@ def remaining_work(
             missing.append(MissingLine(partition[0], partition[1] and f"in place of {partition[1]}"))
         slurm_lines += missing
         filter_lua = filter_text(dynamic_slices.cluster_gres(survey, gres).values())
-        notes += dynamic_slices.filter_notes(survey, gres, dynamic_slices.filter_path(survey, plan.gres_conf))
+        notes += dynamic_slices.admin_notes(survey, gres, dynamic_slices.filter_path(survey, plan.gres_conf))
     elif "gpu" not in gres_types:
         others = [name for name in gres_types if name.lower() != "gpu"]
         slurm_lines.append(_setting(conf, "GresTypes", ",".join(["gpu", *others])))
