@@ -346,6 +346,8 @@ def test_other_nodes_keep_a_shared_line_that_is_stale_here(prefix):
         f"-{prefix}{stale}",
         f"+NodeName=node[02-03] {stale}",
         f"+NodeName=node01 {SECOND}",
+        # Slurm takes lines without NodeName= first, so this one would move up on every node.
+        *([] if prefix else ["@@ /etc/slurm/gres.conf:3", f"-{WHOLE}", f"+NodeName=node[01-03] {WHOLE}"]),
     ]
 
 

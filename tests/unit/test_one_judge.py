@@ -21,6 +21,12 @@ HALVES = Hardware(SMALL.gpus[:1])
 LATER_SLURM = {("slurm version", ""): "slurm 27.05.0"}
 JUDGED = {kind.value for kind in Kind} - {"syntax", "autodetect-mixed", "missing-file"}
 FAULTY = [second_line(text) for _, text in MISTAKES]
+FAULTY += [
+    healthy(
+        lines=[FIRST, FIRST.replace("MultipleFiles", "File"), SECOND, WHOLE], gres=GRES.replace(":2", ":3")
+    ),
+    healthy(lines=["AutoDetect=2vml"]),
+]
 FAULTY += [machine for rule, _, machine in CASES + AMONG_OTHERS if rule in JUDGED]
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections import Counter
 
+from ...slurm.autodetect import word_in
 from ...slurm.gres_conf import Record
 from ..gres_conf.device_rules import device_name
 from ..gres_conf.model import Difference, Kind
@@ -136,8 +137,8 @@ def unlisted_device(node: CheckContext) -> Remarks:
 def _about_count(node: NodeFiles, difference: Difference) -> Remarks:
     if not isinstance(node, CheckContext):
         yield Remark(node.gres_place, difference.cause, f"on that node, {SEE_DIFF}")
-    elif node.conf.autodetect and not node.records and not lacks_nvml_link(node):
-        return  # That is autodetect-missing, or unknown-autodetect.
+    elif word_in(node.conf.autodetect) and not node.records and not lacks_nvml_link(node):
+        return  # That is autodetect-missing.
     elif node.comparison.hardware and node.plan.types and not (node.plan.replaced or node.plan.added):
         cure = "gres.conf fits the hardware, so change Gres="
         yield node.gres_correction(difference.cause, cure, node.plan.gres)

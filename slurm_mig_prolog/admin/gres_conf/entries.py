@@ -95,7 +95,7 @@ def _as_listed(files: GresFiles, hardware: Hardware | None) -> Iterator[Entry]:
             if isinstance(address, Unclear):
                 yield Entry(record, paths, named, flaw=_FLAWS[address], is_dropped=is_dropped)
             else:
-                flaw = Flaw.SPLIT if is_split else Flaw.DUPLICATE if address in seen else None
+                flaw = Flaw.DUPLICATE if address in seen else Flaw.SPLIT if is_split else None
                 yield Entry(record, paths, named, address, flaw, is_dropped=is_dropped)
                 seen.add(address)
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from ...nodemap.model import Row
 from ...slurm.files import Statement
-from ...slurm.gres_conf import FaultKind, GresConf
+from ...slurm.gres_conf import FaultKind, GresConf, Record
 from ...slurm.slurm_conf import ConfValue
 from ...slurm.syntax import escape
 from ..words import fold
@@ -78,41 +79,45 @@ def gres_conf_changes(
     plan: Plan, node: str, path: str, neighbours: Collection[str], named: bool | None = None
 ) -> list[FileChange]:
     """`neighbours` may read the same file. `named` says whether new lines start with NodeName=."""
-    files = plan.comparison.files
-    kinds = {difference.kind for difference in plan.comparison.differences}
-    if files.detection and not kinds and plan.gres == files.gres and not _has_new_values(plan):
-        return []
+    files, differences = plan.comparison.files, plan.comparison.differences
+    if files.detection and not differences and plan.gres == files.gres and not any(plan.replaced.values()):
+        return []  # AutoDetect finds the devices, so they need no lines.
+    if named is None:
+        named = names_node(files.conf) or bool(neighbours)
     edits, added = _edits_by_line(plan)
-    prefix = node_prefix(node if (names_node(files.conf) or neighbours if named is None else named) else None)
-    new_lines = [prefix + written(pairs) for pairs in added]
-    if files.conf.autodetect and (edits or added or Kind.AUTODETECT in kinds):
+    new_lines = [node_prefix(node if named else None) + written(pairs) for pairs in added]
+    if files.conf.autodetect and (edits or added or any(one.kind is Kind.AUTODETECT for one in differences)):
         new_lines.insert(0, f"NodeName={node} AutoDetect=off")
-        edits = _without_own_autodetect(edits, files.conf)
-    new_texts = {line: in_place_of(line, new, [node], neighbours) for line, new in edits.items()}
+        edits |= _without_own_autodetect(edits, files.conf)
     pieces = {line.statement: line.pieces for line in files.mistyped}
-    if Kind.SYNTAX in kinds:
-        new_texts = {line: [escape(line.text)] for line in pieces} | new_texts
-    changes = []
+    texts = {line: [escape(line.text)] for line in pieces if differences}
+    texts |= _named_in_their_order(files.records, edits, [node, *neighbours]) if neighbours else {}
+    texts |= {line: in_place_of(line, new, [node], neighbours) for line, new in edits.items()}
+    changes = [
+        FileChange(one.record.statement.where if one.record else path, [], [], f"{one.cause}; {one.cure}")
+        for one in plan.by_hand
+    ]
     for fault in files.conf.faults:
         line = fault.statement
         is_shared = set(node_names(line) if line.first_key == "nodename" else neighbours) - {node}
         if is_shared or fault.kind is FaultKind.UNKNOWN_KEY:
             changes.append(FileChange(line.where, [], [], f"{fault.detail}; {fault.cure}"))
         else:
-            new_texts[line] = []
-    changes += [
-        FileChange(one.record.statement.where if one.record else path, [], [], f"{one.cause}; {one.cure}")
-        for one in plan.by_hand
-    ]
-    for line in sorted(new_texts, key=lambda line: (line.path, line.line)):
+            texts[line] = []
+    for line in sorted(texts, key=lambda line: (line.path, line.line)):
         first, *wrapped = pieces.get(line, [line])
-        changes.append(FileChange(first.where, [escape(first.text)], new_texts[line]))
+        changes.append(FileChange(first.where, [escape(first.text)], texts[line]))
         changes += [FileChange(piece.where, [escape(piece.text)], []) for piece in wrapped]
     return changes + ([FileChange(path, [], new_lines)] if new_lines else [])
 
 
-def _has_new_values(plan: Plan) -> bool:
-    return any(lines for lines in plan.replaced.values())
+def _named_in_their_order(
+    records: Iterable[Record], edited: Collection[Statement], nodes: Collection[str]
+) -> dict[Statement, list[str]]:
+    """Slurm takes the lines without NodeName= first. Once one gets it, those after it need it too."""
+    unnamed = [record.statement for record in records if record.statement.first_key != "nodename"]
+    later = itertools.dropwhile(lambda line: line not in edited, unnamed)
+    return {line: [node_prefix(fold(nodes)) + own_text(line.pairs)] for line in later}
 
 
 def _edits_by_line(plan: Plan) -> tuple[dict[Statement, list[Pairs]], list[Pairs]]:
@@ -129,15 +134,17 @@ def _edits_by_line(plan: Plan) -> tuple[dict[Statement, list[Pairs]], list[Pairs
 
 
 def _without_own_autodetect(
-    edits: dict[Statement, list[Pairs]], conf: GresConf
+    edits: Mapping[Statement, list[Pairs]], conf: GresConf
 ) -> dict[Statement, list[Pairs]]:
     """slurmd stops if two lines that name the node differ in AutoDetect=."""
-    edits = dict(edits)
-    for line in filter(None, [conf.autodetect_statement, *(record.statement for record in conf.records)]):
-        if line.first_key == "nodename" and "autodetect" in line.values:
-            new = edits.get(line, [line.pairs] if "name" in line.values else [])
-            edits[line] = [without(pairs, "autodetect") for pairs in new]
-    return edits
+    lines = filter(None, [conf.autodetect_statement, *(record.statement for record in conf.records)])
+    return {
+        line: [
+            without(pairs, "autodetect") for pairs in edits.get(line, [line.pairs]) if "name" in line.values
+        ]
+        for line in lines
+        if line.first_key == "nodename" and "autodetect" in line.values
+    }
 
 
 def gres_changes(
