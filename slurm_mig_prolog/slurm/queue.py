@@ -20,7 +20,6 @@ _FIELDS = (
     "ReqNodes",
     "Partition",
     "EndTime",
-    "TimeLeft",
     "BatchFlag",
     "BatchHost",
     "Requeue",
@@ -43,7 +42,6 @@ class QueuedJob(NamedTuple):
     required_nodes: str  # the host list of --nodelist, or empty
     partitions: tuple[str, ...]
     end_time: str  # such as "2026-03-01T19:33:39", in the system's time zone; empty without a time limit
-    minutes_left: int | None  # rounded up; None without a time limit
     requests: tuple[str, ...]  # such as ("gres/gpu:1g.10gb:2", "gres/nic:1")
     batch_host: str = ""  # where its script runs; empty for a job of srun or salloc
     may_requeue: bool = True
@@ -115,16 +113,7 @@ def _job(row: dict[str, str]) -> QueuedJob:
         required_nodes=row["ReqNodes"],
         partitions=tuple(row["Partition"].split(",")),
         end_time=row["EndTime"] if row["EndTime"][:1].isdigit() else "",
-        minutes_left=_minutes(row["TimeLeft"]),
         requests=tuple(filter(None, requests.split(","))),
         batch_host="" if row["BatchFlag"] == "0" else row["BatchHost"],
         may_requeue=row["Requeue"] != "0",
     )
-
-
-def _minutes(time_left: str) -> int | None:
-    """From "2-03:04:05", "3:04:05" or "4:05". A job that is over its limit has "INVALID"."""
-    if found := re.fullmatch(r"(?:([0-9]+)-)?(?:([0-9]+):)?([0-9]+):[0-9]+", time_left):
-        days, hours, minutes = map(int, found.groups("0"))
-        return (days * 24 + hours) * 60 + minutes + 1
-    return 1 if time_left == "INVALID" else None
