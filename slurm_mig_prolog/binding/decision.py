@@ -98,7 +98,7 @@ def decide(survey: Survey, task: Task | None = None) -> Decision:
         return _if_container_can_be_bound(survey, _under_slurm(survey, task))
     except (Problem, OSError) as error:
         problem = error if isinstance(error, Problem) else Problem(f"cannot look at this node: {error}")
-        if task.may_hold_gpus:
+        if task.may_hold_gpus or task.is_login:
             return Decision(task, survey.settings, refused(problem))
         return Decision(task, survey.settings, Binding(Outcome.UNTOUCHED, Rule.OUTSIDE_TASK, problem.cause))
 
@@ -123,7 +123,7 @@ def _under_slurm(survey: Survey, task: Task) -> Decision:
     is_prepared = job_id and machine.exists(store.job_path(job_id))
     if job_id and task.may_hold_gpus and not is_prepared:
         store.raise_refusal(machine, job_id)
-    stored = store.load(machine, task.node) if is_prepared else store.stored_if_in_use(survey)
+    stored = store.load(machine, survey.node) if is_prepared else store.stored_if_in_use(survey)
     if not stored:
         return _without_stored_map(survey, task)
 
@@ -150,7 +150,7 @@ def _without_stored_map(survey: Survey, task: Task) -> Decision:
     holds_all = task.gpu_count == len(node_map.rows) and not task.has_gpu_bind
     if not node_map.has_mig or node_map.detection or holds_all or DENIED in decision.access.values():
         return decision
-    if not task.job_id or not task.may_hold_gpus or survey.overridden:
+    if not task.job_id or not (task.may_hold_gpus or decision.binding.rows) or survey.overridden:
         return decision
     listing = listing_in_use(survey, task.job_id)
     return _with_map(survey, task, survey.hardware.join(listing)) if listing else decision

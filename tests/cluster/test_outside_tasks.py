@@ -26,6 +26,16 @@ def test_a_login_gets_the_devices_of_its_job_while_that_runs(cluster):
     assert login("mig-resolve") == (1, "")
 
 
+@pytest.mark.any_slurm
+@pytest.mark.parametrize("hooks", ["task", "all"])
+def test_a_login_follows_its_job_and_not_an_edited_gres_conf(boot, slurm, hooks):
+    cluster = boot(slurm, hooks=hooks, hardware=HALVES)
+    job = cluster.hold("--gres=gpu:1")
+    cluster.write("/etc/slurm/gres.conf", "".join(reversed(HALVES.gres_conf().splitlines(keepends=True))))
+    done = cluster.run("mig-resolve", user="user", env={"SLURM_JOB_ID": str(job.id)})
+    assert done.stdout == f"{HALVES.uuids[0]}\n"
+
+
 def first_job(cluster, script):
     """The output of a job that slurmctld grants while the node is off. It takes Slurm up to 30 s."""
     with mock.patch.object(cluster, "_start_slurmd"), mock.patch.object(cluster, "_await_registration"):
