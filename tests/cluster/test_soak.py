@@ -30,6 +30,10 @@ done
 EMPTY_HOOKS = {"hooks": None, "slurm_conf": f"TaskProlog={EMPTY}\nProlog={EMPTY}\nEpilog={EMPTY}"}
 TYPES = {device.uuid: device.type for device in REFERENCE.devices}
 COUNTS = Counter(TYPES.values())
+STATE = (
+    "squeue -h -o'%i %j %T %r'; squeue -hs; sinfo -hR;"
+    " grep -ahsE 'slurmstep[d]:|mi[g]-' /proc/[0-9]*/cmdline | tr '\\0' ' '"
+)
 USERS = 4
 PATIENCE = 60
 
@@ -77,10 +81,12 @@ class Soak:
         try:
             output = "".join(process.communicate(timeout=PATIENCE))
         except subprocess.TimeoutExpired:
-            queue = self.cluster.run("squeue -h -o'%i %j %T %r'; sinfo -hR").stdout
+            state = self.cluster.run(STATE).stdout
             self.cluster.run(cancel)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                state += "".join(process.communicate(timeout=10))
             process.kill()
-            self.note(f"{what}: timed out", f"{name}\n{queue}")
+            self.note(f"{what}: timed out", f"{name}\n{state}")
             return
         if "did not exit normally" in output:
             self.note(f"{what}: TaskProlog killed", output)
@@ -98,7 +104,10 @@ class Soak:
             what = rng.choice(["restart of slurmd", "reconfigure", "reconfigure with another order of Gres="])
             if "Gres=" in what:
                 entries = REFERENCE.gres().split(",")
-                self.cluster.rewrite(gres=",".join(rng.sample(entries, len(entries))))
+                gres = ",".join(rng.sample(entries, len(entries)))
+                self.cluster.run(
+                    ["sed", "-i", f"s/ Gres=.*/ Gres={gres}/", "/etc/slurm/slurm.conf"], check=True
+                )
             with contextlib.suppress(subprocess.TimeoutExpired):
                 if "slurmd" in what:
                     self.cluster.restart_slurmd()

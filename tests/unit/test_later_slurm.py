@@ -19,7 +19,7 @@ def with_uuids(uuids):
 
 
 def version(number):
-    return {("slurm version", ""): f"slurm {number}\n"}
+    return {("slurm version", ""): f"slurm {number}\n", ("slurmd reloaded", ""): 0}
 
 
 @pytest.mark.parametrize(
