@@ -54,7 +54,7 @@ def set_pads(slurm: Installation, node: str, wanted: Mapping[int, Pad]) -> bool:
     all_run = True
     for minor, pad in wanted.items():
         gres = f"shard:{dynamic_type(minor)}:{pad.shards}"
-        fitting = [job for job in present if f"gres/{gres}" in job.requests]
+        fitting = [job for job in present if _fits(job, gres)]
         if started := next((job for job in fitting if job.state != "PENDING"), None):
             kept.append(started)
             _set_end(slurm, started, pad.end)
@@ -100,6 +100,11 @@ def lacks_qos(problem: Problem) -> bool:
     return "Invalid qos" in problem.cause
 
 
+def _fits(pad: QueuedJob, gres: str) -> bool:
+    """One that runs without a time limit is replaced, since it would be in the way of backfill for ever."""
+    return f"gres/{gres}" in pad.requests and (pad.state == "PENDING" or bool(pad.end_time))
+
+
 def _submit(slurm: Installation, node: str, gres: str, reservations: str) -> None:
     options = [f"--job-name={_name(node)}", f"--nodelist={node}", *pad_options(gres)]
     options += [f"--reservation={reservations}"] if reservations else []
@@ -119,10 +124,8 @@ def _submit(slurm: Installation, node: str, gres: str, reservations: str) -> Non
 
 def _set_end(slurm: Installation, pad: QueuedJob, end: float) -> None:
     """No limit binds root here. A running pad needs no reservation, and would keep it from being deleted."""
-    if pad.state != "RUNNING" or not pad.end_time:
-        return
     # Not EndTime=, which leaves slurmctld's count of running time wrong (24.11).
-    if minutes := int((end - seconds(pad.end_time)) // 60):
+    if pad.state == "RUNNING" and (minutes := int((end - seconds(pad.end_time)) // 60)):
         slurm.run("scontrol", "update", f"JobId={pad.name}", f"TimeLimit={minutes:+}", "Reservation=")
 
 

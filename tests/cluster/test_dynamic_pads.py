@@ -1,4 +1,4 @@
-"""Pads under a site's policies, on one A30 and with a real slurmdbd. No job may be requeued by itself."""
+"""Pads under a site's policies, on one A30 and with a real slurmdbd."""
 
 import json
 import re
@@ -21,10 +21,13 @@ from dynamic_site import (
 )
 from testnode import A30, Gpu, Hardware, wait_until
 
+from slurm_mig_prolog.dynamic.reservations import choose, seconds
+
 pytestmark = pytest.mark.not_on("22.05", **OLD_SLURM)
 
 POLICIES = """\
 JobRequeue=0
+Licenses=solver:9
 JobAcctGatherType=jobacct_gather/linux
 JobAcctGatherFrequency=1
 JobAcctGatherParams=OverMemoryKill
@@ -45,7 +48,7 @@ def site(boot_for_module, slurm):
 
 @pytest.fixture
 def cluster(site):
-    site.settings(OnBrokenDevice="drain")
+    site.settings()
     yield site
     site.run("scancel -u user")
     assert leftovers(site) == []
@@ -95,9 +98,20 @@ def make_eligible(cluster, job):
         ({"class": "Nodes=node01 StartTime=now CoreCnt=8"}, ["--reservation=class"]),
         ({"class": "Nodes=node01 StartTime=now CoreCnt=8"}, []),
         ({"class": "Nodes=node01 StartTime=now+1day Flags=FLEX"}, ["--reservation=class"]),
+        ({"class": "Licenses=solver:9 StartTime=now Flags=LICENSE_ONLY"}, ["--reservation=class"]),
+        ({"works": "Nodes=node01 StartTime=now+45minutes Flags=TIME_FLOAT"}, []),
         ({"works": "Nodes=ALL StartTime=now+45minutes Flags=MAINT"}, []),
     ],
-    ids=["class", "magnetic", "inside some cores", "beside some cores", "flex", "maintenance"],
+    ids=[
+        "class",
+        "magnetic",
+        "inside some cores",
+        "beside some cores",
+        "flex",
+        "licenses",
+        "floating",
+        "maintenance",
+    ],
 )
 def test_a_pad_starts_before_a_waiting_job_under_a_reservation(cluster, reservations, options):
     for name, settings in reservations.items():
@@ -110,6 +124,22 @@ def test_a_pad_starts_before_a_waiting_job_under_a_reservation(cluster, reservat
     assert "Reservation=" not in cluster.run(["scontrol", "show", "job", pad.id]).stdout
     first.cancel()
     assert (len(large.wait()), large.field("Restarts")) == (1, "0")
+
+
+def test_a_pad_asks_for_a_reservation_that_is_about_to_begin(cluster):
+    reserve(cluster, "class", "Nodes=node01 StartTime=now+60minutes")
+    report = cluster.run("scontrol show reservation", check=True).stdout
+    now = seconds(re.search(r"StartTime=(\S+)", report)[1]) - 3600
+    tried = [choose(report, "node01", now + 60 * minutes) for minutes in (0, 59, 61, 181)]
+    assert (tried, choose(report, "node02", now + 60 * 61)) == ([[""], ["class", ""], ["class"], [""]], [""])
+
+
+def test_a_pad_without_a_time_limit_is_replaced(cluster):
+    fragment(cluster)
+    pad = running_pad(cluster)
+    cluster.run(f"scontrol update JobId={pad.id} TimeLimit=UNLIMITED", check=True)
+    cluster.srun("-n1")
+    running_pad(cluster, other_than=pad.id)
 
 
 def test_a_pad_outlives_max_wall_and_memory_enforcement(cluster):
@@ -153,7 +183,7 @@ def test_without_a_pad_jobs_wait_and_do_not_loop(cluster):
 
 
 def test_a_refused_pad_drains_the_node_before_any_job_finds_no_room(cluster):
-    cluster.settings(OnBrokenDevice="drain", Timeout=6)
+    cluster.settings(Timeout=6)
     cluster.run("scontrol update PartitionName=migpad State=INACTIVE", check=True)
     first, middle, _ = fill(cluster)
     waiting = cluster.spawn(["srun", TWO, "true"], user="user")
