@@ -57,8 +57,12 @@ end
 -- Empty if the command fails. These variables would change what sinfo and squeue list.
 local function output_of(command)
     local pipe = io.popen("unset $(env | grep -Eo '^S(INFO|QUEUE)_[A-Z_]+'); " .. command .. " 2>/dev/null")
-    local text = pipe and pipe:read("*a") or ""
-    return pipe and pipe:close() and text or ""
+    if not pipe then
+        return ""
+    end
+    local text = pipe:read("*a")
+    pipe:close()
+    return text or ""
 end
 
 local function is_step(options)
