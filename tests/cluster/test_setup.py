@@ -67,6 +67,7 @@ def follow_the_page(boot, slurm, packages=()):
     cluster.write(SLURM_CONF, on_test_node(before))
     cluster.write(CGROUP_CONF, cluster.read(CGROUP_CONF).replace("ConstrainDevices=yes\n", ""))
     cluster.remove(GRES_CONF, "/dev/nvidia-caps")
+    cluster.run(re.search(r"ln -s /opt/mig/.*", (CHECKOUT / "README.md").read_text())[0], check=True)
     for block in blocks("console"):
         command, output = block.removeprefix("# ").split("\n", 1)
         assert cluster.run(command, check=True).stdout == output
@@ -79,9 +80,11 @@ def follow_the_page(boot, slurm, packages=()):
 def test_the_first_page_of_the_manual_ends_in_a_healthy_node_and_a_bound_job(boot, slurm):
     cluster = follow_the_page(boot, slurm)
     cluster.start()
-    check, srun = re.findall(r"(?m)^    (\w.*)", re.sub(r"(?ms)^```.*?^```", "", PAGE))
+    cluster.run("scontrol update NodeName=node01 State=DRAIN Reason=new", check=True)
+    check, resume, srun = re.findall(r"(?m)^    (\w.*)", re.sub(r"(?ms)^```.*?^```", "", PAGE))
     checked = cluster.run(check)
-    assert (checked.returncode, "warning" in checked.stdout) == (0, False), checked.stdout
+    assert (checked.returncode, checked.stdout) == (0, "node01: healthy\n")
+    cluster.run(resume, check=True)
     bound = cluster.run(srun, user="user", check=True).stdout.strip()
     assert bound in [device.uuid for device in cluster.hardware.devices if device.profile == "2g.20gb"]
     again = setup(cluster, "--gres-conf", GRES_CONF)

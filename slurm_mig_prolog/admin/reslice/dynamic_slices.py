@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from ...dynamic import cli_filter
-from ...dynamic.accounting import pad_qos_notes
+from ...dynamic.accounting import pad_qos_notes, settings_to_add
 from ...dynamic.fence import kernel_fault
 from ...dynamic.gres import gres_by_node, offered_sizes
 from ...dynamic.slurm_conf import partition_line, why_pads_cannot_start
@@ -18,6 +19,7 @@ from ...slurm.gres_conf import PAD_PARTITION, SHARED, is_dynamic_type
 from ...slurm.slurm_conf import SlurmConf
 from ..layout.plan import GpuPlan
 from ..words import fold
+from .slurm_lines import MissingLine, replacing, setting_line
 
 EXPERIMENTAL = "dynamic slices are experimental: they have not run on real cards yet"
 
@@ -48,49 +50,54 @@ def refuse_unfit_node(survey: Survey, gpus: Sequence[GpuPlan], old_gres: str, de
         )
 
 
-def cluster_gres(survey: Survey, own_gres: str) -> dict[str, str]:
-    """Each GPU node's Gres=, once this node has its new one."""
-    return (gres_by_node(survey.slurm_conf) if survey.conf_path else {}) | {survey.node: own_gres}
+@dataclass(frozen=True)
+class DynamicSite:
+    """What the cluster's files need, once this node has its new Gres=."""
 
+    conf: SlurmConf
+    directory: str  # of Slurm's files
+    node: str
 
-def missing_partition(survey: Survey, conf: SlurmConf, own_gres: str) -> tuple[str, str] | None:
-    """The pads' line for slurm.conf, and the place of the line that it replaces, if any."""
-    if not why_pads_cannot_start(conf, survey.node):
-        return None
-    nodes = [node for node, gres in cluster_gres(survey, own_gres).items() if offered_sizes(gres)]
-    old = [
-        one.statement.where for one in conf.settings.get("partitionname", []) if one.value == PAD_PARTITION
-    ]
-    return partition_line(fold(nodes)), old[-1] if old else ""
+    @classmethod
+    def of(cls, survey: Survey, own_gres_conf: str) -> DynamicSite:
+        """On a node that has no slurm.conf yet, the filter goes beside gres.conf."""
+        conf = survey.slurm_conf if survey.conf_path else SlurmConf([])
+        return cls(conf, os.path.dirname(survey.conf_path or own_gres_conf) or "/etc/slurm", survey.node)
 
+    @property
+    def filter_path(self) -> str:
+        return cli_filter.our_file(cli_filter.called_file(self.conf, self.directory))
 
-def filter_path(survey: Survey, own_gres_conf: str) -> str:
-    """On a node that has no slurm.conf yet, it goes beside gres.conf."""
-    return cli_filter.our_file(_called_filter(survey, own_gres_conf or "/etc/slurm/gres.conf"))
+    def missing_lines(self, own_gres: str) -> list[MissingLine]:
+        lines = [setting_line(self.conf, needed.key, needed.value) for needed in settings_to_add(self.conf)]
+        if why_pads_cannot_start(self.conf, self.node):
+            nodes = [node for node, gres in self._gres_by_node(own_gres).items() if offered_sizes(gres)]
+            old = [one for one in self.conf.settings.get("partitionname", []) if one.value == PAD_PARTITION]
+            lines.append(replacing(old, partition_line(fold(nodes))))
+        return lines
 
+    def filter_text(self, own_gres: str) -> str:
+        return cli_filter.filter_text(self._gres_by_node(own_gres).values())
 
-def _called_filter(survey: Survey, neighbour: str) -> str:
-    conf = survey.slurm_conf if survey.conf_path else SlurmConf([])
-    return cli_filter.called_file(conf, os.path.dirname(survey.conf_path or neighbour))
+    def outdated_filter(self, own_gres: str) -> str | None:
+        """The text that the file should have and has not. A node without dynamic GPUs needs no new file."""
+        old = cli_filter.text_of(self.filter_path)
+        if not (old or offered_sizes(own_gres)):
+            return None
+        new = self.filter_text(own_gres)
+        return None if new == old else new
 
+    def notes(self, own_gres: str) -> list[str]:
+        notes, path = [], self.filter_path
+        if self.outdated_filter(own_gres):
+            notes.append(f'Save the output of "mig-resolve gres-conf --cli-filter" as {path}.')
+        if not cli_filter.reaches_ours(called := cli_filter.called_file(self.conf, self.directory)):
+            notes.append(f"Call {path} from your own {os.path.basename(called)}, as its first lines show.")
+        notes.append(
+            f"Copy {path} to every machine that runs sbatch, srun or salloc, before slurm.conf has "
+            "CliFilterPlugins=lua. Without it they cannot submit any job."
+        )
+        return notes + pad_qos_notes(self.conf)
 
-def outdated_filter(survey: Survey, own_gres: str, path: str) -> str | None:
-    """The text that the file should have and has not. A node without dynamic GPUs needs no new file."""
-    old = cli_filter.text_of(path)
-    if not (old or offered_sizes(own_gres)):
-        return None
-    new = cli_filter.filter_text(cluster_gres(survey, own_gres).values())
-    return None if new == old else new
-
-
-def admin_notes(survey: Survey, own_gres: str, path: str) -> list[str]:
-    notes = []
-    if outdated_filter(survey, own_gres, path):
-        notes.append(f'Save the output of "mig-resolve gres-conf --cli-filter" as {path}.')
-    if not cli_filter.reaches_ours(called := _called_filter(survey, path)):
-        notes.append(f"Call {path} from your own {os.path.basename(called)}, as its first lines show.")
-    notes.append(
-        f"Copy {path} to every machine that runs sbatch, srun or salloc, before slurm.conf has "
-        "CliFilterPlugins=lua. Without it they cannot submit any job."
-    )
-    return notes + (pad_qos_notes(survey.slurm_conf) if survey.conf_path else [])
+    def _gres_by_node(self, own_gres: str) -> dict[str, str]:
+        return gres_by_node(self.conf) | {self.node: own_gres}

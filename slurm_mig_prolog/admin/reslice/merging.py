@@ -19,7 +19,7 @@ from ...system import schema
 from ..gres_conf.render import FileChange, in_place_of, own_text
 from ..gres_conf.text import node_names, node_prefix
 from . import files
-from .node_lines import line_for, same_gres
+from .slurm_lines import line_for, same_gres
 from .stop import StoppedFor
 
 _DEVICE_RESOURCES = ("gpu", SIZE_GRES, *SHARED)

@@ -10,6 +10,7 @@ from ...dynamic.gres import same_sizes
 from ...errors import Problem, quoted
 from ...nodemap.survey import Survey
 from ...slurm.daemons import running_slurmd
+from ...slurm.installation import Installation
 from ...slurm.node_record import NodeRecord, UnknownNode, read_node
 from ...slurm.order import wanted_counts
 from ...slurm.owners import read_owners
@@ -63,11 +64,11 @@ class ReslicePlan:
 def plan_reslice(request: ResliceRequest, survey: Survey) -> ReslicePlan:
     """Changes nothing, and refuses what it can foresee."""
     require_own_node(survey)
-    _refuse_own_job(survey)
+    _refuse_own_job(survey.machine, survey.slurm, survey.node)
     node, dynamic = survey.node, survey.slurm_conf.node(survey.node) is None
     if survey.gres_conf.faults:
         raise survey.gres_conf.faults[0]
-    record = _record(survey, dynamic)
+    record = _record(survey.machine, survey.slurm, node, dynamic)
     old_gres = survey.gres_or(with_gpu_counts("", record.gpus if record else {}))
     detected = not lists_devices(survey)
     slices = plan_slices(survey, request.layout, request.gres_conf, old_gres, detected, is_new_node=False)
@@ -141,18 +142,18 @@ def require_deletable(record: NodeRecord, machine: Machine) -> None:
         )
 
 
-def _refuse_own_job(survey: Survey) -> None:
+def _refuse_own_job(machine: Machine, slurm: Installation, node: str) -> None:
     """By the process, since sudo and ssh drop the job's variables."""
-    own = read_owners(survey.machine, [os.getpid()])[os.getpid()]["job"]
-    if own and any(job.id == own for job in listed_jobs(survey.slurm, survey.node)):
-        raise Problem(f"this is a job on {survey.node}, and would wait for itself", "run it outside any job")
+    own = read_owners(machine, [os.getpid()])[os.getpid()]["job"]
+    if own and any(job.id == own for job in listed_jobs(slurm, node)):
+        raise Problem(f"this is a job on {node}, and would wait for itself", "run it outside any job")
 
 
-def _record(survey: Survey, dynamic: bool) -> NodeRecord | None:
+def _record(machine: Machine, slurm: Installation, node: str, dynamic: bool) -> NodeRecord | None:
     """None for a dynamic node whose reslice was killed between deleting it and starting slurmd."""
     try:
-        return read_node(survey.slurm, survey.node)
+        return read_node(slurm, node)
     except UnknownNode:
-        if not dynamic or running_slurmd(survey.machine):
+        if not dynamic or running_slurmd(machine):
             raise
         return None

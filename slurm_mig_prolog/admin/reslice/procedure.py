@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable
 
-from ...dynamic.accounting import settings_to_add
 from ...dynamic.going_back import why_shards_must_stay
 from ...dynamic.gres import offered_sizes
 from ...errors import Problem
@@ -21,13 +20,14 @@ from ..gres_conf.reading import compare_node
 from ..gres_conf.render import whole_file
 from ..gres_conf.text import with_gpu_counts
 from ..layout.dynamic_gpus import present_config
-from . import dynamic_slices, files, trial
+from . import files, trial
 from .drain import Drain, is_invalid
+from .dynamic_slices import DynamicSite
 from .gres import lists_devices, same_counts
 from .markers import REORDERED
-from .node_lines import same_gres
 from .plan import AGAIN, ReslicePlan, require_deletable
-from .steps import Action, SliceSteps
+from .slurm_lines import same_gres
+from .steps import Action, SliceSteps, write_and_say
 from .stop import Lines, Reload, Stop, StoppedFor
 
 
@@ -117,7 +117,7 @@ class Reslice:
     def _write_slurmd_options(self) -> None:
         self._count_again()
         path = self._plan.options_file or ""
-        self._slices.write(path, files.with_gres_option(path, self._counts))
+        write_and_say(path, files.with_gres_option(path, self._counts), self._say)
 
     def _ask_for_slurm_conf(self) -> None:
         gres, where = self._count_again().node_gres
@@ -132,14 +132,11 @@ class Reslice:
 
     def _slurm_conf_lines(self) -> Lines:
         """The first dynamic GPUs need more than the node's own line."""
-        survey, gres, lines, notes = self._survey, self.new_gres, [self._node_line], []
-        if offered_sizes(gres):
-            lines += [f"{needed.key}={needed.value}" for needed in settings_to_add(survey.slurm_conf)]
-            if partition := dynamic_slices.missing_partition(survey, survey.slurm_conf, gres):
-                lines.append(partition[0])
-            path = dynamic_slices.filter_path(survey, self._plan.slices.gres_conf)
-            notes = dynamic_slices.admin_notes(survey, gres, path)
-        return Lines(slurm_conf=lines, notes=notes)
+        if not offered_sizes(gres := self.new_gres):
+            return Lines(slurm_conf=[self._node_line])
+        site = DynamicSite.of(self._survey, self._plan.slices.gres_conf)
+        settings = [line.text for line in site.missing_lines(gres)]
+        return Lines(slurm_conf=[self._node_line, *settings], notes=site.notes(gres))
 
     def _restart_and_check(self) -> None:
         with contextlib.suppress(UnknownNode):

@@ -16,6 +16,7 @@ from ...errors import Problem
 from ...nodemap.survey import DYNAMIC_PATH, Survey
 from ...nvidia.cap_files import cap_changes, make_cap_files
 from ...nvidia.partitions import GpuLayout
+from ...system.machine import Machine
 from ..gres_conf.text import with_gpu_counts
 from ..layout import DEFAULT_PATH
 from ..layout.applying import apply_layout
@@ -93,40 +94,48 @@ def plan_slices(
     steps, warnings = [], unverified(gpus)
     if changing(gpus):
         steps.append(Step(Action.APPLY_LAYOUT, "apply the layout, and make the cap files"))
-    elif any(plan.mig for plan in gpus) and _lacks_cap_files(survey):
+    elif any(plan.mig for plan in gpus) and _lacks_cap_files(survey.machine, survey.dynamic_minors):
         steps.append(Step(Action.MAKE_CAPS, "make the cap files"))
     if gres.foreseen_dynamic != present_config(survey) and survey.dynamic_minors and gres.foreseen_dynamic:
         steps.append(Step(Action.RENAME_SIZES, f"write the dynamic sizes in {DYNAMIC_PATH}"))
     if any(plan.is_dynamic and plan.differs for plan in gpus):
         warnings.append(dynamic_slices.EXPERIMENTAL)
-    is_first_layout = not (is_new_node or os.path.exists(DEFAULT_PATH))
-    if is_first_layout and (maker := _other_maker(survey.settings.ignore_rules)):
-        if changing(gpus):
-            warnings.append(f"no layout is saved, as {maker}; give it this layout before the next boot")
-    elif os.path.realpath(DEFAULT_PATH) != os.path.realpath(layout) and (
-        _text_to_save(gpus, [plan.gpu for plan in gpus], is_first_layout) or changing(gpus)
-    ):
-        if why := files.why_unwritable(DEFAULT_PATH, survey.node):
-            warnings.append(f"{DEFAULT_PATH} is not written, as {why}; change it before the next boot")
-        else:
-            steps.append(Step(Action.SAVE_LAYOUT, f"save the layout in {DEFAULT_PATH}, for the next boot"))
-            if is_first_layout and not at_boot.is_enabled(at_boot.LAYOUT_UNIT):
-                warnings.append(
-                    f"the next boot will lose the slices, unless you enable {at_boot.LAYOUT_UNIT}"
-                )
+    saving, boot_warnings = _plan_saving(layout, gpus, survey.node, survey.settings.ignore_rules, is_new_node)
+    steps += saving
+    warnings += boot_warnings
     if gres.needs_new_lines and own_file:
         steps.append(Step(Action.WRITE_GRES_CONF, f"write {own_file}"))
     plan = SlicePlan(entries, gpus, old_gres, gres, own_file, why_not_written, steps, warnings)
     if own_file and (survey.dynamic_minors or any(gpu.is_dynamic for gpu in gpus)):
-        path = dynamic_slices.filter_path(survey, own_file)
-        is_outdated = plan.new_gres is None or dynamic_slices.outdated_filter(survey, plan.new_gres, path)
+        site = dynamic_slices.DynamicSite.of(survey, own_file)
+        path, is_outdated = site.filter_path, plan.new_gres is None or site.outdated_filter(plan.new_gres)
         if is_outdated and not files.why_unwritable(path, survey.node):
             return replace(plan, steps=[*steps, Step(Action.WRITE_CLI_FILTER, f"write {path}")])
     return plan
 
 
-def _lacks_cap_files(survey: Survey) -> bool:
-    changes = cap_changes(survey.machine, survey.dynamic_minors)
+def _plan_saving(
+    layout: str, gpus: list[GpuPlan], node: str, ignore_rules: Collection[str], is_new_node: bool
+) -> tuple[list[Step], list[str]]:
+    """The step that gives the next boot these slices, if any, and warnings where it will lack them."""
+    is_first = not (is_new_node or os.path.exists(DEFAULT_PATH))
+    if is_first and (maker := _other_maker(ignore_rules)):
+        warning = f"no layout is saved, as {maker}; give it this layout before the next boot"
+        return [], [warning] if changing(gpus) else []
+    if os.path.realpath(DEFAULT_PATH) == os.path.realpath(layout):
+        return [], []
+    if not (_text_to_save(gpus, [plan.gpu for plan in gpus], is_first) or changing(gpus)):
+        return [], []
+    if why := files.why_unwritable(DEFAULT_PATH, node):
+        return [], [f"{DEFAULT_PATH} is not written, as {why}; change it before the next boot"]
+    steps = [Step(Action.SAVE_LAYOUT, f"save the layout in {DEFAULT_PATH}, for the next boot")]
+    if is_first and not at_boot.is_enabled(at_boot.LAYOUT_UNIT):
+        return steps, [f"the next boot will lose the slices, unless you enable {at_boot.LAYOUT_UNIT}"]
+    return steps, []
+
+
+def _lacks_cap_files(machine: Machine, dynamic_minors: Collection[int]) -> bool:
+    changes = cap_changes(machine, dynamic_minors)
     return bool(changes.created or changes.mended)
 
 
@@ -142,6 +151,12 @@ def _text_to_save(plans: list[GpuPlan], live: list[GpuLayout], is_first: bool) -
     """The first saved layout also has the slices of the GPUs that the new layout does not name."""
     chosen = [plan for plan in plans if plan.entry or (is_first and plan.gpu.instances)]
     return updated_saved_layout(live, {plan.gpu.uuid for plan in chosen})
+
+
+def write_and_say(path: str, text: str, say: Callable[[str], None]) -> None:
+    existed = os.path.exists(path)
+    if (kept := replace_file(path, text)) or not existed:
+        say(f"wrote {path}" + (f"; the old file is {kept}" if kept else ""))
 
 
 class SliceSteps:
@@ -164,26 +179,21 @@ class SliceSteps:
     def gres_edit(self) -> GresEdit | None:
         return self._plan.gres.edit(self._survey.reread())
 
-    def write(self, path: str, text: str) -> None:
-        existed = os.path.exists(path)
-        if (kept := replace_file(path, text)) or not existed:
-            self._say(f"wrote {path}" + (f"; the old file is {kept}" if kept else ""))
-
     def _save_layout(self) -> None:
         survey = self._survey.reread()
         live = live_gpus(survey)
         if text := _text_to_save(self._plan.gpus, live, not os.path.exists(DEFAULT_PATH)):
             make_directory()
-            self.write(DEFAULT_PATH, text)
+            write_and_say(DEFAULT_PATH, text, self._say)
 
     def _write_gres_conf(self) -> None:
         if edit := self.gres_edit():
             path = self._plan.gres_conf
-            self.write(path, files.edited_gres_conf(path, edit.changes, edit.minors))
+            write_and_say(path, files.edited_gres_conf(path, edit.changes, edit.minors), self._say)
 
     def _write_cli_filter(self) -> None:
         survey = self._survey.reread()
-        path = dynamic_slices.filter_path(survey, self._plan.gres_conf)
+        site = dynamic_slices.DynamicSite.of(survey, self._plan.gres_conf)
         gres = self._plan.gres_with(self._plan.gres.counts(survey), present_config(survey))
-        if text := dynamic_slices.outdated_filter(survey, gres, path):
-            self.write(path, text)
+        if text := site.outdated_filter(gres):
+            write_and_say(site.filter_path, text, self._say)

@@ -31,7 +31,7 @@ def plan_setup(layout: str, gres_conf: str | None, survey: Survey) -> SlicePlan:
 
 def foresee_remaining(plan: SlicePlan, survey: Survey) -> Remaining:
     """For a dry run. The lines of gres.conf are not known until the slices exist."""
-    remaining = remaining_work(survey, plan.new_gres, [], _is_detected(survey), plan)
+    remaining = remaining_work(survey, plan.new_gres, [], _is_detected(survey), plan.gres_conf)
     if plan.gres.needs_new_lines and plan.why_not_written:
         note = (
             f"The real run prints the lines for gres.conf. It does not write them, as {plan.why_not_written}."
@@ -50,7 +50,7 @@ def run_setup(plan: SlicePlan, survey: Survey, say: Callable[[str], None]) -> Re
                 steps.actions[step.action]()
     survey, edit = survey.reread(), steps.gres_edit()
     gres = plan.gres_with(edit.counts if edit else plan.gres.counts(survey), present_config(survey))
-    return remaining_work(survey, gres, edit.node_lines if edit else [], _is_detected(survey), plan)
+    return remaining_work(survey, gres, edit.node_lines if edit else [], _is_detected(survey), plan.gres_conf)
 
 
 def _is_detected(survey: Survey) -> bool:

@@ -10,27 +10,19 @@ import sysconfig
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ...dynamic.accounting import settings_to_add
-from ...dynamic.cli_filter import filter_text
 from ...dynamic.gres import offered_sizes
 from ...nodemap.survey import Survey
 from ...slurm.daemons import running_slurmd
 from ...slurm.slurm_conf import SlurmConf, expand
 from .. import spank
 from ..check import facts
-from ..gres_conf.text import node_prefix, written
-from ..reslice import at_boot, dynamic_slices
-from ..reslice.node_lines import line_for, same_gres
-from ..reslice.steps import SlicePlan
+from ..gres_conf.text import node_prefix
+from ..reslice import at_boot
+from ..reslice.dynamic_slices import DynamicSite
+from ..reslice.slurm_lines import MissingLine, line_for, same_gres, setting_line
 
 UNITS = (at_boot.LAYOUT_UNIT, "mig-resolve-caps", "mig-resolve-check")
 _UNIT_DIRECTORIES = ("/etc/systemd/system", "/usr/local/lib/systemd/system", "/usr/lib/systemd/system")
-
-
-@dataclass(frozen=True)
-class MissingLine:
-    text: str
-    advice: str = ""  # such as the line that it replaces
 
 
 @dataclass(frozen=True)
@@ -46,7 +38,7 @@ class Remaining:
 
 
 def remaining_work(
-    survey: Survey, gres: str | None, gres_lines: list[str], detected: bool, plan: SlicePlan
+    survey: Survey, gres: str | None, gres_lines: list[str], detected: bool, own_gres_conf: str
 ) -> Remaining:
     conf = survey.slurm_conf if survey.conf_path else SlurmConf([])
     cgroup_conf = survey.cgroup_conf if survey.conf_path else SlurmConf([])
@@ -62,15 +54,13 @@ def remaining_work(
     gres_types = conf.items("grestypes")
     filter_lua = None
     if gres and offered_sizes(gres):
-        missing = [_setting(conf, needed.key, needed.value) for needed in settings_to_add(conf)]
-        if partition := dynamic_slices.missing_partition(survey, conf, gres):
-            missing.append(MissingLine(partition[0], partition[1] and f"in place of {partition[1]}"))
-        slurm_lines += missing
-        filter_lua = filter_text(dynamic_slices.cluster_gres(survey, gres).values())
-        notes += dynamic_slices.admin_notes(survey, gres, dynamic_slices.filter_path(survey, plan.gres_conf))
+        site = DynamicSite.of(survey, own_gres_conf)
+        slurm_lines += site.missing_lines(gres)
+        filter_lua = site.filter_text(gres)
+        notes += site.notes(gres)
     elif "gpu" not in gres_types:
         others = [name for name in gres_types if name.lower() != "gpu"]
-        slurm_lines.append(_setting(conf, "GresTypes", ",".join(["gpu", *others])))
+        slurm_lines.append(setting_line(conf, "GresTypes", ",".join(["gpu", *others])))
 
     directory = _hooks_directory()
     stack = spank.plugstack(survey) if survey.conf_path else spank.Plugstack([])
@@ -81,15 +71,15 @@ def remaining_work(
     for key, program in hooks.items():
         scripts = [setting.value for setting in conf.settings.get(key.lower(), []) if setting.value]
         if not scripts:
-            slurm_lines.append(_setting(conf, key, f"{directory}/{program}"))
+            slurm_lines.append(setting_line(conf, key, f"{directory}/{program}"))
         elif not any(program in facts.hook(survey, survey.beside_conf(path))["calls"] for path in scripts):
             notes.append(_keep_note(key, scripts[-1], f"{directory}/{program}"))
     slurm_lines += _health_check_schedule(conf)
 
     if plugins := conf.with_task_cgroup():
-        slurm_lines.append(_setting(conf, "TaskPlugin", plugins))
+        slurm_lines.append(setting_line(conf, "TaskPlugin", plugins))
     if not cgroup_conf.is_yes("constraindevices"):
-        cgroup_lines.append(_setting(cgroup_conf, "ConstrainDevices", "yes"))
+        cgroup_lines.append(setting_line(cgroup_conf, "ConstrainDevices", "yes"))
     if survey.conf_path and survey.gres_conf.autodetect and not detected:
         notes.append(f"Set AutoDetect=off for {survey.node} in gres.conf, since its slices are listed there.")
 
@@ -108,11 +98,11 @@ def _keep_note(key: str, theirs: str, ours: str) -> str:
 def _health_check_schedule(conf: SlurmConf) -> Iterator[MissingLine]:
     """The default interval, 0, never runs the program. It must run on drained nodes, to lift our drain."""
     if conf.value("healthcheckinterval") in ("", "0"):
-        yield _setting(conf, "HealthCheckInterval", "300")
+        yield setting_line(conf, "HealthCheckInterval", "300")
     states = [state.upper() for state in conf.items("healthchecknodestate")]
     if "NONDRAINED_IDLE" in states and not {"ANY", "IDLE"} & set(states):
         with_drained = ["IDLE" if state == "NONDRAINED_IDLE" else state for state in states]
-        yield _setting(conf, "HealthCheckNodeState", ",".join(with_drained))
+        yield setting_line(conf, "HealthCheckNodeState", ",".join(with_drained))
 
 
 def _plugin_notes(stack: spank.Plugstack, conf: SlurmConf, bin_directory: str) -> Iterator[str]:
@@ -147,11 +137,6 @@ def _node_line(conf: SlurmConf, node: str, gres: str) -> Iterator[MissingLine]:
     is_range = len(expand(line, "nodename")) > 1
     advice = f"take {node} out of the range in {line.where}" if is_range else f"in place of {line.where}"
     yield MissingLine(line_for(line, [node], gres), advice)
-
-
-def _setting(conf: SlurmConf, key: str, value: str) -> MissingLine:
-    old = conf.settings.get(key.lower())
-    return MissingLine(written([(key, value)]), f"in place of {old[-1].statement.where}" if old else "")
 
 
 def _hooks_directory() -> str:

@@ -16,8 +16,8 @@ import difflib
 import os
 import sys
 
-from ...admin.replacing import replace_file
 from ...admin.reslice import files, merging
+from ...admin.reslice.steps import write_and_say
 from ...nodemap.survey import Survey
 from ...slurm.files import Reader
 from ...system.machine import MAX_FILE_BYTES, read_text
@@ -41,8 +41,7 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
     new_texts = _new_texts(list(by_node.values()), survey)
     diffs = {path: diff for path, text in new_texts.items() if (diff := _diff(path, text))}
     for path in () if arguments.dry_run else diffs:
-        kept = replace_file(path, new_texts[path])
-        say(f"wrote {path}" + (f"; the old file is {kept}" if kept else ""))
+        write_and_say(path, new_texts[path], say)
     if arguments.json:
         show_json({"changed": list(diffs), "diff": "".join(diffs.values())})
     else:

@@ -16,8 +16,9 @@ from __future__ import annotations
 import argparse
 import os
 
+from ...admin.reslice.slurm_lines import MissingLine
 from ...admin.setup.procedure import foresee_remaining, plan_setup, run_setup
-from ...admin.setup.remaining import MissingLine, Remaining
+from ...admin.setup.remaining import Remaining
 from ...nodemap.survey import Survey
 from ..output import say, show, show_json, show_wrapped
 from ..render.plans import add_plan_options, ask_to_go_on, plan_json, show_plan, show_warnings
@@ -90,6 +91,6 @@ def _show_remaining(remaining: Remaining, why_not_written: str, node: str, chang
         show_wrapped(note)
     show()
     if changed or any(sections.values()):
-        show_wrapped('Then restart slurmctld and slurmd, and run "mig-resolve check".')
+        show_wrapped('Then restart slurmctld and slurmd, run "mig-resolve check", and resume the node.')
     else:
         show_wrapped('No line is missing. Next, run "mig-resolve check".')

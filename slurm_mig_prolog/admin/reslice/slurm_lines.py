@@ -1,19 +1,34 @@
-"""Giving some nodes of a host range in slurm.conf a line of their own."""
+"""The lines that slurm.conf needs: a setting, or a line of their own for some nodes of a host range."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 from ...dynamic.gres import same_sizes
 from ...slurm import hostlist
 from ...slurm.files import Statement
 from ...slurm.order import wanted_counts
-from ...slurm.slurm_conf import expand
+from ...slurm.slurm_conf import ConfValue, SlurmConf, expand
 from ..gres_conf.text import written
 from ..words import fold
 from .gres import same_counts
 
 _ONE_FOR_EACH_NODE = ("nodeaddr", "nodehostname", "bcastaddr", "port")
+
+
+@dataclass(frozen=True)
+class MissingLine:
+    text: str
+    advice: str = ""  # such as the line that it replaces
+
+
+def setting_line(conf: SlurmConf, key: str, value: str) -> MissingLine:
+    return replacing(conf.settings.get(key.lower(), []), written([(key, value)]))
+
+
+def replacing(old: Sequence[ConfValue], text: str) -> MissingLine:
+    return MissingLine(text, f"in place of {old[-1].statement.where}" if old else "")
 
 
 def same_gres(present: str, wanted: str) -> bool:
