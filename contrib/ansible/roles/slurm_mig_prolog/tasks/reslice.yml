@@ -12,7 +12,7 @@
 
 - name: See that every host that has Slurm's files answers
   ansible.builtin.command:
-    argv: "{{ slurm_mig_prolog_merge if slurm_mig_prolog_slurm_files == 'merge' else ['true'] }}"
+    argv: "{{ slurm_mig_prolog_merge if slurm_mig_prolog_slurm_files == 'merge' else ['cat'] }}"
     stdin: "[]"
   check_mode: false
   changed_when: false
