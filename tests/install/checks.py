@@ -93,8 +93,11 @@ def assert_every_command_works(cluster, directory):
         run("layout apply", f"/root/{file}.yaml")
         assert sorted(device.profile for device in cluster.hardware.devices) == profiles
 
+    assert "pip install highspy" in cluster.run([f"{directory}/mig-resolve", "layout", "advise"]).stderr
+
     commands = {name for name, parser in walk(whole_parser()) if not subcommands(parser)}
-    assert set(reports) == {"", "gridengine rsmap", *commands} - {"exec", "snapshot", "gridengine"}
+    without_report = {"exec", "snapshot", "gridengine", "layout advise"}
+    assert set(reports) == {"", "gridengine rsmap", *commands} - without_report
     assert undocumented(reports) == {}
 
 

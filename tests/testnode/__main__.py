@@ -22,6 +22,7 @@ def prepare(slurm):
     roots.packages(slurm, "ruby")
     if slurm != "22.05":
         accounting.layers(slurm)
+        product.solver(slurm)
 
 
 parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)

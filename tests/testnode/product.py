@@ -74,6 +74,13 @@ def dependencies(slurm):
 
 
 @cache
+def solver(slurm):
+    """A layer with the extra for layout advise."""
+    below, wheels = [root(slurm), dependencies(slurm)], {"/srv/wheelhouse": wheelhouse(slurm, "highspy")}
+    return layer(f"solver-{slurm}", below, f"{PIP_INSTALL} highspy", wheels)
+
+
+@cache
 def installed(slurm):
     """The layer above `dependencies`."""
     below = [root(slurm), dependencies(slurm)]

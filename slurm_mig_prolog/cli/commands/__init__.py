@@ -34,7 +34,7 @@ COMMANDS = {
     "jobs": Command("jobs", "show which jobs and processes are on each device"),
     "selftest": Command("selftest", "run real jobs, and check that each gets its own device", replays=False),
     "setup": Command("setup", "take a new node from bare GPUs to ready", replays=False),
-    "layout": Command("layout", "list the MIG profiles; save, show or apply a layout"),
+    "layout": Command("layout", "list the MIG profiles; advise, save, show or apply a layout"),
     "make-caps": Command("make_caps", "create the missing files in /dev/nvidia-caps", replays=False),
     "reslice": Command("reslice", "take a running Slurm node to another layout", replays=False),
     "merge": Command("merge", "put the lines that reslice asked for into Slurm's files", replays=False),

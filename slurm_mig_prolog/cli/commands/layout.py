@@ -44,7 +44,7 @@ from ...slurm.daemons import running_slurmd
 from ..output import say, show, show_json, show_wrapped
 from ..render.plans import draw_plan, layout_path, plan_json
 from ..render.profiles import profiles_json, show_profiles
-from . import add_common_options
+from . import add_common_options, layout_advise
 
 _PROFILES = """\
 List the sizes of slice that each model of card offers. A layout takes a
@@ -93,6 +93,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
                 help="also make the slices of matching GPUs again, to get the ids of the next boot",
             )
         add_common_options(subparser)
+    layout_advise.add_action(actions, parser)
 
 
 def run(arguments: argparse.Namespace, survey: Survey) -> int:

@@ -70,6 +70,14 @@ def show_warnings(warnings: Sequence[str]) -> None:
 
 
 def draw_plan(plans: Sequence[GpuPlan]) -> None:
+    draw_gpus(plans)
+    show()
+    for plan in plans:
+        if plan.differs:
+            show_wrapped(f"{plan.gpu.name}: {_change(plan)}", indent=2)
+
+
+def draw_gpus(plans: Sequence[GpuPlan]) -> None:
     """A bar for each GPU as it is, and one below where the layout wants it otherwise."""
     bars = []
     for plan in plans:
@@ -79,10 +87,6 @@ def draw_plan(plans: Sequence[GpuPlan]) -> None:
         if plan.differs:
             bars.append(_bar(f"{' ' * len(name)}  new", plan, plan.mig, plan.slices, plan.is_dynamic))
     show_bars(bars)
-    show()
-    for plan in plans:
-        if plan.differs:
-            show_wrapped(f"{plan.gpu.name}: {_change(plan)}", indent=2)
 
 
 def plan_json(plans: Sequence[GpuPlan]) -> list[dict[str, object]]:

@@ -1,0 +1,1 @@
+"""layout advise: which fixed slices would have given past jobs the shortest waits."""
