@@ -2,7 +2,7 @@
 
 Usage, as root on an idle machine: PYTHONPATH=tests:tests/cluster python benchmarks/dynamic_hooks.py
 
-The node has eight dynamic H100s and nine jobs. Exits 1 if a hook takes more than three times as long.
+The node has eight dynamic H100s and nine jobs. Exits 1 if a hook takes more than 2.5 times as long.
 """
 
 import json
@@ -13,7 +13,7 @@ from pathlib import Path
 from dynamic_site import dynamic_cluster, gres
 from testnode import Cluster, Gpu, Hardware
 
-ROUNDS, LIMIT = 25, 3
+ROUNDS, LIMIT = 25, 2.5
 LISTING = """\
 import contextlib, pynvml as nvml
 nvml.nvmlInit()

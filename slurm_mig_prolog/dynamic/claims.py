@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from typing import Optional
+from typing import NamedTuple, Optional
 
 from ..system.files import RUN_DIR, remove, write_atomically
 from ..system.machine import Machine
-from ..system.schema import parse
+from ..system.schema import from_json, to_json
 from .instances import JobSlice
 
 PATH = f"{RUN_DIR}/dynamic-jobs.json"
 
 
-@dataclass(frozen=True)
-class Claim:
+class Claim(NamedTuple):
     job_id: int
     minor: int
     shards: int  # all of them for a job that holds the GPU itself
@@ -26,7 +23,7 @@ class Claim:
 def read_claims(machine: Machine) -> list[Claim]:
     """A damaged file counts as lost. The fence then shows which slices are in use."""
     try:
-        claims: list[Claim] = parse(list[Claim], json.loads(machine.read_trusted(PATH)))
+        claims: list[Claim] = from_json(list[Claim], machine.read_trusted(PATH))
     except (OSError, ValueError):
         return []
     return claims
@@ -34,6 +31,6 @@ def read_claims(machine: Machine) -> list[Claim]:
 
 def write_claims(claims: Sequence[Claim]) -> None:
     if claims:
-        write_atomically(PATH, json.dumps([asdict(claim) for claim in claims]) + "\n", durable=False)
+        write_atomically(PATH, to_json(tuple(claims)) + "\n", durable=False)
     else:
         remove(PATH)

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import json
 import os
-from dataclasses import asdict, dataclass
+from typing import NamedTuple
 
 from ..errors import Problem
-from ..nodemap.survey import DYNAMIC_PATH as PATH
+from ..nodemap.survey import DYNAMIC_PATH
 from ..system.files import ensure_root_owned_dir, remove, write_atomically
 from ..system.locks import only_one
 from ..system.machine import Machine
-from ..system.schema import parse
+from ..system.schema import as_data, parse
 from .fence import narrow_to
 from .geometry import Geometry
 
+PATH = DYNAMIC_PATH
 VERSION = 1
 LOCK = "change of dynamic slices"
 
@@ -22,8 +23,7 @@ _LOCK_SECONDS = 300
 _MOST_MEMORY_SLICES = 16
 
 
-@dataclass(frozen=True)
-class DynamicGpus:
+class DynamicGpus(NamedTuple):
     minors: tuple[int, ...]
     geometry: Geometry
     types: dict[str, str]  # for each profile, what users write after "gpu:"
@@ -54,14 +54,13 @@ def write_config(config: DynamicGpus | None) -> None:
     with only_one(LOCK, _LOCK_SECONDS):
         if config and config.minors:
             ensure_root_owned_dir(os.path.dirname(PATH))
-            write_atomically(PATH, json.dumps({"version": VERSION, **asdict(config)}, indent=2) + "\n")
+            write_atomically(PATH, json.dumps({"version": VERSION, **as_data(config)}, indent=2) + "\n")
         else:
             remove(PATH)
         narrow_to(config.minors if config else ())
 
 
-@dataclass(frozen=True)
-class _Header:
+class _Header(NamedTuple):
     version: int
 
 

@@ -11,11 +11,9 @@ from __future__ import annotations
 import abc
 import contextlib
 import errno
-import glob
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator
-from pathlib import Path
 from typing import NamedTuple, Optional
 
 from ..errors import Problem
@@ -43,7 +41,8 @@ class NoFence(Problem):
 
 
 class _Mark(NamedTuple):
-    path: Path
+    cgroup: str  # the job's
+    name: str
     job_id: int
     instance: Optional[Instance]
 
@@ -75,32 +74,33 @@ class Fence(abc.ABC):
     def admit(self, job_id: int, instance: Instance) -> None:
         with _changing():
             cgroup = self._cgroup_of(job_id)
-            _make_cgroup(cgroup / f"mig_job_{job_id}_gpu{instance[0]}_gi{instance[1]}")
+            _make_cgroup(f"{cgroup}/mig_job_{job_id}_gpu{instance[0]}_gi{instance[1]}")
             self._set_access(cgroup, instance, True)
 
     def revoke(self, job_ids: Collection[int]) -> None:
         """Take their slices from these jobs, which may still be running."""
         with _changing():
-            for path, job_id, instance in self._marks():
-                if job_id in job_ids and instance:
-                    _remove_cgroup(path)
-                    self._set_access(path.parent, instance, False)
+            for cgroup, name, job_id, instance in self._marks_of(job_ids):
+                if instance:
+                    _make_cgroup(f"{cgroup}/mig_job_{job_id}")  # By this, release() finds the cgroup.
+                    _remove_cgroup(f"{cgroup}/{name}")
+                    self._set_access(cgroup, instance, False)
 
     def release(self, job_ids: Collection[int]) -> None:
         """Remove all that we made for jobs that have ended."""
-        cgroups = {mark.path.parent for mark in self._marks() if mark.job_id in job_ids}
-        if not cgroups:
-            return
         self.revoke(job_ids)
         with _changing():
-            for cgroup in cgroups:
-                for path in [*cgroup.glob("mig_job_*"), cgroup]:
-                    _remove_cgroup(path)
+            for mark in self._marks_of(job_ids):
+                _remove_cgroup(f"{mark.cgroup}/{mark.name}")
+                _remove_cgroup(mark.cgroup)
 
-    def _of_this_build(self, plain: Path, with_node_name: Path) -> Path:
+    def _marks_of(self, job_ids: Collection[int]) -> list[_Mark]:
+        return [mark for mark in self._marks() if mark.job_id in job_ids] if job_ids else []
+
+    def _of_this_build(self, plain: str, with_node_name: str) -> str:
         """A Slurm that was built with --enable-multiple-slurmd, as Debian's is, names the node."""
-        if plain.is_dir() != with_node_name.is_dir():
-            return plain if plain.is_dir() else with_node_name
+        if os.path.isdir(plain) != os.path.isdir(with_node_name):
+            return plain if os.path.isdir(plain) else with_node_name
         names_node = self._survey.slurm.shown_value("config", "MULTIPLE_SLURMD").lower() == "yes"
         return with_node_name if names_node else plain
 
@@ -112,14 +112,14 @@ class Fence(abc.ABC):
     def _marks(self) -> list[_Mark]: ...
 
     @abc.abstractmethod
-    def _cgroup_of(self, job_id: int) -> Path:
+    def _cgroup_of(self, job_id: int) -> str:
         """Where Slurm will put the job whose Prolog this is."""
 
     @abc.abstractmethod
     def _enclose(self, job_id: int) -> None: ...
 
     @abc.abstractmethod
-    def _set_access(self, cgroup: Path, instance: Instance, allowed: bool) -> None:
+    def _set_access(self, cgroup: str, instance: Instance, allowed: bool) -> None:
         """The marks say so already."""
 
 
@@ -131,27 +131,28 @@ class _FenceV1(Fence):
             cure = "mount the devices controller there, or correct CgroupMountpoint"
             raise NoFence(f"{self._mountpoint} has no device cgroup", cure)
 
-    def _parents(self) -> tuple[Path, Path]:
-        devices = Path(self._mountpoint, "devices")
-        return devices / "slurm", devices / f"slurm_{self._survey.node}"
+    def _parents(self) -> tuple[str, str]:
+        plain = f"{self._mountpoint}/devices/slurm"
+        return plain, f"{plain}_{self._survey.node}"
 
     def _marks(self) -> list[_Mark]:
-        return [mark for parent in self._parents() for mark in _marks_in(parent, "uid_*/job_*")]
+        users = [user for parent in self._parents() for user in _children(parent)]
+        return [mark for user in users for mark in _marks_below(user)]
 
-    def _cgroup_of(self, job_id: int) -> Path:
+    def _cgroup_of(self, job_id: int) -> str:
         uid = self._survey.machine.getenv("SLURM_JOB_UID")
-        return self._of_this_build(*self._parents()) / f"uid_{uid}/job_{job_id}"
+        return f"{self._of_this_build(*self._parents())}/uid_{uid}/job_{job_id}"
 
     def _enclose(self, job_id: int) -> None:
         self.verify()
         cgroup = self._cgroup_of(job_id)
-        _make_cgroup(cgroup / f"mig_job_{job_id}")
-        self._write(cgroup / "devices.deny", (cap for minor in self._minors for cap in _caps_of_gpu(minor)))
+        _make_cgroup(f"{cgroup}/mig_job_{job_id}")
+        self._write(f"{cgroup}/devices.deny", (cap for minor in self._minors for cap in _caps_of_gpu(minor)))
 
-    def _set_access(self, cgroup: Path, instance: Instance, allowed: bool) -> None:
-        self._write(cgroup / ("devices.allow" if allowed else "devices.deny"), _caps_of(instance))
+    def _set_access(self, cgroup: str, instance: Instance, allowed: bool) -> None:
+        self._write(f"{cgroup}/devices.{'allow' if allowed else 'deny'}", _caps_of(instance))
 
-    def _write(self, path: Path, cap_minors: Iterable[int]) -> None:
+    def _write(self, path: str, cap_minors: Iterable[int]) -> None:
         major = _caps_major()
         with open(path, "wb", buffering=0) as rules:  # The kernel takes one rule with each write.
             for cap in cap_minors:
@@ -167,44 +168,47 @@ class _FenceV2(Fence):
                 device_program.verify(device_program.build(1, [range(1)], {}, None))
 
     def close(self) -> None:
-        with _changing():
-            _attach(self._scope(), self._minors)
+        if not self.holders():  # Otherwise the program is there already.
+            with _changing():
+                _attach(self._scope(), self._minors)
 
-    def _scopes(self) -> list[Path]:
+    def _scopes(self) -> list[str]:
         """A slurmd that systemd did not start is inside the scope. Otherwise Slurm goes by process 1."""
         own, first = (self._cgroup_of_process(pid) for pid in ("self", "1"))
         if inside := re.match(r"(.*slurmstepd\.scope)/slurmd", own):
-            return [Path(inside[1])]
-        parent = Path(os.path.dirname(first), self._survey.cgroup_conf.value("cgroupslice") or "system.slice")
-        return [parent / "slurmstepd.scope", parent / f"{self._survey.node}_slurmstepd.scope"]
+            return [inside[1]]
+        parent = os.path.join(
+            os.path.dirname(first), self._survey.cgroup_conf.value("cgroupslice") or "system.slice"
+        )
+        return [f"{parent}/slurmstepd.scope", f"{parent}/{self._survey.node}_slurmstepd.scope"]
 
     def _cgroup_of_process(self, pid: str) -> str:
         found = re.search(r"(?m)^0::(.*)", self._survey.machine.read(f"/proc/{pid}/cgroup"))
         return self._mountpoint + (found[1] if found else "/")
 
-    def _scope(self) -> Path:
+    def _scope(self) -> str:
         scopes = self._scopes()
         scope = self._of_this_build(*scopes) if scopes[1:] else scopes[0]
-        if not scope.is_dir():
+        if not os.path.isdir(scope):
             raise NoFence(f"slurmd has not made the cgroup {scope}", "restart slurmd, to load cgroup.conf")
         return scope
 
     def _marks(self) -> list[_Mark]:
-        return [mark for scope in self._scopes() for mark in _marks_in(scope, "*")]
+        return [mark for scope in self._scopes() for mark in _marks_below(scope)]
 
-    def _cgroup_of(self, job_id: int) -> Path:
+    def _cgroup_of(self, job_id: int) -> str:
         survey = self._survey
         sluid = survey.machine.getenv("SLURM_JOB_SLUID")
         if not sluid or survey.cgroup_conf.is_yes("cgroupjobidpaths"):
-            return self._scope() / f"job_{job_id}"
+            return f"{self._scope()}/job_{job_id}"
         by_sluid = survey.slurm.version() >= versions.CGROUPS_ARE_NAMED_BY_SLUID
-        return self._scope() / (sluid if by_sluid else f"job_{job_id}")
+        return os.path.join(self._scope(), sluid if by_sluid else f"job_{job_id}")
 
     def _enclose(self, job_id: int) -> None:
         """The program covers every job as it is."""
 
-    def _set_access(self, cgroup: Path, instance: Instance, allowed: bool) -> None:
-        _attach(cgroup.parent, self._minors)
+    def _set_access(self, cgroup: str, instance: Instance, allowed: bool) -> None:
+        _attach(os.path.dirname(cgroup), self._minors)
 
 
 def fence_of(survey: Survey, minors: Collection[int]) -> Fence:
@@ -234,46 +238,56 @@ def kernel_fault(survey: Survey) -> Problem | None:
 def narrow_to(minors: Collection[int]) -> None:
     """Only these GPUs are still dynamic. The program of cgroup v2 would deny the others' fixed slices."""
     with _changing(), contextlib.suppress(FileNotFoundError):
-        _attach(Path(Machine().read_trusted(_SCOPE_RECORD)), minors)
+        _attach(Machine().read_trusted(_SCOPE_RECORD), minors)
 
 
-def _attach(scope: Path, minors: Collection[int]) -> None:
+def _attach(scope: str, minors: Collection[int]) -> None:
     with only_one(_LOCK, _LOCK_SECONDS):
         if not minors:
-            device_program.replace(str(scope), None)
+            device_program.replace(scope, None)
             remove(_SCOPE_RECORD)
             return
         owners = {
-            cap: mark.path.parent.stat().st_ino  # A cgroup's id is its inode number.
-            for mark in _marks_in(scope, "*")
+            cap: os.stat(mark.cgroup).st_ino  # A cgroup's id is its inode number.
+            for mark in _marks_below(scope)
             if mark.instance
             for cap in _caps_of(mark.instance)
         }
         # A slurmd that systemd did not start is in the scope too, and with it our hooks.
-        slurmd = scope / "slurmd"
-        exempt = slurmd.stat().st_ino if slurmd.exists() else None
-        write_atomically(_SCOPE_RECORD, str(scope), durable=False)
+        slurmd = f"{scope}/slurmd"
+        exempt = os.stat(slurmd).st_ino if os.path.exists(slurmd) else None
+        write_atomically(_SCOPE_RECORD, scope, durable=False)
         program = device_program.build(_caps_major(), map(_caps_of_gpu, minors), owners, exempt)
-        device_program.replace(str(scope), program)
+        device_program.replace(scope, program)
 
 
-def _marks_in(parent: Path, job_pattern: str) -> Iterator[_Mark]:
-    for path in map(Path, glob.glob(f"{glob.escape(str(parent))}/{job_pattern}/mig_job_*")):
-        if found := _MARK.fullmatch(path.name):
-            yield _Mark(path, int(found[1]), (int(found[2]), int(found[3])) if found[2] else None)
+def _marks_below(parent: str) -> Iterator[_Mark]:
+    """In the jobs' cgroups, which are its children."""
+    for cgroup in _children(parent):
+        for path in _children(cgroup):
+            if found := _MARK.fullmatch(os.path.basename(path)):
+                instance = (int(found[2]), int(found[3])) if found[2] else None
+                yield _Mark(cgroup, found[0], int(found[1]), instance)
 
 
-def _make_cgroup(path: Path) -> None:
+def _children(cgroup: str) -> list[str]:
     try:
-        path.mkdir(0o755, parents=True, exist_ok=True)
+        return [entry.path for entry in os.scandir(cgroup) if entry.is_dir()]
+    except FileNotFoundError:
+        return []
+
+
+def _make_cgroup(path: str) -> None:
+    try:
+        os.makedirs(path, 0o755, exist_ok=True)
     except FileNotFoundError:  # Under v1, the end of the user's last job has just removed uid_N.
-        path.mkdir(0o755, parents=True, exist_ok=True)
+        os.makedirs(path, 0o755, exist_ok=True)
 
 
-def _remove_cgroup(path: Path) -> None:
+def _remove_cgroup(path: str) -> None:
     """If a step is still in it, Slurm removes it later."""
     try:
-        path.rmdir()
+        os.rmdir(path)
     except OSError as error:
         if error.errno not in (errno.ENOENT, errno.EBUSY):
             raise

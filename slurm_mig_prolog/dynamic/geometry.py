@@ -12,7 +12,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..errors import Problem
 from ..nvidia.partitions import Profile
@@ -21,8 +21,7 @@ _PLAIN_PROFILE = re.compile(r"[0-9]+g\.[0-9]+gb")  # without +me, -me, +gfx and 
 _MOST_SHARDS = 7  # for the smallest slice; finer weights let no more sets of slices onto an H100
 
 
-@dataclass(frozen=True)
-class Size:
+class Size(NamedTuple):
     profile: str
     shards: int
     length: int  # in memory slices
@@ -35,8 +34,7 @@ class Size:
         return [start for start in self.starts if not self.mask(start) & used]
 
 
-@dataclass(frozen=True)
-class Geometry:
+class Geometry(NamedTuple):
     sizes: tuple[Size, ...]  # from the smallest to the whole card
 
     @property

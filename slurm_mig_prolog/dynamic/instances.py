@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..errors import Problem
 from ..nvidia import caps, procfs
@@ -31,16 +30,14 @@ class NoRoom(Problem):
     """Slurm started a job that the GPU has no place for. A pad was missing."""
 
 
-@dataclass(frozen=True)
-class JobSlice:
+class JobSlice(NamedTuple):
     profile: str
     gi: int
     mask: int  # its memory slices
     uuid: str
 
 
-@dataclass(frozen=True)
-class Leftover:
+class Leftover(NamedTuple):
     """A GPU instance that no job is known to hold."""
 
     profile: str

@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import TypeVar
 
 from ..errors import Problem
@@ -105,7 +104,7 @@ class DynamicNode:
         except (Problem, OSError):
             self._destroy_unclaimed()  # It may be half made.
             raise
-        self._store([replace(c, slice=made) if c.job_id == self._job_id else c for c in self._claims])
+        self._store([c._replace(slice=made) if c.job_id == self._job_id else c for c in self._claims])
         return made
 
     def finish(self) -> None:
@@ -144,7 +143,7 @@ class DynamicNode:
             if not live.get((minor, gi)):
                 gone = Problem(f"the job's slice on GPU {minor} is gone", "submit the job again")
                 refuse_job(job_id, gone)
-                self._store([replace(c, slice=None) if c.job_id == job_id else c for c in self._claims])
+                self._store([c._replace(slice=None) if c.job_id == job_id else c for c in self._claims])
                 self._fence.revoke({job_id})
 
     def _claimed(self) -> dict[Instance, int]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..errors import Problem
 from ..slurm.gres_conf import PAD_PARTITION, dynamic_type
@@ -23,8 +23,7 @@ _YEAR_MINUTES = 365 * 24 * 60  # if no job has a time limit
 _PASSING_REASONS = ("None", "Resources", "Priority", "Nodes required")
 
 
-@dataclass(frozen=True)
-class Pad:
+class Pad(NamedTuple):
     shards: int
     end: float  # in seconds since the epoch
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..errors import Problem, quoted
 from ..nvidia import caps
@@ -27,8 +27,7 @@ from .survey import Survey
 _PROFILE = re.compile(r"[0-9]g\.[0-9]+gb")
 
 
-@dataclass(frozen=True)
-class Choice:
+class Choice(NamedTuple):
     listing: NodeMap
     may_be_cached: bool  # if not, slurmd or slurmctld can change the answer without changing any file
 

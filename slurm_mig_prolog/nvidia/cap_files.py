@@ -7,7 +7,7 @@ import os
 import re
 import stat
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..errors import Problem
 from ..system import files
@@ -15,8 +15,7 @@ from ..system.machine import Machine
 from . import caps, procfs
 
 
-@dataclass(frozen=True)
-class CapFile:
+class CapFile(NamedTuple):
     """A device file as the driver wants it."""
 
     path: str
@@ -26,8 +25,7 @@ class CapFile:
     may_change: bool  # False under DeviceFileModify: 0
 
 
-@dataclass(frozen=True)
-class CapChanges:
+class CapChanges(NamedTuple):
     created: list[str]
     mended: list[str]  # had another number, mode or owner
     withheld: list[str]  # missing, and the driver forbids making them

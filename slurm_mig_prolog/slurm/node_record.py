@@ -6,7 +6,8 @@ import contextlib
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import NamedTuple
 
 from ..errors import Problem, quoted
 from .gres_conf import PAD_PARTITION, SIZE_GRES, is_dynamic_type
@@ -41,8 +42,7 @@ class UnknownNode(Problem):
         super().__init__(f"slurmctld has no node {quoted(name)}", 'check the name with "sinfo -N"')
 
 
-@dataclass(frozen=True)
-class NodeRecord:
+class NodeRecord(NamedTuple):
     name: str
     state: str  # such as "IDLE+DRAIN"
     gpus: dict[str, int]  # by Type, in slurmctld's order
@@ -52,11 +52,11 @@ class NodeRecord:
     slurmd_started: str  # empty until it registers
     # The GPUs that jobs hold, or hold shards of. All of them where slurmctld only gives a count.
     used_indices: frozenset[int] = frozenset()
-    used_gpus: Mapping[str, int] = field(default_factory=dict)  # how many those really are, by Type
-    drained_gpus: Mapping[str, int] = field(default_factory=dict)  # that no job holds, by Type
+    used_gpus: Mapping[str, int] = MappingProxyType({})  # how many those really are, by Type
+    drained_gpus: Mapping[str, int] = MappingProxyType({})  # that no job holds, by Type
     free_cpus: int = 0
     free_memory_mib: int = 0
-    sizes: Mapping[str, int] = field(default_factory=dict)  # the shards of each size of dynamic slice
+    sizes: Mapping[str, int] = MappingProxyType({})  # the shards of each size of dynamic slice
     free_shards: tuple[int, ...] = ()  # of each dynamic GPU
 
     @property

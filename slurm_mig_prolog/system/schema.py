@@ -42,15 +42,15 @@ def to_json(value: Any) -> str:
     """For a value that is made of tuples, NamedTuples and dictionaries."""
     import json
 
-    return json.dumps(_as_data(value))
+    return json.dumps(as_data(value))
 
 
-def _as_data(value: Any) -> Any:
+def as_data(value: Any) -> Any:
     if hasattr(value, "_asdict"):
         value = value._asdict()
     if isinstance(value, dict):
-        return {key: _as_data(item) for key, item in value.items()}
-    return [_as_data(item) for item in value] if isinstance(value, tuple) else value
+        return {key: as_data(item) for key, item in value.items()}
+    return [as_data(item) for item in value] if isinstance(value, tuple) else value
 
 
 @functools.cache

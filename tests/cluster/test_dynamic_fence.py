@@ -173,7 +173,7 @@ def test_an_adopted_login_is_fenced(boot, slurm, version):
     assert leftovers(cluster) == []
 
 
-@pytest.mark.parametrize("how", ["with its config"])
+@pytest.mark.parametrize("how", ["with its config", "after its config was removed"])
 def test_a_gpu_that_gets_fixed_slices_again_is_no_longer_fenced(boot, slurm, how):
     cluster = with_every_cap(dynamic_cluster(boot, slurm, ONE_A30, {0: "dynamic"}))
     cluster.srun(ONE)

@@ -24,3 +24,11 @@ def test_a_task_loads_none_of_the_slow_standard_modules():
     command = [sys.executable, "-S", "-c", code]
     loaded = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True).split()
     assert {"dataclasses", "json", "pathlib"}.intersection(loaded) == set()
+
+
+def test_the_hooks_of_dynamic_slices_load_neither_dataclasses_nor_pathlib():
+    """Every job of such a node starts Python twice."""
+    code = "import sys, slurm_mig_prolog.hooks.prolog, slurm_mig_prolog.dynamic.hooks; print(*sys.modules)"
+    command = [sys.executable, "-S", "-c", code]
+    loaded = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True).split()
+    assert {"dataclasses", "pathlib"}.intersection(loaded) == set()

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
-from ...dynamic.config import DynamicGpus, read_config, write_config
+from ...dynamic.config import PATH, DynamicGpus, read_config, write_config
+from ...dynamic.fence import narrow_to
 from ...dynamic.geometry import derive_geometry
 from ...dynamic.gres import gres_by_node
 from ...dynamic.size_names import name_sizes, names_like_other_nodes
@@ -63,12 +63,14 @@ def present_config(survey: Survey) -> DynamicGpus | None:
 @contextlib.contextmanager
 def no_longer_dynamic(plans: Sequence[GpuPlan], survey: Survey) -> Iterator[None]:
     """For a change to fixed slices, which the next Prolog would otherwise destroy."""
+    if not survey.machine.exists(PATH):
+        narrow_to(())  # Someone may have removed the file by hand.
     present = present_config(survey)
     leaving = {plan.gpu.minor for plan in plans if plan.gpu.is_dynamic and not plan.is_dynamic}
     if not present or not leaving:
         yield
         return
-    write_config(replace(present, minors=tuple(minor for minor in present.minors if minor not in leaving)))
+    write_config(present._replace(minors=tuple(minor for minor in present.minors if minor not in leaving)))
     try:
         yield
     except Problem:

@@ -7,7 +7,6 @@ makes them. slurmd must find them when it starts.
 from __future__ import annotations
 
 import argparse
-import dataclasses
 
 from ...admin.listed_caps import make_files_of_lost_slices
 from ...nodemap.survey import Survey
@@ -22,7 +21,7 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
         made.created.extend(lost)
         say(f'gres.conf lists {lost[0]}, but its slice does not exist; run "mig-resolve check"')
     if arguments.json:
-        show_json(dataclasses.asdict(made))
+        show_json(made._asdict())
     elif made.created or made.mended:
         show(f"{caps.DIRECTORY}: {len(made.created)} created, {len(made.mended)} fixed")
     elif not made.withheld:
