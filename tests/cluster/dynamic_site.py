@@ -110,7 +110,5 @@ def leftovers(cluster):
         minors = json.loads(node.read("/etc/mig-resolve/dynamic.json", missing="{}")).get("minors", [])
         found += [piece for minor in minors for piece in node.hardware.gpu(minor).slices]
         found += [*node.path(RUN).glob("job-[0-9]*"), *node.path(RUN).glob("dynamic-*")]
-        for pattern in ("**/mig_job_*", "devices/*/uid_*/job_*", "*/*slurmstepd.scope/*"):
-            cgroups = node.path("/sys/fs/cgroup").glob(pattern)
-            found += [path for path in cgroups if path.is_dir() and path.name not in ("slurmd", "system")]
+        found += node.path("/sys/fs/cgroup").glob("**/mig_job_*")
     return found

@@ -2,10 +2,23 @@
 
 import json
 import os
+import re
 import stat
 
 import pytest
-from dynamic_site import FOUR, OLD_SLURM, ONE, RUN, SETUP, TWO, dynamic_cluster, leftovers, settle, slices_on
+from dynamic_site import (
+    FOUR,
+    OLD_SLURM,
+    ONE,
+    RUN,
+    SETUP,
+    SLURM_CONF,
+    TWO,
+    dynamic_cluster,
+    leftovers,
+    settle,
+    slices_on,
+)
 from slicing import layout
 from testnode import A30, Gpu, Hardware, Slice, wait_until
 from testnode.driver import CAPABILITIES
@@ -49,6 +62,12 @@ def cluster(mixed_node):
     yield mixed_node
     mixed_node.run("scancel -u user; scancel -u other")
     assert leftovers(mixed_node) == []
+
+
+def start_without_health_check(cluster):
+    """It would drain the node before any job could meet the fault."""
+    cluster.write(SLURM_CONF, re.sub(r"(?m)^HealthCheck.*", "", cluster.read(SLURM_CONF)))
+    cluster.start()
 
 
 def caps_of(cluster, job):
@@ -136,6 +155,15 @@ def test_a_job_whose_slice_was_destroyed_cannot_open_the_next_one_with_its_id(cl
 
 
 @both_versions
+def test_the_cgroup_that_the_prolog_made_goes_with_the_job(cluster):
+    for option in (ONE, "-n1"):
+        own = cluster.srun(option, command="grep -Eo '(devices|^0:):.*' /proc/self/cgroup").stdout
+        job_cgroup = re.search(r":(\S*)/step_", own)[1]
+        search = f"find /sys/fs/cgroup -path '*{job_cgroup}'"
+        wait_until(lambda search=search: not cluster.run(search).stdout, "the job's cgroup to go")
+
+
+@both_versions
 def test_the_hooks_ask_the_driver_about_one_gpu(cluster):
     cluster.srun(ONE)  # The first Prolog builds the node map.
     cluster.driver.log_calls()
@@ -191,7 +219,7 @@ def test_without_the_device_cgroup_a_job_waits_until_the_lines_of_setup_are_in_p
     cluster = dynamic_cluster(boot, slurm, ONE_A30, {0: "dynamic"}, start=False)
     confined = cluster.read("/etc/slurm/cgroup.conf")
     cluster.write("/etc/slurm/cgroup.conf", confined.replace("ConstrainDevices=yes", ""))
-    cluster.start()
+    start_without_health_check(cluster)
     assert "[dynamic-unconfined]" in cluster.run("mig-resolve check").stdout
     job = cluster.sbatch(ONE, "--no-requeue")
     assert "ConstrainDevices=yes" in requeued_and_drained(cluster, job)
@@ -245,7 +273,10 @@ def test_the_slices_that_release_0_2_left_behind_are_destroyed(cluster):
 @both_versions
 def test_a_job_that_started_under_release_0_2_keeps_its_slice_and_new_jobs_wait_for_it(boot, slurm, version):
     options = {"files": {"/usr/local/bin/hook": "#!/bin/sh\n"}, "slurm_conf": "Prolog=/usr/local/bin/hook"}
-    cluster = dynamic_cluster(boot, slurm, ONE_A30, {0: "dynamic"}, confinement=version, **options)
+    cluster = dynamic_cluster(
+        boot, slurm, ONE_A30, {0: "dynamic"}, confinement=version, start=False, **options
+    )
+    start_without_health_check(cluster)
     with_every_cap(cluster).driver.create(0, Slice("2g.12gb", gi=1, start=0))
     (uuid,) = slices_on(cluster)
     for ci in (None, 0):

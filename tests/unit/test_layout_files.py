@@ -249,3 +249,14 @@ def test_a_damaged_sample_is_read_or_refused_by_name(at, length, junk):
     except Problem as problem:
         outcome = problem.cause
     assert outcome.startswith("l:")
+
+
+def test_only_one_slice_of_a_card_can_have_its_media_engines():
+    """Profiles of the RTX PRO 6000. Each of the first two fits once."""
+    one, two = (
+        Profile("1g.24gb+me.all", 65, 1, 1, 3, [0, 3, 6, 9]),
+        Profile("2g.48gb+me.all", 64, 2, 1, 6, [0, 6]),
+    )
+    by_name = {profile.name: profile for profile in (one, two, Profile("4g.96gb", 0, 4, 1, 12, [0]))}
+    with pytest.raises(Problem, match="both need the media engines"):
+        place([GpuInstance(one.name), GpuInstance(two.name)], by_name)
