@@ -50,6 +50,7 @@ FLAGS = (
     "one_sharing",
     "all_sharing",
 )
+SHARES_PER_GPU = 100
 DETECTIONS = ("nvml", "nvml", "nvml", "NVML", "nvidia", "full", "rsmi", "off")
 # How each node's lines begin.
 PREFIXES = {
@@ -234,7 +235,7 @@ def _gres(hardware, devices, style, slurm):
     is_typed = style.types != "only in gres.conf"
     counts = Counter(_type(hardware, device, style, slurm) if is_typed else "" for device in devices)
     entries = [f"gpu:{kind}:{count}" if kind else f"gpu:{count}" for kind, count in counts.items()]
-    return entries + [f"{style.shared}:{100 * len(devices)}"] * bool(style.shared)
+    return entries + [f"{style.shared}:{SHARES_PER_GPU * len(devices)}"] * bool(style.shared)
 
 
 def _lines(hardware, devices, style, slurm):
@@ -259,10 +260,10 @@ def _lines(hardware, devices, style, slurm):
         ]
         lines.append(" ".join(filter(None, words)))
     if style.shared and style.shared_lines == "one":
-        lines.append(f"Name={style.shared} Count={100 * len(devices)}")
+        lines.append(f"Name={style.shared} Count={SHARES_PER_GPU * len(devices)}")
     elif style.shared and style.shared_lines == "each file" and style.listing == "all":
         units = [unit for units in groups.values() for unit in units]
-        lines += [f"Name={style.shared} Count=100 File={unit[-1]}" for unit in units]
+        lines += [f"Name={style.shared} Count={SHARES_PER_GPU} File={unit[-1]}" for unit in units]
     return lines
 
 

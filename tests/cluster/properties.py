@@ -9,6 +9,7 @@ MAX_ROUNDS = 6
 LAYOUT = "/tmp/layout.yaml"
 OWN_GRES = re.compile(r"a line of its own, with Gres=(\S*)")
 ERRORS_DESPITE_WORKING_JOBS = {
+    "gres-types",  # No job can ask for a GPU.
     "no-instances",  # A GPU has lost its slices, and Slurm happens to have none of them.
     "shared-multiple-files",  # 22.05 counts each file as a GPU, which goes well by luck for one slice.
 }
@@ -99,7 +100,7 @@ class Trial:
 
     @property
     def _is_within_reach_of_gres_conf(self):
-        return self.site.damage not in OF_OTHER_SETTINGS
+        return self.site.damage not in OF_OTHER_SETTINGS and not self.site.more_cgroup_conf
 
     @property
     def _needs_an_admin(self):
@@ -126,9 +127,9 @@ class Trial:
         errors = errors_in(findings)
         if outcome <= Outcome.BROKEN:
             assert errors, f"{outcome.name}, but check has no error"
-        elif outcome is Outcome.WORKS:
-            assert ERRORS_DESPITE_WORKING_JOBS.issuperset(errors), f"WORKS, but check has {errors}"
-        else:
+            return
+        assert ERRORS_DESPITE_WORKING_JOBS.issuperset(errors), f"{outcome.name}, but check has {errors}"
+        if outcome is not Outcome.WORKS:
             assert findings or self.site.withholds, f"{outcome.name}, but check finds nothing"
 
     def _require_node02_as_before(self, files):

@@ -6,15 +6,16 @@ import os
 import re
 import stat
 import subprocess
+from collections import Counter
 from dataclasses import replace
 from enum import IntEnum
 
-from sites import for_jobs
+from sites import SHARES_PER_GPU, for_jobs
 from testnode import PROBE, SETTINGS, Cluster, Gpu, Hardware, cap_minor, wait_until
 from testnode.jobs import Tasks
 
 SLURM_CONF, GRES_CONF, CGROUP_CONF = (f"/etc/slurm/{name}.conf" for name in ("slurm", "gres", "cgroup"))
-PCI_DEVICES = "/sys/bus/pci/devices"
+PCI_DRIVERS = "/sys/bus/pci/drivers"
 # Python's start is most of a command's cost. This runs each in a copy of one process that has started.
 COMMAND_SERVER = """\
 import contextlib, io, json, os, sys, traceback
@@ -59,7 +60,7 @@ class Referee(Cluster):
             node.driver.log_calls(False)
             node.write("/etc/munge/munge.key", key, 0o600)
             node.mkdir("/run/munge")
-            node.run(["mount", "-t", "tmpfs", "pci", PCI_DEVICES], check=True)
+            node.run(["mount", "-t", "tmpfs", "pci", PCI_DRIVERS], check=True)
             self._start(name, ["munged", "--foreground", "--force", "--origin=127.0.0.1"])
             wait_until(node.path("/run/munge/munge.socket.2").exists)
         self.node.mkdir("/srv/cpus")
@@ -80,7 +81,9 @@ class Referee(Cluster):
             node.driver.replace(hardware)
             _make_device_files(node, [hardware, former])
             for gpu in hardware.gpus:  # AutoDetect=nvidia reads this.
-                node.write(f"{PCI_DEVICES}/{gpu.bus_id}/local_cpulist", f"{gpu.cpus[0]}-{gpu.cpus[-1]}\n")
+                node.write(
+                    f"{PCI_DRIVERS}/nvidia/{gpu.bus_id}/local_cpulist", f"{gpu.cpus[0]}-{gpu.cpus[-1]}\n"
+                )
         self.write(SETTINGS, "IgnoreRules=unlisted-device,uncounted-device\n" * site.withholds)
         more = [f"GresTypes={site.gres_types}", "Prolog=/opt/mig/bin/mig-prolog", site.more_slurm_conf]
         more += [] if site.is_confined else ["TaskPlugin=task/none"]
@@ -123,15 +126,15 @@ class Referee(Cluster):
             self.write(path, text, node=node)
 
     def _configured(self, node):
-        """What slurm.conf promises: a request, such as "gpu:a100:1", for each GPU, and one for a share."""
-        requests = []
-        for entry in self.node_field("Gres", node).split(","):
-            name, count = re.fullmatch(r"(.*?)(?::(\d+))?", entry).groups()
-            if name.partition(":")[0] == "gpu":
-                requests += [f"{name}:1"] * int(count or 1)
-            elif name in ("shard", "mps"):
-                requests.append(f"{name}:1")
-        return requests
+        """What slurm.conf promises: a request, such as "gpu:a100:1", for each GPU, and those for shares."""
+        entries = self.node_field("Gres", node).split(",")
+        counts = Counter()
+        for name, count in (re.fullmatch(r"(.*?)(?::(\d+))?", entry).groups() for entry in entries):
+            counts[name] += int(count or 1)
+        requests = [f"{name}:1" for name in counts.elements() if name.partition(":")[0] == "gpu"]
+        if counts["shard"] == SHARES_PER_GPU * len(requests):
+            return requests + [f"shard:{SHARES_PER_GPU}"] * len(requests)
+        return requests + [f"{name}:1" for name in ("shard", "mps") if counts[name]]
 
     def _outcome(self, node, asked):
         slurmd = self._daemons[node, "slurmd"]
@@ -148,7 +151,10 @@ class Referee(Cluster):
                 return Outcome.BROKEN
         shares = [request for request in asked[node] if request not in gpus] if gpus else []
         granted = self._granted(node, gpus)
-        if None in granted or len(set(granted)) < len(gpus) or None in self._granted(node, shares):
+        if not _are_different_devices(granted):
+            return Outcome.BROKEN
+        shared = self._granted(node, shares)
+        if not _are_different_devices(shared) or not set(granted).issuperset(shared):
             return Outcome.BROKEN
         if any(map(_names_another_size, gpus, granted)):
             return Outcome.MISNAMED
@@ -197,6 +203,10 @@ def _comes_up(daemon, is_ready):
     if has_failed():
         print(*daemon.log.splitlines()[-3:], sep="\n")
     return not has_failed()
+
+
+def _are_different_devices(devices):
+    return None not in devices and len(set(devices)) == len(devices)
 
 
 def _device_of(task, hardware):

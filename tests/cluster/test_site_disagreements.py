@@ -50,6 +50,19 @@ CASES = {
         "detected-cores",
         site([NEAR_A_NUMA_NODE], ["AutoDetect=nvidia"]),
     ),
+    "AutoDetect=nvidia takes a GPU near a socket": ("24.11", WORKS, "", site([Gpu()], ["AutoDetect=nvidia"])),
+    "a listed GPU is detected near half a socket": (
+        "24.11",
+        REFUSED,
+        "detected-cores",
+        site([NEAR_A_NUMA_NODE], [NVML, WHOLE]),
+    ),
+    "a shard's line cannot be read": (
+        "24.11",
+        REFUSED,
+        "syntax",
+        site([Gpu()], [WHOLE, "Name=shard Count=2 File=/de /nvidia0"], "gpu:1,shard:2", **SHARDS),
+    ),
     "slurmd keeps the machine's sockets": (
         "24.11",
         WORKS,
@@ -97,6 +110,18 @@ CASES = {
         BROKEN,
         "autodetect-unbound",
         unconfined([SLICED], [NVML], "gpu:1,shard:2", **SHARDS),
+    ),
+    "cgroup.conf has carriage returns": (
+        "24.11",
+        REFUSED,
+        "syntax",
+        site([Gpu()], [WHOLE], more_cgroup_conf="ConstrainCores=no\rConstrainRAMSpace=no\r"),
+    ),
+    "AutoDetect is misspelt, and no line has a GPU": (
+        "24.11",
+        REFUSED,
+        "count-mismatch",
+        site([Gpu()], ["AutoDetect=nvm"]),
     ),
     "a directory in a path is misspelt": (
         "24.11",

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from ...errors import quoted
 from ...nodemap.model import BY_NVML
 from ...slurm import autodetect, versions
 from ...slurm.autodetect import NVML_LINK
 from ...slurm.files import Statement
 from ...slurm.slurm_conf import position
+from ..gres_conf.repair import RepairedLine
 from ..gres_conf.text import changed
 from .context import CheckContext, NodeFiles
 from .finding import ERROR, NOTE, WARNING, Place, Remark, Remarks
@@ -18,20 +21,20 @@ _LIST = 'take the lines of "mig-resolve gres-conf"'
 
 @node_check("autodetect-missing", ERROR, "The node needs AutoDetect, but this Slurm lacks the plugin.")
 def autodetect_missing(node: CheckContext) -> Remarks:
-    line = node.conf.autodetect_statement
+    line, is_idle = node.conf.autodetect_statement, _idle_plugin(node.conf.autodetect, node.detection)
     cause = f"this Slurm has no plugin for AutoDetect={quoted(node.conf.autodetect)}"
     if _stops_slurmd(node):
         cause, install = f"{cause}, so slurmd will not start", "install slurm-wlm-nvml-plugin"
         yield (
             _turn_off(node, cause, install) if node.records else Remark(line, cause, f"{install}, or {_LIST}")
         )
-    elif _is_asked_but_not_running(node) and not node.records and node.wanted and not lacks_nvml_link(node):
+    elif is_idle and not node.records and node.wanted and not lacks_nvml_link(node):
         yield Remark(line, f"{cause}, so it finds no GPU", f"install it, or {_LIST}")
 
 
 @file_check("autodetect-conflict", ERROR, "Two lines give the node different values of AutoDetect=.")
 def autodetect_conflict(node: NodeFiles) -> Remarks:
-    lines = _own_autodetect_lines(node)
+    lines = _own_autodetect_lines(node.gres_lines, node.name)
     for line in lines[1:]:
         if autodetect.word_in(line.values["autodetect"]) != autodetect.word_in(lines[0].values["autodetect"]):
             cause = f"line {lines[0].line} gives the node another AutoDetect=, so slurmd will not start"
@@ -80,15 +83,12 @@ def autodetect_available(node: CheckContext) -> Remarks:
 
 def lacks_nvml_link(node: CheckContext) -> bool:
     """Whether only the library's name keeps AutoDetect=nvml from running."""
-    return _is_asked_but_not_running(node) and _asks_for_nvml(node) and _has_nvml_plugin(node)
+    return _idle_plugin(node.conf.autodetect, node.detection) == BY_NVML and _has_nvml_plugin(node)
 
 
-def _asks_for_nvml(node: NodeFiles) -> bool:
-    return autodetect.word_in(node.conf.autodetect) == BY_NVML
-
-
-def _is_asked_but_not_running(node: CheckContext) -> bool:
-    return bool(autodetect.word_in(node.survey.gres_conf.autodetect)) and not node.detection
+def _idle_plugin(asked: str, running: str) -> str:
+    """The plugin that AutoDetect= asks for, if it does not run."""
+    return "" if running else autodetect.word_in(asked)
 
 
 def _has_nvml_plugin(node: CheckContext) -> bool:
@@ -96,27 +96,27 @@ def _has_nvml_plugin(node: CheckContext) -> bool:
 
 
 def _stops_slurmd(node: CheckContext) -> bool:
-    if not _asks_for_nvml(node) or not _is_asked_but_not_running(node) or not node.gpus:
+    if _idle_plugin(node.conf.autodetect, node.detection) != BY_NVML or not node.gpus:
         return False
     series = node.files.version[:2]
     return series == versions.DEBIAN_SERIES_THAT_NEEDS_THE_NVML_PLUGIN and node.survey.slurm.is_debians()
 
 
-def _own_autodetect_lines(node: NodeFiles) -> list[Statement]:
-    lines = (line.statement for line in node.gres_lines)
+def _own_autodetect_lines(gres_lines: Iterable[RepairedLine], node: str) -> list[Statement]:
+    lines = (line.statement for line in gres_lines)
     return [
         line
         for line in lines
         if line.first_key == "nodename"
         and "autodetect" in line.values
-        and position(line, "nodename", node.name) is not None
+        and position(line, "nodename", node) is not None
     ]
 
 
 def _turn_off(node: CheckContext, cause: str, alternative: str) -> Remark:
     """slurmd does not start if two of a node's own lines disagree, so only a global value is overridden."""
     cure = f"{alternative}, or turn it off for this node" if alternative else "turn it off for this node"
-    line, own = node.conf.autodetect_statement, _own_autodetect_lines(node)
+    line, own = node.conf.autodetect_statement, _own_autodetect_lines(node.gres_lines, node.name)
     # Without detection, the lines alone must make up what Gres= counts.
     lists_all = sum(len(record.units) for record in node.records) >= sum(node.wanted.values())
     if not line or len(own) > 1 or not lists_all:

@@ -12,8 +12,8 @@ from ...slurm import hostlist
 from ...slurm.files import Statement
 from ...slurm.gres_conf import SHARED, SIZE_GRES
 from ...slurm.limits import Limit, read_limits
-from ...slurm.order import wanted_counts
 from ...slurm.type_ids import collisions
+from ..gres_conf.text import counts_in
 from ..words import first_of
 from .checks_syntax import for_all_nodes
 from .cluster_files import ClusterFiles
@@ -53,20 +53,21 @@ def type_collision(node: NodeFiles) -> Remarks:
 
 @file_check("unknown-tres-type", WARNING, "Accounting, a weight or a limit names a Type that no node has.")
 def unknown_tres_type(node: NodeFiles) -> Remarks:
-    if node.line is not None and not _may_have_dynamic_nodes(node.files):
+    # MaxNodeCount= makes room for dynamic nodes, whose Types are in no file.
+    if node.line is not None and not node.survey.slurm_conf.value("maxnodecount"):
         # Each node runs its own check often, so it does not read the associations, which may be thousands.
         yield from _unknown_tres_types(node.files, not isinstance(node, CheckContext))
-
-
-def _may_have_dynamic_nodes(files: ClusterFiles) -> bool:
-    return "maxnodecount" in files.survey.slurm_conf.settings
 
 
 @for_all_nodes
 def _bad_node_lists(files: ClusterFiles) -> list[Remark]:
     statements = files.parsed("slurm.conf").statements
+    has_dynamic_nodes = bool(files.survey.slurm_conf.value("maxnodecount"))
+    return [*_repeated_partitions(statements), *_bad_nodes(statements, has_dynamic_nodes)]
+
+
+def _bad_nodes(statements: Sequence[Statement], has_dynamic_nodes: bool) -> Remarks:
     defined: dict[str, Statement] = {}
-    remarks = list(_repeated_partitions(statements))
     room = hostlist.MAX_NAMES
     for line in statements:
         if line.first_key != "nodename" or line.values["nodename"].upper() == "DEFAULT":
@@ -74,13 +75,14 @@ def _bad_node_lists(files: ClusterFiles) -> list[Remark]:
         try:
             room -= hostlist.count(line.values["nodename"])
         except Problem:
-            return remarks  # That is a syntax error.
+            return  # That is a syntax error.
         if room < 0:
             cause = f"the line makes more than {hostlist.MAX_NAMES} nodes, {_STOPS}"
-            return [*remarks, Remark(line, cause, "write a shorter range")]
+            yield Remark(line, cause, "write a shorter range")
+            return
         names = hostlist.expand(line.values["nodename"])
         if mismatch := _with_too_few_hosts(line, len(names)):
-            remarks.append(Remark(line, mismatch, "give one for each node"))
+            yield Remark(line, mismatch, "give one for each node")
         repeated = []
         for name in names:
             if name in defined:
@@ -88,10 +90,9 @@ def _bad_node_lists(files: ClusterFiles) -> list[Remark]:
             defined.setdefault(name, line)
         if repeated:
             cause = f"{defined[repeated[0]].where} has the node {quoted(repeated[0])} already, {_STOPS}"
-            remarks.append(Remark(line, cause, "name each node once"))
-    if defined and not _may_have_dynamic_nodes(files):
-        remarks += _undefined_nodes(statements, defined)
-    return remarks
+            yield Remark(line, cause, "name each node once")
+    if defined and not has_dynamic_nodes:
+        yield from _undefined_nodes(statements, defined)
 
 
 def _with_too_few_hosts(line: Statement, nodes: int) -> str | None:
@@ -131,9 +132,7 @@ def _undefined_nodes(statements: Sequence[Statement], defined: Mapping[str, Stat
 
 @functools.lru_cache(maxsize=256)
 def _types_in(gres: str) -> tuple[GresType, ...]:
-    with contextlib.suppress(Problem):  # That is bad-gres.
-        return tuple((name, kind) for name in _RESOURCES for kind in wanted_counts(gres, name) if kind)
-    return ()
+    return tuple((name, kind) for name in _RESOURCES for kind in counts_in(gres, name) if kind)
 
 
 @for_all_nodes

@@ -58,13 +58,12 @@ class ClusterFiles:
 
     @read_once
     def read_as_one_line(self) -> list[str]:
-        """The files whose lines end in carriage returns alone. That spares a cgroup.conf without comments."""
+        """The files whose lines end in carriage returns alone."""
         paths = []
         for kind in KINDS:
             with contextlib.suppress(Problem):
                 for path, text in self.parsed(kind).texts.items():
-                    is_harmless = kind == "cgroup.conf" and "#" not in text
-                    if "\r" in text.strip() and "\n" not in text.strip() and not is_harmless:
+                    if "\r" in text.strip() and "\n" not in text.strip():
                         paths.append(path)
         return paths
 

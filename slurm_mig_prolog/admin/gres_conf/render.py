@@ -16,6 +16,9 @@ from .edits import Line, Plan
 from .model import Kind
 from .text import Pairs, node_names, node_prefix, without, written
 
+# Turning AutoDetect off ends these, even where every line stays.
+_BY_AUTODETECT = (Kind.AUTODETECT, Kind.UNBOUND, Kind.DETECTED_CORES, Kind.COUNT)
+
 
 @dataclass(frozen=True)
 class FileChange:
@@ -86,7 +89,7 @@ def gres_conf_changes(
         named = names_node(files.conf) or bool(neighbours)
     edits, added = _edits_by_line(plan)
     new_lines = [node_prefix(node if named else None) + written(pairs) for pairs in added]
-    if files.conf.autodetect and (edits or added or any(one.kind is Kind.AUTODETECT for one in differences)):
+    if files.conf.autodetect and (edits or added or any(one.kind in _BY_AUTODETECT for one in differences)):
         new_lines.insert(0, f"NodeName={node} AutoDetect=off")
         edits |= _without_own_autodetect(edits, files.conf)
     pieces = {line.statement: line.pieces for line in files.mistyped}
@@ -100,7 +103,8 @@ def gres_conf_changes(
     for fault in files.conf.faults:
         line = fault.statement
         is_shared = set(node_names(line) if line.first_key == "nodename" else neighbours) - {node}
-        if is_shared or fault.kind is FaultKind.UNKNOWN_KEY:
+        is_replaced = line.values.get("name", "gpu").lower() == "gpu"  # We write no other resource's lines.
+        if is_shared or fault.kind is FaultKind.UNKNOWN_KEY or not is_replaced:
             changes.append(FileChange(line.where, [], [], f"{fault.detail}; {fault.cure}"))
         else:
             texts[line] = []
