@@ -46,8 +46,6 @@ def choose_files(
         chosen[device] = paths
         named[device] = entry.named if entry and entry.files == paths else _named(device, paths)
     in_use = {address for one in [*named.values(), *others] for address in one.addresses}
-    if files.detection and not comparison.differences:
-        in_use = set()
     return {row: (*denied_files(row, named[row], in_use).values(), *paths) for row, paths in chosen.items()}
 
 

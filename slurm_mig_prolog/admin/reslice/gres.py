@@ -132,6 +132,8 @@ class GresChange:
 
     def _plan(self, survey: Survey, comparison: Comparison) -> Plan:
         """Only our first look knows that a Type such as "small" now stands on a slice of another size."""
+        if not (comparison.differences or comparison.intent.for_jobs):
+            return plan_edits(comparison)
         has_cores = any(map(listed_cores, comparison.files.records))
         wishes = Wishes(self._naming, cores=None if has_cores else False)
         return plan_edits(comparison, wishes, lambda: cores_near_gpus(survey))
