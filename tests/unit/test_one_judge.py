@@ -174,6 +174,17 @@ def test_check_has_no_note_about_the_types_that_we_choose():
 WITH_UUIDS = [f"{line} Flags=env_uuid UUID={uuid}" for line, uuid in zip((FIRST, SECOND, WHOLE), SMALL.uuids)]
 
 
+def test_uuids_are_written_kept_and_removed():
+    assert lines(healthy(facts=SLURM_26_11), "--uuid") == WITH_UUIDS
+    machine = healthy(lines=WITH_UUIDS, facts=SLURM_26_11)
+    assert (findings(machine), changes(machine), lines(machine)) == ([], [], WITH_UUIDS)
+    assert lines(machine, "--no-uuid") == [FIRST, SECOND, WHOLE]
+
+
+def test_uuids_for_a_slurm_that_refuses_them_come_with_a_warning():
+    assert "Slurm 26.05.5 refuses UUID=" in healthy().command("gres-conf", "--uuid").err
+
+
 def test_a_new_slice_gets_a_uuid_where_the_others_have_one():
     assert lines(healthy(lines=WITH_UUIDS[::2], facts=SLURM_26_11)) == WITH_UUIDS
 

@@ -33,8 +33,10 @@ from ...admin.gres_conf.text import node_prefix
 from ...admin.gres_conf.topology import cores_near_gpus
 from ...admin.gres_conf.type_names import Naming
 from ...admin.nodes import node_name_mismatch
+from ...admin.words import release
 from ...errors import Problem, WrongCall
 from ...nodemap.survey import Survey
+from ...slurm import versions
 from ...slurm.gres_conf import GresConf
 from ..output import say, show, show_json
 
@@ -57,6 +59,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--cores",
         action=argparse.BooleanOptionalAction,
         help="write Cores=, the socket near each GPU (default: as the present file does)",
+    )
+    add(
+        "--uuid",
+        action=argparse.BooleanOptionalAction,
+        help="write UUID= and Flags=env_uuid, for Slurm 26.11 (default: as the present file does)",
     )
     add("--all", action="store_true", help="also list the GPUs that the present files leave out")
     instead = parser.add_mutually_exclusive_group().add_argument
@@ -107,12 +114,14 @@ def _plan(arguments: argparse.Namespace, survey: Survey, new_types: Collection[s
             raise
         files = GresFiles(GresConf([], ""), survey.gres_or(""), {})
         remarks.append(f"nothing is carried over from the present files: {problem.cause}")
+    if arguments.uuid and () < files.version < versions.GRES_CONF_KNOWS_UUID:
+        remarks.append(f"Slurm {release(files.version)} refuses UUID=; use these lines only from 26.11 on")
     files = dataclasses.replace(files, cluster_types=files.cluster_types.union(new_types))
     intent = Intent(survey.settings.ignore_rules, for_jobs=hardware.gpus.keys() if arguments.all else ())
     comparison = compare(files, hardware, intent)
     if arguments.whole_type is not None:
         naming = (naming or present_naming(comparison)).with_whole(arguments.whole_type)
-    wishes = Wishes(naming, arguments.cores)
+    wishes = Wishes(naming, arguments.cores, arguments.uuid)
     plan = plan_edits(comparison, wishes, lambda: cores_near_gpus(survey))
     remarks += [] if arguments.diff else [f"{one}; {one.cure}" for one in plan.by_hand]
     return dataclasses.replace(plan, remarks=remarks + plan.remarks)
