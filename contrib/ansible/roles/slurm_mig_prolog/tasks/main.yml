@@ -78,15 +78,14 @@
       loop: "{{ slurm_mig_prolog_units }}"
       register: slurm_mig_prolog_copied_units
 
-    - name: Enable the units for the next boot
-      ansible.builtin.systemd_service:
-        name: "{{ item.item }}"
-        enabled: true
-        daemon_reload: "{{ item is changed }}"
+    # This also reloads systemd, and works in an image where none runs.
+    - name: Enable each unit that is new, changed or disabled
+      ansible.builtin.command:  # noqa: command-instead-of-module
+        argv: [systemctl, enable, "{{ item.item }}"]
+        creates: "{{ omit if item is changed else '/etc/systemd/system/*.wants/' ~ item.item ~ '.service' }}"
       loop: "{{ slurm_mig_prolog_copied_units.results }}"
       loop_control:
         label: "{{ item.item }}"
-      when: not (ansible_check_mode and item is changed)
 
     - name: Install the SPANK plugin
       when: slurm_mig_prolog_spank | bool
