@@ -94,3 +94,10 @@ def test_a_report_that_it_cannot_follow_changes_no_file(merge, tmp_path, reports
 
 def test_a_dry_run_shows_the_changes_of_the_real_run(merge):
     assert merge(report("node02"), "--dry-run").out == merge(report("node02")).out != ""
+
+
+def test_comments_stay_whatever_their_encoding(merge, tmp_path):
+    comment = "# Gerät 1\n".encode("latin-1")
+    (tmp_path / "slurm.conf").write_bytes(comment + SLURM_CONFS["range"].encode())
+    merge(report("node02")).out.encode()  # It can be printed.
+    assert (tmp_path / "slurm.conf").read_bytes().startswith(comment + b"NodeName=node01,node03 ")

@@ -36,10 +36,10 @@ class Report(NamedTuple):
     slurm_conf: list[str]
 
 
-def parse_reports(name: str, text: str) -> list[Report]:
+def parse_reports(name: str, content: bytes) -> list[Report]:
     """One report, or a list of them. Those that ask for no lines are left out."""
     try:
-        data = json.loads(text)
+        data = json.loads(content)
         documents = data if isinstance(data, list) else [data]
         reports = schema.parse(list[Report], [d for d in documents if d["stopped_for"] == StoppedFor.FILES])
         if not all(re.fullmatch(r"[\w:.,+-]+", report.gres) for report in reports):

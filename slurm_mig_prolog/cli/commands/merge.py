@@ -14,14 +14,13 @@ from __future__ import annotations
 import argparse
 import difflib
 import os
-import sys
 
 from ...admin.reslice import files, merging
 from ...admin.reslice.steps import write_and_say
 from ...nodemap.survey import Survey
 from ...slurm.files import Reader
 from ...system.machine import MAX_FILE_BYTES, read_text
-from ..output import say, show_json
+from ..output import say, show, show_json
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -34,9 +33,7 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
     by_node = {
         report.node: report
         for name in arguments.reports
-        for report in merging.parse_reports(
-            name, sys.stdin.read(MAX_FILE_BYTES) if name == "-" else read_text(name)
-        )
+        for report in merging.parse_reports(name, _read(name))
     }
     new_texts = _new_texts(list(by_node.values()), survey)
     diffs = {path: diff for path, text in new_texts.items() if (diff := _diff(path, text))}
@@ -45,8 +42,14 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
     if arguments.json:
         show_json({"changed": list(diffs), "diff": "".join(diffs.values())})
     else:
-        print("".join(diffs.values()), end="")
+        for line in "".join(diffs.values()).splitlines():
+            show(line)
     return 0
+
+
+def _read(name: str) -> bytes:
+    with open(0 if name == "-" else name, "rb") as file:
+        return file.read(MAX_FILE_BYTES)
 
 
 def _new_texts(reports: list[merging.Report], survey: Survey) -> dict[str, str]:
