@@ -36,12 +36,7 @@ def make_files_of_lost_slices(survey: Survey) -> list[str]:
     made = []
     for path in missing:
         minor, gi, ci = caps.identify(survey.machine, path, None) or (None, None, None)
-        if (
-            minor is None
-            or gi is None
-            or path != caps.cap_path(minor, gi, ci)
-            or minor in survey.dynamic_minors
-        ):
+        if minor is None or gi is None or path != caps.cap_path(minor, gi, ci):
             continue
         live_cis = survey.instances.get((minor, gi))
         if live_cis is None or (ci is not None and ci not in live_cis):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from ..errors import Problem
@@ -49,6 +51,14 @@ def read_config(machine: Machine) -> DynamicGpus | None:
     return config
 
 
+def present_config(machine: Machine) -> DynamicGpus | None:
+    """For a command that is about to write the file, so a damaged one counts as none."""
+    try:
+        return read_config(machine)
+    except Problem:
+        return None
+
+
 def write_config(config: DynamicGpus | None) -> None:
     """Under the hooks' lock, so that none of them goes on with the old list of GPUs."""
     with only_one(LOCK, _LOCK_SECONDS):
@@ -58,6 +68,23 @@ def write_config(config: DynamicGpus | None) -> None:
         else:
             remove(PATH)
         narrow_to(config.minors if config else ())
+
+
+@contextlib.contextmanager
+def no_longer_dynamic(machine: Machine, minors: Collection[int]) -> Iterator[None]:
+    """Around a change of these GPUs to fixed slices, which the next Prolog would otherwise destroy."""
+    if not machine.exists(PATH):
+        narrow_to(())  # Someone may have removed the file by hand.
+    present = present_config(machine)
+    if not present or set(minors).isdisjoint(present.minors):
+        yield
+        return
+    write_config(present._replace(minors=tuple(minor for minor in present.minors if minor not in minors)))
+    try:
+        yield
+    except Problem:
+        write_config(present)
+        raise
 
 
 class _Header(NamedTuple):

@@ -8,6 +8,7 @@ from ..nodemap.model import Row
 from ..nodemap.survey import Survey
 from .claims import read_claims
 from .config import read_config
+from .gres import own_sizes
 from .job_slices import live_slices
 
 
@@ -15,6 +16,11 @@ from .job_slices import live_slices
 class HeldSlice:
     row: Row  # with its GPU's index, and the Type of its size
     job_id: int | None  # None for one that waits to be destroyed
+
+
+def size_names(survey: Survey) -> list[str]:
+    config = read_config(survey.machine) if survey.dynamic_minors else None
+    return list(own_sizes(config)) if config else []
 
 
 def held_slices(survey: Survey, gpu_rows: tuple[Row, ...]) -> list[HeldSlice]:

@@ -31,14 +31,14 @@ class CapChanges(NamedTuple):
     withheld: list[str]  # missing, and the driver forbids making them
 
 
-def cap_changes(machine: Machine, dynamic_minors: Collection[int]) -> CapChanges:
+def cap_changes(machine: Machine) -> CapChanges:
     """What make_cap_files would do."""
-    return _changes(list(_wanted_files(machine, dynamic_minors)))
+    return _changes(list(_wanted_files(machine)))
 
 
-def make_cap_files(machine: Machine, dynamic_minors: Collection[int]) -> CapChanges:
+def make_cap_files(machine: Machine) -> CapChanges:
     """Files of instances that are gone stay: a running slurmd may still name them."""
-    wanted = list(_wanted_files(machine, dynamic_minors))
+    wanted = list(_wanted_files(machine))
     try:
         changes = _changes(wanted)
         if changes.created or changes.mended:
@@ -79,13 +79,11 @@ def _make_directory() -> None:
     os.chmod(caps.DIRECTORY, 0o755)
 
 
-def _wanted_files(machine: Machine, dynamic_minors: Collection[int]) -> Iterator[CapFile]:
-    """The files of a dynamic GPU's slices belong to jobs, and only the Prolog makes them."""
+def _wanted_files(machine: Machine) -> Iterator[CapFile]:
     major = _major(machine)
     sources = [f"{procfs.CAPABILITIES}/mig/{name}" for name in ("config", "monitor")]
     for (minor, gi), cis in procfs.instances(machine).items():
-        if minor not in dynamic_minors:
-            sources += [procfs.access_file(minor, gi, ci) for ci in (None, *cis)]
+        sources += [procfs.access_file(minor, gi, ci) for ci in (None, *cis)]
     for source in sources:
         try:
             text = machine.read(source)

@@ -409,6 +409,14 @@ def test_under_autodetect_it_waits_until_slurmctld_knows_the_new_devices(running
 
 
 @pytest.mark.not_on("22.05", **OLD_SLURM)
+def test_an_unconfined_node_keeps_its_fixed_slices(running, slurm):
+    cluster = running(slurm, layout({1: "dynamic"}), "none", hooks="all")
+    done = reslice(cluster)
+    assert (done.returncode, "ConstrainDevices=yes" in done.stderr) == (1, True)
+    assert (shape(cluster.hardware), cluster.node_field("State")) == (shape(PAIR), "IDLE")
+
+
+@pytest.mark.not_on("22.05", **OLD_SLURM)
 def test_a_node_in_service_gets_dynamic_slices_and_goes_back(running, slurm):
     """As docs/dynamic.md says. slurmctld 24.11 crashes at its second start after a wrong step."""
     options = {"hooks": "all", "accounting": True, "slurm_conf": "MinJobAge=3000"}

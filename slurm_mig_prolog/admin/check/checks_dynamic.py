@@ -21,6 +21,8 @@ from ...errors import Problem
 from ...nodemap.survey import DYNAMIC_PATH
 from ...slurm import versions
 from ...slurm.gres_conf import PAD_PARTITION, SHARED, SIZE_GRES, dynamic_type, is_dynamic_type
+from . import facts
+from .checks_hooks import runs
 from .context import CheckContext, NodeFiles
 from .finding import ERROR, SEE_DIFF, WARNING, Place, Remark, Remarks
 from .registry import file_check, node_check
@@ -81,6 +83,14 @@ def dynamic_slurm_conf(node: NodeFiles) -> Remarks:
         if partition.values.get("exclusiveuser") in ("yes", "up", "true", "1"):
             cause = f"ExclusiveUser of {partition.name} blocks root's pads, so jobs will find no room"
             yield Remark(partition.statement, cause, "remove it, or take the node out of that partition")
+
+
+@node_check("dynamic-no-hook", ERROR, "The node has dynamic GPUs, but one of our three hooks does not run.")
+def dynamic_no_hook(node: CheckContext) -> Remarks:
+    for key, program in facts.HOOKS.items() if node.survey.dynamic_minors else ():
+        if not runs(node, key, program):
+            cause = f"dynamic slices need all three hooks, but the {key} does not run {program}"
+            yield Remark(node.files.place_of(key.lower()), cause, f"make it the {key}, or call it from yours")
 
 
 @file_check("dynamic-unconfined", ERROR, "Dynamic slices need the device cgroup.")

@@ -31,7 +31,7 @@ def no_task_prolog(node: CheckContext) -> Remarks:
     path, place = node.survey.slurm_conf.value("taskprolog"), node.files.place_of("taskprolog")
     effect = "so tasks get numbers that CUDA takes for whole GPUs"
     stack = spank.plugstack(node.survey)
-    if _calls(node, _paths(node, "TaskProlog"), facts.TASK_PROLOG):
+    if runs(node, "TaskProlog", facts.TASK_PROLOG):
         return
     if stack.script:
         cause = f"our plugin's script {quoted(stack.script)} does not call {facts.TASK_PROLOG}, {effect}"
@@ -55,7 +55,7 @@ def no_task_prolog(node: CheckContext) -> Remarks:
 @node_check("no-prolog", WARNING, "A setting needs mig-prolog, but Prolog= or Epilog= does not run it.")
 def no_prolog(node: CheckContext) -> Remarks:
     for key in ("Prolog", "Epilog") if node.survey.settings.job_files else ():
-        if not _calls(node, _paths(node, key), facts.PROLOG):
+        if not runs(node, key, facts.PROLOG):
             cause = f"JobFiles is set, but has no effect, because the {key} does not run {facts.PROLOG}"
             yield Remark(node.files.place_of(key.lower()), cause, f"make it the {key}, or call it from yours")
 
@@ -64,21 +64,13 @@ def no_prolog(node: CheckContext) -> Remarks:
     "task-prolog-alone", NOTE, "Without mig-prolog, a dead slice or driver fails the jobs that get it."
 )
 def task_prolog_alone(node: CheckContext) -> Remarks:
-    binds_tasks = node.has_mig and _calls(node, _paths(node, "TaskProlog"), facts.TASK_PROLOG)
-    if binds_tasks and not _calls(node, _paths(node, "Prolog"), facts.PROLOG):
+    binds_tasks = node.has_mig and runs(node, "TaskProlog", facts.TASK_PROLOG)
+    if binds_tasks and not runs(node, "Prolog", facts.PROLOG):
         cause = (
             f"the Prolog does not run {facts.PROLOG}, so a dead slice or driver fails the jobs that get it"
         )
         cure = f"set Prolog= and Epilog= to the full path of {facts.PROLOG}"
         yield Remark(node.files.place_of("prolog"), cause, cure)
-
-
-@node_check("dynamic-no-hook", ERROR, "The node has dynamic GPUs, but one of our three hooks does not run.")
-def dynamic_no_hook(node: CheckContext) -> Remarks:
-    for key, program in facts.HOOKS.items() if node.survey.dynamic_minors else ():
-        if not _calls(node, _paths(node, key), program):
-            cause = f"dynamic slices need all three hooks, but the {key} does not run {program}"
-            yield Remark(node.files.place_of(key.lower()), cause, f"make it the {key}, or call it from yours")
 
 
 @node_check("not-enforcing", NOTE, "Mode is log or off, so no task is bound.")
@@ -95,6 +87,11 @@ def no_saved_layout(node: CheckContext) -> Remarks:
     if (node.survey.instances or node.survey.dynamic_minors) and name not in node.machine.listdir(directory):
         cause = "no layout is saved, and slices do not survive a reboot"
         yield Remark(None, cause, 'unless something else makes them, run "mig-resolve layout save"')
+
+
+def runs(node: CheckContext, key: str, program: str) -> bool:
+    """Whether a hook of slurm.conf, such as "Prolog", is that program of ours or calls it."""
+    return _calls(node, _paths(node, key), program)
 
 
 def _paths(node: CheckContext, key: str) -> list[str]:

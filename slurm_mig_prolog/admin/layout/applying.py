@@ -10,7 +10,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 
-from ...dynamic.config import write_config
+from ...dynamic.config import no_longer_dynamic, write_config
 from ...errors import Problem
 from ...nodemap.survey import Survey
 from ...nvidia.cap_files import make_cap_files
@@ -18,7 +18,7 @@ from ...nvidia.partitions import SEE_DMESG, GpuLayout, read_working_gpus
 from ...nvidia.repartition import PendingReason, set_instances, set_mode
 from ...system.files import RUN_DIR, write_atomically
 from ...system.locks import only_one
-from .dynamic_gpus import config_for, no_longer_dynamic
+from .dynamic_gpus import config_for
 from .in_use import require_free
 from .plan import GpuPlan, changing, plan_gpu, plan_working_gpus, summary
 from .reading import LayoutEntry
@@ -53,8 +53,9 @@ def apply_layout(
         if todo:
             require_free(changing(todo), survey.reread())
             before_changing(todo)
+        leaving = {plan.gpu.minor for plan in todo if not plan.is_dynamic}
         try:
-            with no_longer_dynamic(todo, survey):
+            with no_longer_dynamic(machine, leaving):
                 changed = _LayoutChange(survey.reread(), say, problems).run(todo)
         except KeyboardInterrupt:
             say("interrupted, and a GPU may be half done; run the command again to finish")
@@ -63,9 +64,7 @@ def apply_layout(
         dynamic_minors = {plan.gpu.minor for plan in after if plan.is_dynamic}
         if dynamic_minors != survey.reread().dynamic_minors:
             write_config(config_for(after, survey.reread()))
-        if any(plan.gpu.mig for plan in after) and (
-            withheld := make_cap_files(machine, dynamic_minors).withheld
-        ):
+        if any(plan.gpu.mig for plan in after) and (withheld := make_cap_files(machine).withheld):
             say(f'{withheld[0]} is missing, and the driver forbids making it; see "mig-resolve make-caps"')
     return before, after
 
@@ -178,7 +177,7 @@ class _LayoutChange:
                 if gpu.uuid not in self._pending:
                     set_mode(gpu, bool(gpu.pending), self._timeout)
         with contextlib.suppress(Problem):
-            make_cap_files(self._machine, self._dynamic_minors)
+            make_cap_files(self._machine)
         now = {uuid: (gpu.mig, gpu.instances) for uuid, gpu in self._read()[0].items()}
         lost = [gpu for gpu in undone if now.get(gpu.uuid) != (gpu.mig, gpu.instances)]
         kept = [gpu for gpu in self._touched.values() if gpu not in undone]

@@ -1,12 +1,10 @@
-"""Keeping dynamic.json in step with a layout. It is what makes a GPU dynamic."""
+"""The dynamic.json that a layout calls for, with sizes that are named in the site's style."""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from ...dynamic.config import PATH, DynamicGpus, read_config, write_config
-from ...dynamic.fence import narrow_to
+from ...dynamic.config import DynamicGpus, present_config
 from ...dynamic.geometry import derive_geometry
 from ...dynamic.gres import gres_by_node
 from ...dynamic.size_names import name_sizes, names_like_other_nodes
@@ -30,7 +28,7 @@ def config_for(plans: Sequence[GpuPlan], survey: Survey) -> DynamicGpus | None:
             cause = f"{first.name} and {plan.gpu.name} have different sizes, which Slurm cannot keep apart"
             raise Problem(cause, "on one node, make only one model dynamic")
     # The weights stay as they are, because waiting jobs have asked for that many shards.
-    present = present_config(survey)
+    present = present_config(survey.machine)
     fits = present and all(size.profile in profiles for size in present.geometry.sizes)
     geometry = present.geometry if present and fits else derive_geometry(profiles.values())
     memory = {size.profile: profiles[size.profile].memory_mib for size in geometry.sizes}
@@ -50,29 +48,3 @@ def config_for(plans: Sequence[GpuPlan], survey: Survey) -> DynamicGpus | None:
         name_sizes(geometry, list(by_node.values()), own_gres, fixed, site_names, present_names),
         {profile: mib for profile, mib in memory.items() if mib},
     )
-
-
-def present_config(survey: Survey) -> DynamicGpus | None:
-    """A damaged file counts as none, since we are about to write it."""
-    try:
-        return read_config(survey.machine)
-    except Problem:
-        return None
-
-
-@contextlib.contextmanager
-def no_longer_dynamic(plans: Sequence[GpuPlan], survey: Survey) -> Iterator[None]:
-    """For a change to fixed slices, which the next Prolog would otherwise destroy."""
-    if not survey.machine.exists(PATH):
-        narrow_to(())  # Someone may have removed the file by hand.
-    present = present_config(survey)
-    leaving = {plan.gpu.minor for plan in plans if plan.gpu.is_dynamic and not plan.is_dynamic}
-    if not present or not leaving:
-        yield
-        return
-    write_config(present._replace(minors=tuple(minor for minor in present.minors if minor not in leaving)))
-    try:
-        yield
-    except Problem:
-        write_config(present)
-        raise

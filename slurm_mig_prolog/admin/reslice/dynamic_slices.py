@@ -3,51 +3,19 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...dynamic import cli_filter
 from ...dynamic.accounting import pad_qos_notes, settings_to_add
-from ...dynamic.fence import kernel_fault
 from ...dynamic.gres import gres_by_node, offered_sizes
 from ...dynamic.slurm_conf import partition_line, why_pads_cannot_start
-from ...errors import Problem
 from ...nodemap.survey import Survey
-from ...slurm import versions
-from ...slurm.daemons import running_slurmd
-from ...slurm.gres_conf import PAD_PARTITION, SHARED, is_dynamic_type
+from ...slurm.gres_conf import PAD_PARTITION
 from ...slurm.slurm_conf import SlurmConf
-from ..layout.plan import GpuPlan
 from ..words import fold
 from .slurm_lines import MissingLine, replacing, setting_line
 
 EXPERIMENTAL = "dynamic slices are experimental: they have not run on real cards yet"
-
-
-def refuse_unfit_node(survey: Survey, gpus: Sequence[GpuPlan], old_gres: str, detected: bool) -> None:
-    if not any(plan.is_dynamic for plan in gpus):
-        return
-    cure = "give the node fixed slices"
-    if survey.conf_path and survey.slurm.version() < versions.SHARDS_SURVIVE_A_RESTART:
-        raise Problem("dynamic slices need Slurm 24.11 or later", f"upgrade Slurm, or {cure}")
-    if fault := kernel_fault(survey):
-        raise Problem(fault.cause, f"{fault.cure}, or {cure}")
-    if detected:
-        raise Problem(
-            "AutoDetect cannot find dynamic GPUs", f"set AutoDetect=off for {survey.node} in gres.conf"
-        )
-    if (slurmd := running_slurmd(survey.machine)) and slurmd["dynamic"]:
-        raise Problem("dynamic slices need a node that is in slurm.conf, not one of slurmd -Z", cure)
-    records = survey.gres_conf.records if survey.conf_path else []
-    has_own_shares = any(record.name in SHARED and not is_dynamic_type(record.type) for record in records)
-    in_gres = not offered_sizes(old_gres) and any(
-        item.split(":")[0] in SHARED for item in old_gres.split(",")
-    )
-    if has_own_shares or in_gres:
-        raise Problem(
-            f"{survey.node} has shards or MPS, which a job that asks for a dynamic size could land on",
-            f"remove them from gres.conf and Gres=, or {cure}",
-        )
 
 
 @dataclass(frozen=True)

@@ -65,17 +65,17 @@ def plan_reslice(request: ResliceRequest, survey: Survey) -> ReslicePlan:
     """Changes nothing, and refuses what it can foresee."""
     require_own_node(survey)
     _refuse_own_job(survey.machine, survey.slurm, survey.node)
-    node, dynamic = survey.node, survey.slurm_conf.node(survey.node) is None
+    node, is_dynamic_node = survey.node, survey.slurm_conf.node(survey.node) is None
     if survey.gres_conf.faults:
         raise survey.gres_conf.faults[0]
-    record = _record(survey.machine, survey.slurm, node, dynamic)
+    record = _record(survey.machine, survey.slurm, node, is_dynamic_node)
     old_gres = survey.gres_or(with_gpu_counts("", record.gpus if record else {}))
     detected = not lists_devices(survey)
     slices = plan_slices(survey, request.layout, request.gres_conf, old_gres, detected, is_new_node=False)
     differs, counts = bool(changing(slices.gpus)), slices.gres.foreseen_counts
     if record is None and (differs or slices.gres.needs_new_lines):
         raise UnknownNode(node)
-    options_file = files.find_options_file(request.slurmd_options) if dynamic else None
+    options_file = files.find_options_file(request.slurmd_options) if is_dynamic_node else None
     sizes_change = not same_sizes(old_gres, slices.new_gres or old_gres)
     counts_change = sizes_change or not same_counts(wanted_counts(old_gres), counts)
     accepted = record is not None and same_counts(record.gpus, counts) and not is_invalid(record)
@@ -83,7 +83,7 @@ def plan_reslice(request: ResliceRequest, survey: Survey) -> ReslicePlan:
     in_service = record is not None and not (record.is_out_of_service or on_trial)
     if in_service and accepted and not (differs or counts_change or slices.gres.needs_new_lines):
         saving = [step for step in slices.steps if step.action is Action.SAVE_LAYOUT]
-        return ReslicePlan(request, slices, dynamic, options_file, False, saving, slices.warnings)
+        return ReslicePlan(request, slices, is_dynamic_node, options_file, False, saving, slices.warnings)
     request.slurmd.check_commands()
     reorders = not in_service and REORDERED.read() is not None
     if differs:
@@ -102,20 +102,20 @@ def plan_reslice(request: ResliceRequest, survey: Survey) -> ReslicePlan:
         steps.append(Step(Action.ASK_FOR_GRES_CONF, text))
     if options_file and (counts_change or not accepted):
         steps.append(Step(Action.WRITE_SLURMD_OPTIONS, f"put the new Gres= in {options_file}"))
-    elif counts_change and dynamic:
+    elif counts_change and is_dynamic_node:
         warnings.append("slurmd must start with the new Gres=; name the file for it with --slurmd-options")
     elif counts_change:
         steps.append(Step(Action.ASK_FOR_SLURM_CONF, "stop for you to put the new Gres= in slurm.conf"))
     steps.append(Step(Action.RESTART_SLURMD, "restart slurmd and run the check"))
-    if dynamic and record and (reorders or not accepted):
+    if is_dynamic_node and record and (reorders or not accepted):
         require_deletable(record, survey.machine)
         steps.append(Step(Action.REGISTER_AGAIN, f"delete {node} from Slurm, and let it register again"))
-    elif reorders and not dynamic:
+    elif reorders and not is_dynamic_node:
         reload = Reload.for_slurm(survey.slurm.version())
         text = f"stop for you to {reload.advice}, as AutoDetect's order may change"
         steps.append(Step(Action.ASK_FOR_RELOAD, text))
     steps.append(_last_step(node, record, request.selftest or on_trial))
-    return ReslicePlan(request, slices, dynamic, options_file, reorders, steps, warnings)
+    return ReslicePlan(request, slices, is_dynamic_node, options_file, reorders, steps, warnings)
 
 
 def _last_step(node: str, record: NodeRecord | None, selftest: bool) -> Step:
@@ -149,11 +149,11 @@ def _refuse_own_job(machine: Machine, slurm: Installation, node: str) -> None:
         raise Problem(f"this is a job on {node}, and would wait for itself", "run it outside any job")
 
 
-def _record(machine: Machine, slurm: Installation, node: str, dynamic: bool) -> NodeRecord | None:
+def _record(machine: Machine, slurm: Installation, node: str, is_dynamic_node: bool) -> NodeRecord | None:
     """None for a dynamic node whose reslice was killed between deleting it and starting slurmd."""
     try:
         return read_node(slurm, node)
     except UnknownNode:
-        if not dynamic or running_slurmd(machine):
+        if not is_dynamic_node or running_slurmd(machine):
             raise
         return None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable
 
+from ...dynamic.config import present_config
 from ...dynamic.going_back import why_shards_must_stay
 from ...dynamic.gres import offered_sizes
 from ...errors import Problem
@@ -19,7 +20,6 @@ from ..gres_conf.edits import plan_edits
 from ..gres_conf.reading import compare_node
 from ..gres_conf.render import whole_file
 from ..gres_conf.text import with_gpu_counts
-from ..layout.dynamic_gpus import present_config
 from . import files, trial
 from .drain import Drain, is_invalid
 from .dynamic_slices import DynamicSite
@@ -42,7 +42,7 @@ class Reslice:
 
     @property
     def new_gres(self) -> str:
-        return self._plan.slices.gres_with(self._counts, present_config(self._survey))
+        return self._plan.slices.gres_with(self._counts, present_config(self._survey.machine))
 
     def present_gres_conf(self) -> list[str]:
         """The node's lines, where the admin keeps the file. Other copies of it may not have them yet."""

@@ -10,8 +10,9 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from ...dynamic.config import DynamicGpus, write_config
+from ...dynamic.config import DynamicGpus, present_config, write_config
 from ...dynamic.gres import with_dynamic_gres
+from ...dynamic.requirements import refuse_unfit_node
 from ...errors import Problem
 from ...nodemap.survey import DYNAMIC_PATH, Survey
 from ...nvidia.cap_files import cap_changes, make_cap_files
@@ -20,7 +21,6 @@ from ...system.machine import Machine
 from ..gres_conf.text import with_gpu_counts
 from ..layout import DEFAULT_PATH
 from ..layout.applying import apply_layout
-from ..layout.dynamic_gpus import present_config
 from ..layout.plan import GpuPlan, changing, live_gpus, plan_gpus, unverified
 from ..layout.reading import LayoutEntry, read_layout
 from ..layout.saving import make_directory, updated_saved_layout
@@ -87,16 +87,17 @@ def plan_slices(
     gpus = plan_gpus(entries, live_gpus(survey))
     if not any(plan.slices or plan.is_dynamic or not plan.mig for plan in gpus):
         raise Problem(f"{layout} leaves this node no device", "give some GPU slices")
-    dynamic_slices.refuse_unfit_node(survey, gpus, old_gres, detected)
+    if any(plan.is_dynamic for plan in gpus):
+        refuse_unfit_node(survey, old_gres, detected, in_service=not is_new_node)
     why_not_written = files.why_not_own_gres_conf(gres_conf, survey) or ""
     own_file = gres_conf if gres_conf and not why_not_written else ""
     gres = GresChange(survey, gpus, old_gres, own_file, detected, is_new_node)
     steps, warnings = [], unverified(gpus)
     if changing(gpus):
         steps.append(Step(Action.APPLY_LAYOUT, "apply the layout, and make the cap files"))
-    elif any(plan.mig for plan in gpus) and _lacks_cap_files(survey.machine, survey.dynamic_minors):
+    elif any(plan.mig for plan in gpus) and _lacks_cap_files(survey.machine):
         steps.append(Step(Action.MAKE_CAPS, "make the cap files"))
-    if gres.foreseen_dynamic != present_config(survey) and survey.dynamic_minors and gres.foreseen_dynamic:
+    if survey.dynamic_minors and gres.foreseen_dynamic not in (None, present_config(survey.machine)):
         steps.append(Step(Action.RENAME_SIZES, f"write the dynamic sizes in {DYNAMIC_PATH}"))
     if any(plan.is_dynamic and plan.differs for plan in gpus):
         warnings.append(dynamic_slices.EXPERIMENTAL)
@@ -134,8 +135,8 @@ def _plan_saving(
     return steps, []
 
 
-def _lacks_cap_files(machine: Machine, dynamic_minors: Collection[int]) -> bool:
-    changes = cap_changes(machine, dynamic_minors)
+def _lacks_cap_files(machine: Machine) -> bool:
+    changes = cap_changes(machine)
     return bool(changes.created or changes.mended)
 
 
@@ -166,7 +167,7 @@ class SliceSteps:
         self._plan, self._survey, self._say = plan, survey, say
         self.actions: dict[Action, Callable[[], object]] = {
             Action.APPLY_LAYOUT: self.apply_layout,
-            Action.MAKE_CAPS: lambda: make_cap_files(survey.machine, survey.dynamic_minors),
+            Action.MAKE_CAPS: lambda: make_cap_files(survey.machine),
             Action.RENAME_SIZES: lambda: write_config(plan.gres.foreseen_dynamic),
             Action.SAVE_LAYOUT: self._save_layout,
             Action.WRITE_GRES_CONF: self._write_gres_conf,
@@ -194,6 +195,6 @@ class SliceSteps:
     def _write_cli_filter(self) -> None:
         survey = self._survey.reread()
         site = dynamic_slices.DynamicSite.of(survey, self._plan.gres_conf)
-        gres = self._plan.gres_with(self._plan.gres.counts(survey), present_config(survey))
+        gres = self._plan.gres_with(self._plan.gres.counts(survey), present_config(survey.machine))
         if text := site.outdated_filter(gres):
             write_and_say(site.filter_path, text, self._say)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
+from ...dynamic.config import present_config
 from ...errors import Problem
 from ...nodemap.model import BY_NVML
 from ...nodemap.survey import Survey
 from ...slurm.daemons import running_steps
 from ...system.locks import only_one
-from ..layout.dynamic_gpus import present_config
 from ..layout.in_use import is_in_service, require_free
 from ..layout.plan import changing
 from ..reslice.gres import lists_devices
@@ -49,7 +49,7 @@ def run_setup(plan: SlicePlan, survey: Survey, say: Callable[[str], None]) -> Re
             for step in plan.steps:
                 steps.actions[step.action]()
     survey, edit = survey.reread(), steps.gres_edit()
-    gres = plan.gres_with(edit.counts if edit else plan.gres.counts(survey), present_config(survey))
+    gres = plan.gres_with(edit.counts if edit else plan.gres.counts(survey), present_config(survey.machine))
     return remaining_work(survey, gres, edit.node_lines if edit else [], _is_detected(survey), plan.gres_conf)
 
 

@@ -12,9 +12,7 @@ import argparse
 import re
 
 from ...admin.devices import files_have_changed, hidden_notice, is_hidden
-from ...dynamic.config import read_config
-from ...dynamic.gres import own_sizes
-from ...dynamic.view import held_slices
+from ...dynamic.view import held_slices, size_names
 from ...errors import Problem
 from ...nodemap.model import NO_SLURM, NodeMap, Row
 from ...nodemap.store import map_in_force
@@ -33,8 +31,7 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
     node_map = map_in_force(survey)
     unlisted = node_map.unlisted
     job_slices = [held.row for held in held_slices(survey, node_map.rows)]
-    config = read_config(survey.machine) if survey.dynamic_minors else None
-    sizes = list(own_sizes(config)) if config else []
+    sizes = size_names(survey)
     if arguments.json:
         show_json(
             {

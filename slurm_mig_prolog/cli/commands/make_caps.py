@@ -16,7 +16,7 @@ from ..output import say, show, show_json
 
 
 def run(arguments: argparse.Namespace, survey: Survey) -> int:
-    made = make_cap_files(survey.machine, survey.dynamic_minors)
+    made = make_cap_files(survey.machine)
     if lost := make_files_of_lost_slices(survey):
         made.created.extend(lost)
         say(f'gres.conf lists {lost[0]}, but its slice does not exist; run "mig-resolve check"')
