@@ -108,7 +108,6 @@ def stand_ins():
         gcc("usr/lib/libcuda.so.1", "-shared", "-fPIC", "-fvisibility=hidden", HERE / "cuda/cuda.c", *library)
         gcc("usr/local/bin/use-gpu", HERE / "tools/use-gpu.c", *library)
         gcc("usr/local/bin/probe", "-static", HERE / "tools/probe.c")
-        on_host("install", "-D", HERE / "tools/nvidia-modprobe", directory / "usr/bin/nvidia-modprobe")
 
-    sources = [*sorted(HERE.glob("*/*.[ch]")), HERE / "tools/nvidia-modprobe", Path(__file__)]
+    sources = [*sorted(HERE.glob("*/*.[ch]")), Path(__file__)]
     return cached("stand-ins", fingerprint(sources, HERE), build)
