@@ -22,10 +22,11 @@ def named_rows(node_map: NodeMap, task: Task, allowed: tuple[Row, ...] | None) -
         return ()
     names = list(dict.fromkeys(task.cuda_devices.split(",")))
     by_name = {row.uuid: row for row in (node_map.rows if allowed is None else allowed) if row.uuid}
-    if node_map.detection == BY_NVML:
+    if node_map.detection == BY_NVML and all(_is_detected(line, node_map) for line in node_map.slice_lines):
         numbers = [name for name in names if name.isdigit()]
         whole = [row for row in by_name.values() if _is_counted_whole_gpu(row, node_map)]
-        if len(numbers) == len(whole):
+        # For a shard or MPS, Slurm writes a number even if it lies on a slice.
+        if len(numbers) == len(whole) and not (task.has_share and allowed is None):
             by_name.update(zip(numbers, whole))
         elif allowed is None and not node_map.constrain_devices:
             by_name.update(_by_slurms_index(node_map))
@@ -43,6 +44,15 @@ def _is_counted_whole_gpu(row: Row, node_map: NodeMap) -> bool:
     """A Type of Gres= matches each device whose name contains it."""
     name = row.model.lower().replace(" ", "_")
     return not row.is_slice and any(gpu_type.lower() in name for gpu_type in node_map.gres_types)
+
+
+def _is_detected(line: Row, node_map: NodeMap) -> bool:
+    """If Slurm cannot match a listed slice with a detected one, it writes a number for that slice too."""
+    profile = next((row.profile for row in node_map.rows if row.needs == line.files), None)
+    if profile is None:
+        return False
+    names = [f"{row.model} {profile}".lower().replace(" ", "_") for row in node_map.rows if row.model]
+    return "" in node_map.gres_types or any(line.type.lower() in name for name in names)
 
 
 def _by_slurms_index(node_map: NodeMap) -> dict[str, Row]:

@@ -202,7 +202,7 @@ def _complete(listing: NodeMap) -> NodeMap:
 
 def _same(one: NodeMap, other: NodeMap) -> bool:
     def facts(listing: NodeMap) -> object:
-        rows = [(row.type, row.files) for row in listing.rows if not listing.detection]
+        rows = [(row.type, row.files) for row in (listing.slice_lines if listing.detection else listing.rows)]
         return rows, listing.gres_types, listing.detection, listing.slurm_sets_cuda, listing.constrain_devices
 
     return facts(one) == facts(other)

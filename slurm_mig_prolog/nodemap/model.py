@@ -62,6 +62,7 @@ class NodeMap(NamedTuple):
     others: tuple[Row, ...] = ()  # live devices that no working row names
     has_mig: bool = True
     detection: str = ""  # empty if the rows have indices
+    slice_lines: tuple[Row, ...] = ()  # the slices that gres.conf lists beside AutoDetect
     gres_types: tuple[str, ...] = ()  # the Type of each GRES that Gres= counts, in its order
     slurm_sets_cuda: bool = True  # False under Flags=no_gpu_env
     constrain_devices: bool = False  # as configured: Slurm may have failed to, in silence

@@ -19,7 +19,7 @@ from ..slurm.order import Unit, first_shortfall, in_index_order, wanted_counts
 from ..slurm.slurm_conf import SlurmConf
 from ..system.machine import NOT_A_DEVICE, Machine
 from ..system.schema import from_json, parse
-from .join import Hardware, rows_of
+from .join import Hardware, device_files, rows_of
 from .model import BY_NVML, BY_UNKNOWN, NO_SLURM, NodeMap
 
 Value = TypeVar("Value")
@@ -211,16 +211,15 @@ class Survey:
     @read_once
     def has_mig(self) -> bool:
         """Whether procfs or gres.conf has a slice. Cap files prove nothing: old ones linger."""
-        return bool(self.instances or self.dynamic_minors) or self._lists_slices()
+        return bool(self.instances or self.dynamic_minors) or bool(self._slice_units())
 
-    def _lists_slices(self) -> bool:
+    def _slice_units(self) -> list[Unit]:
         try:
-            paths = {path for record in self.gres_conf.gpus for path in record.paths}
+            units = [(record, files) for record in self.gres_conf.gpus for files in record.units]
         except Problem:
-            return False
+            return []
         major = caps.caps_major(self.machine)
-        addresses = (caps.identify(self.machine, path, major) for path in paths)
-        return any(address and address[1] is not None for address in addresses)
+        return [unit for unit in units if device_files(self.machine, unit[1], major).instances]
 
     @read_once
     def listing(self) -> NodeMap:
@@ -250,6 +249,7 @@ class Survey:
             rows_of(units),
             has_mig=self.has_mig,
             detection=self.detection,
+            slice_lines=rows_of(self._slice_units()) if self.detection else (),
             gres_types=tuple(
                 kind for kind, count in counts.items() for _ in range(min(count, MAX_DEVICE_FILES))
             ),

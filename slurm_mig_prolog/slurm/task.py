@@ -34,6 +34,7 @@ class Task(NamedTuple):
     local_tasks: int = 1  # how many tasks of this step run on this node
     asked_format: str | None = None
     asked_spread: str | None = None
+    has_share: bool = False  # holds shards or MPS
     is_uncounted_share: bool = False  # holds shards or MPS, and Slurm left SLURM_GPUS_ON_NODE unset
     is_uncounted_launcher: bool = False  # is mpirun's step, and Slurm left SLURM_GPUS_ON_NODE unset
     is_login: bool = False  # came in by ssh: pam_slurm_adopt sets SLURM_JOB_ID, and nothing else
@@ -69,9 +70,8 @@ def read_task(machine: Machine) -> Task:
     binding_without_count = tres_bind if tres_bind and may_be_step and not count else ""
     # Under --gpu-bind, 22.05 leaves out the count for shards and MPS, which lie on one device there.
     # Versions that do count write "gres/gpu:".
-    share = binding_without_count.startswith("gpu:") and bool(
-        get("SLURM_SHARDS_ON_NODE") or get("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")
-    )
+    has_share = bool(get("SLURM_SHARDS_ON_NODE") or get("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"))
+    share = binding_without_count.startswith("gpu:") and has_share
     # mpirun's step, "srun --external-launcher", holds all of the job's devices. If the job binds its
     # tasks, 26.05 neither counts nor names them, and only --mem-bind=none tells it from --gres=none.
     launcher = bool(binding_without_count) and not share and get("SLURM_MEM_BIND_TYPE") == "none"
@@ -94,6 +94,7 @@ def read_task(machine: Machine) -> Task:
         local_tasks=local_tasks if may_be_step else 1,
         asked_format=get("MIG_RESOLVE_FORMAT"),
         asked_spread=get("MIG_RESOLVE_SPREAD"),
+        has_share=has_share,
         is_uncounted_share=share,
         is_uncounted_launcher=launcher,
         is_login=is_login and number("SLURM_JOB_ID") is not None,

@@ -22,7 +22,8 @@ FILES = {
     # It reports when it starts and then every 0.1 s, so that a cancelled task has an end too.
     TASK: f"""#!/bin/sh
 for _ in $(seq "$2"); do
-    echo "$(date +%s.%N) $SLURM_JOB_ID $$ $1 ${{SLURM_GPUS_ON_NODE:--}} ${{CUDA_VISIBLE_DEVICES:--}}" >> {LOG}
+    echo "$(date +%s.%N) $SLURM_JOB_ID $$ $1 ${{SLURM_GPUS_ON_NODE:--}} ${{SLURM_STEP_GPUS:--}}" \\
+        "${{CUDA_VISIBLE_DEVICES:--}}" >> {LOG}
     sleep 0.1
 done
 """,
@@ -44,20 +45,21 @@ class Report(NamedTuple):
     pid: str
     type: str
     count: str
+    indices: str
     devices: str
 
 
 class Soak:
     def __init__(self, cluster, seed, seconds):
         self.cluster, self.seed, self.end = cluster, seed, time.monotonic() + seconds
-        self.counts, self.failures = Counter(), []
+        self.counts, self.events = Counter(), []
         self.lock = threading.Lock()
 
     def note(self, what, output=""):
         with self.lock:
             self.counts[what] += 1
             if output:
-                self.failures.append(f"{time.strftime('%T')} {what}: {output.strip()}")
+                self.events.append(f"{time.strftime('%T')} {what}: {output.strip()}")
 
     def submit(self, user):
         rng = random.Random(f"{self.seed} {user}")
@@ -113,7 +115,7 @@ class Soak:
                     self.cluster.restart_slurmd()
                 else:
                     self.cluster.run("scontrol reconfigure")
-            self.note(what)
+            self.note(what, self.cluster.node_field("Gres"))
 
 
 def sharing_jobs(reports):
@@ -147,7 +149,7 @@ def test_no_task_gets_a_wrong_slice(boot, slurm, confinement, hooks, pytestconfi
     # Where Slurm itself gives a task no count, no hook can know that it should have GPUs.
     told = [task for task in tasks if task.count != "-"]
     soak.counts.update({"tasks": len(tasks), "tasks that Slurm told no GPU": len(tasks) - len(told)})
-    print(*soak.failures, *(f"{count:6} {what}" for what, count in sorted(soak.counts.items())), sep="\n")
+    print(*soak.events, *(f"{count:6} {what}" for what, count in sorted(soak.counts.items())), sep="\n")
     assert told
     if hooks != "empty":
         assert [

@@ -253,6 +253,19 @@ def test_a_number_is_not_trusted_where_slurm_may_have_failed_to_load_nvml():
     assert outcome(1, step="1", cuda="1", gres="gpu:3", **by_hand) == [MIXED.uuids[2]]
 
 
+def test_under_nvml_the_number_of_a_slice_is_not_taken_for_the_whole_gpu():
+    node = {**NVML, "hardware": MIXED, "gres": "gpu:3g:2,gpu:h100:1"}
+    shard = {"SLURM_SHARDS_ON_NODE": "1"}
+    assert "Slurm named no live device" in outcome(1, step="1", cuda="1", env=shard, **node)
+    for kind, key, files in (
+        ("3g", "File", cap_file(0, 1)),
+        ("own", "MultipleFiles", ",".join(MIXED.devices[0].files)),
+    ):
+        node.update(gres=f"gpu:{kind}:1,gpu:h100:1")
+        node.update(gres_conf=f"AutoDetect=nvml\nName=gpu Type={kind} {key}={files}\n")
+        assert "Slurm named no live device" in outcome(1, step="0", cuda="0", **node)
+
+
 def test_autodetect_counts_only_with_its_plugin():
     lines = "AutoDetect=nvml\n" + "".join(LINES)
     assert outcome(1, step="7", cuda="7", gres_conf=lines) == [7]
