@@ -82,7 +82,9 @@ if LONG_RUN_JOBS:
             seconds += rng.expovariate(1 / 3)
             lines.append(f"(sleep {seconds:.1f}; {sbatch(kind, rng.randint(10, 40))}) &")
         script, timeout = "\n".join([*lines, "wait"]), 40 * LONG_RUN_JOBS
-        cluster = start(boot, slurm, hooks="all", slurm_conf=TRES)
+        # Only backfill lets a job pass one of another Type. Its usual 30 s are longer than these jobs.
+        scheduler = "SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,bf_interval=1"
+        cluster = start(boot, slurm, hooks="all", slurm_conf=f"{TRES}\n{scheduler}")
         before = advise(cluster, run_jobs(cluster, script, LONG_RUN_JOBS, timeout))
         follow_advice(cluster)
         after = advise(cluster, run_jobs(cluster, script, LONG_RUN_JOBS, timeout))
