@@ -20,9 +20,9 @@ Choices = tuple[Filling, ...]  # Cards that have the same ones are equal to us.
 Hardware = tuple[Choices, ...]  # of a node, sorted
 Amounts = dict[Choices, dict[Filling, Any]]  # variables: how many such cards get each filling
 
+_GAP = 0.004  # as a share of the limit on the wait
 _OPTIONS = {
     "mip_rel_gap": 0,
-    "mip_abs_gap": 0.004,  # as a share of the limit on the wait
     # On programs as small as ours, these take longer than they save.
     "mip_allow_restart": False,
     "mip_heuristic_run_feasibility_jump": False,
@@ -64,6 +64,8 @@ class Program:
         self._solver.addConstr(self._wait <= 1)
         self._scale = limit
         changes = self._sum(changed for _, changed in self._groups)
+        # To prove that a large cluster could not do with one change less would take minutes.
+        self._solver.setOptionValue("mip_abs_gap", _GAP + (len(nodes) // 20 if fewest_nodes else 0))
         # One node more outweighs any wait, which is at most 1 here.
         self._solver.minimize(self._wait + 2 * changes if fewest_nodes else self._wait)
 
@@ -135,14 +137,15 @@ class Program:
         return amounts
 
     def _add_wait(self, kind: str, steps: Mapping[int, int], limit: float) -> Any:
-        """Choose a step of a Type, and have its slices. Returns the wait, as a share of the limit."""
-        chosen = {wait: self._solver.addBinary() for wait in steps if wait <= limit}
-        self._solver.addConstr(self._sum(chosen.values()) == 1)
-        self._solver.addConstr(
-            self._sum(self._slices[kind]) >= self._sum(steps[w] * chosen[w] for w in chosen)
-        )
-        # HiGHS refuses factors that are nearly 0.
-        return self._sum(round(wait / limit, 6) * is_chosen for wait, is_chosen in chosen.items())
+        """Each step down in a Type's wait takes more slices. Returns the wait, as a share of the limit."""
+        waits = sorted((wait for wait in steps if wait <= limit), reverse=True) or [min(steps)]
+        shares = [round(wait / limit, 6) for wait in waits]  # HiGHS refuses factors that are nearly 0.
+        taken = [self._solver.addBinary() for _ in waits[1:]]
+        for step, next_step in zip(taken, taken[1:]):
+            self._solver.addConstr(step >= next_step)
+        more = self._sum((steps[b] - steps[a]) * step for a, b, step in zip(waits, waits[1:], taken))
+        self._solver.addConstr(self._sum(self._slices[kind]) >= steps[waits[0]] + more)
+        return shares[0] - self._sum((a - b) * step for a, b, step in zip(shares, shares[1:], taken))
 
     def _fillings(self, amounts: Amounts) -> dict[Choices, list[Filling]]:
         return {
