@@ -22,7 +22,7 @@ FILES = {
     # It reports when it starts and then every 0.1 s, so that a cancelled task has an end too.
     TASK: f"""#!/bin/sh
 for _ in $(seq "$2"); do
-    echo "$(date +%s.%N) $SLURM_JOB_ID $$ $1 ${{SLURM_GPUS_ON_NODE:--}} ${{SLURM_STEP_GPUS:--}}" \\
+    echo "$(date +%s.%N) $SLURM_JOB_ID $$ $1 $3 ${{SLURM_GPUS_ON_NODE:--}}" \\
         "${{CUDA_VISIBLE_DEVICES:--}}" >> {LOG}
     sleep 0.1
 done
@@ -37,6 +37,7 @@ STATE = (
 )
 USERS = 4
 PATIENCE = 60
+RECONFIGURE_SECONDS = 5
 
 
 class Report(NamedTuple):
@@ -44,8 +45,8 @@ class Report(NamedTuple):
     job: str
     pid: str
     type: str
+    submitted: str
     count: str
-    indices: str
     devices: str
 
 
@@ -53,6 +54,7 @@ class Soak:
     def __init__(self, cluster, seed, seconds):
         self.cluster, self.seed, self.end = cluster, seed, time.monotonic() + seconds
         self.counts, self.events = Counter(), []
+        self.reorderings = []  # when each began
         self.lock = threading.Lock()
 
     def note(self, what, output=""):
@@ -68,7 +70,7 @@ class Soak:
             size = rng.randint(1, min(COUNTS[kind], 3))
             request = rng.choice([f"--gres=gpu:{kind}:{size}", f"--gpus-per-task={kind}:1"])
             options = [f"--job-name={user}.{number}", f"-n{size}", request]
-            task = f"{TASK} {kind} {rng.randint(1, 5)}"
+            task = f"{TASK} {kind} {rng.randint(1, 5)} {time.time()}"
             in_batch = ["sbatch", "--wait", "--output=/dev/null", *options, f"--wrap={task}; srun {task}"]
             command = in_batch if rng.random() < 0.15 else ["srun", *options, *task.split()]
             self.run(command, f"{user}.{number}", rng.uniform(0, 0.6) if rng.random() < 0.15 else None)
@@ -105,6 +107,7 @@ class Soak:
             time.sleep(rng.uniform(2, 8))
             what = rng.choice(["restart of slurmd", "reconfigure", "reconfigure with another order of Gres="])
             if "Gres=" in what:
+                self.reorderings.append(time.time())
                 entries = REFERENCE.gres().split(",")
                 gres = ",".join(rng.sample(entries, len(entries)))
                 self.cluster.run(
@@ -116,6 +119,10 @@ class Soak:
                 else:
                     self.cluster.run("scontrol reconfigure")
             self.note(what, self.cluster.node_field("Gres"))
+
+    def may_have_moved(self, task):
+        """Slurm keeps a job's index in a new order, so a job that has not begun may change its Type."""
+        return any(float(task.submitted) - RECONFIGURE_SECONDS < at < task.time for at in self.reorderings)
 
 
 def sharing_jobs(reports):
@@ -152,8 +159,8 @@ def test_no_task_gets_a_wrong_slice(boot, slurm, confinement, hooks, pytestconfi
     print(*soak.events, *(f"{count:6} {what}" for what, count in sorted(soak.counts.items())), sep="\n")
     assert told
     if hooks != "empty":
-        assert [
-            task for task in told if {TYPES.get(uuid) for uuid in task.devices.split(",")} != {task.type}
-        ] == []
+        for task in told:
+            types = {TYPES.get(uuid) for uuid in task.devices.split(",")}
+            assert types == {task.type} or (None not in types and soak.may_have_moved(task)), task
         assert sharing_jobs(reports) == set()
         assert soak.counts["srun: TaskProlog killed"] == 0
