@@ -74,19 +74,22 @@ def test_one_command_reslices_nodes_that_share_their_lines_and_goes_on_after_a_f
     for name, text in {"node01": HALVES, "node02": MIXED, "node03": HALVES}.items():
         ansible.write(f"advice/{name}.yaml", text)
     choices = {"slurm_mig_prolog_layout": "advice", "slurm_mig_prolog_slurm_files": "merge"}
-    long_job = cluster.hold("-w", "node02", "--gres=gpu:1")
+    first, last = (cluster.hold("-w", name, "--gres=gpu:1") for name in ("node02", "node03"))
     cluster.nodes["node03"].driver.fail_once("nvmlDeviceCreateGpuInstanceWithPlacement")
 
     with jobs_meanwhile(cluster, "--gres=gpu:1") as tasks:
         playbook = ansible.start("reslice.yml", **choices)
         wait_until(lambda: drained(cluster)[1:] or playbook.poll() is not None, "the drains", timeout=200)
         assert (drained(cluster), slices(cluster)[1]) == (["node01", "node02"], {"7g.80gb": 1})
-        long_job.release()
+        first.release()
+        wait_until(lambda: "node03" in drained(cluster) or playbook.poll() is not None, "node03", timeout=400)
+        assert (drained(cluster), last.state) == (["node03"], "RUNNING")
+        last.release()
         assert "the earlier layout was restored" in finish(playbook, status=2)
         assert drained(cluster) == ["node03"]
         assert changed_hosts(ansible.run("reslice.yml", **choices)) == ["node01", "node02", "node03"]
     assert_bound(tasks)
-    assert long_job.state == "COMPLETED"
+    assert (first.state, last.state) == ("COMPLETED", "COMPLETED")
     assert slices(cluster) == [{"3g.40gb": 2}, {"4g.40gb": 1, "2g.20gb": 1}, {"3g.40gb": 2}]
     assert_all_serve(cluster)
     for path in (SLURM_CONF, GRES_CONF):
@@ -171,8 +174,12 @@ def test_a_site_with_templates_gets_the_lines_as_variables_and_keeps_them(fleet,
     ansible.write("host_vars/node03/layout.yml", "slurm_mig_prolog_layout: '{{ inventory_dir }}/mixed.yaml'")
     own_tasks = {"slurm_mig_prolog_slurm_files": str(PLAYBOOKS / "examples/site-templates.yml")}
 
+    long_job = cluster.sbatch("-w", "node03", "--gres=gpu:1", script="hold; srun probe")
+    long_job.held()
     with jobs_meanwhile(cluster, "--gres=gpu:1") as tasks:
         ansible.run("reslice.yml", slurm_mig_prolog_nodes="node02", **own_tasks)
+        long_job.release()
+        assert_bound(long_job.wait())
         assert slices(cluster) == [{"7g.80gb": 1}, {"3g.40gb": 2}, {"7g.80gb": 1}]
         ansible.run("reslice.yml", slurm_mig_prolog_batch_size=1, **own_tasks)
     assert_bound(tasks)

@@ -62,3 +62,8 @@
   delay: 5
   changed_when: true
   when: inventory_hostname in slurm_mig_prolog_waiting_hosts
+
+- name: Show what reslice said, such as the warnings of its check
+  ansible.builtin.debug:
+    msg: "{{ slurm_mig_prolog_run.stderr_lines }}"
+  when: inventory_hostname in slurm_mig_prolog_waiting_hosts
