@@ -35,6 +35,14 @@ def running_plugin(value: str, slurm: Installation, plugin_dir: str) -> str | No
         return None
 
 
+def stops_slurmd(value: str, running: str, slurm: Installation) -> bool:
+    """Most builds go on without a plugin that AutoDetect= asks for. `running` is the one that runs."""
+    if running or word_in(value) != "nvml":
+        return False
+    series = slurm.version_if_known()[:2]
+    return series == versions.DEBIAN_SERIES_THAT_NEEDS_THE_NVML_PLUGIN and slurm.is_debians()
+
+
 def lacks_nvml_link(slurm: Installation) -> bool:
     """An older Slurm loads NVML only by its development link, which many driver packages leave out."""
     return not slurm.can_load(NVML_LINK) and slurm.version() < versions.NVML_LOADS_BY_SONAME

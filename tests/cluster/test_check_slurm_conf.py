@@ -121,7 +121,9 @@ def test_weights_and_limits_for_a_type_that_is_gone_are_warnings(boot, slurm):
     limits = ["a limit of the QOS normal", "a limit of an association"]
     assert subjects("--files-only") == [*limits, "AccountingStorageTRES", "TRESBillingWeights"]
     cluster.rewrite(slurm_conf=slurm_conf("3g.40gb"))
+    cluster.restart_slurmctld()
     assert subjects() == limits[:1]
+    assert "gpu:3g.40gb=8" in cluster.run("scontrol show partition paid", check=True).stdout
 
 
 @pytest.mark.parametrize("piece", ["A=b\n", "A=b ", "\n"])

@@ -63,6 +63,12 @@ CASES = {
         "syntax",
         site([Gpu()], [WHOLE, "Name=shard Count=2 File=/de /nvidia0"], "gpu:1,shard:2", **SHARDS),
     ),
+    "Debian's 24.11 lacks the plugin beside listed GPUs": (
+        "24.11",
+        REFUSED,
+        "autodetect-missing",
+        replace(site([Gpu()], [NVML, WHOLE]), has_nvml_plugin=False),
+    ),
     "slurmd keeps the machine's sockets": (
         "24.11",
         WORKS,

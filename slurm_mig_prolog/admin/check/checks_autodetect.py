@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from ...errors import quoted
 from ...nodemap.model import BY_NVML
-from ...slurm import autodetect, versions
+from ...slurm import autodetect
 from ...slurm.autodetect import NVML_LINK
 from ...slurm.files import Statement
 from ...slurm.slurm_conf import position
@@ -96,10 +96,9 @@ def _has_nvml_plugin(node: CheckContext) -> bool:
 
 
 def _stops_slurmd(node: CheckContext) -> bool:
-    if _idle_plugin(node.conf.autodetect, node.detection) != BY_NVML or not node.gpus:
-        return False
-    series = node.files.version[:2]
-    return series == versions.DEBIAN_SERIES_THAT_NEEDS_THE_NVML_PLUGIN and node.survey.slurm.is_debians()
+    return autodetect.stops_slurmd(node.conf.autodetect, node.detection, node.survey.slurm) and bool(
+        node.gpus
+    )
 
 
 def _own_autodetect_lines(gres_lines: Iterable[RepairedLine], node: str) -> list[Statement]:

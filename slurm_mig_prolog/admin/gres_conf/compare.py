@@ -86,6 +86,8 @@ def compare(files: GresFiles, hardware: Hardware | None, intent: Intent = _NO_WO
         found += _without_lines(unlisted, entries, files)
     if files.detection and any(entry.named.instances for entry in entries):
         found.append(Difference(Kind.AUTODETECT, "AutoDetect is on beside hand-written slices"))
+    if files.lacks_plugin and hardware.gpus:
+        found.append(Difference(Kind.AUTODETECT, "slurmd lacks the plugin for AutoDetect=nvml"))
     found += _dynamic_gpus(entries, files, hardware)
     return Comparison(
         files, hardware, intent, entries, found, lacking, unlisted, left_out + on_purpose, types, other_names

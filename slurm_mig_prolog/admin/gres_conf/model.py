@@ -38,6 +38,7 @@ class GresFiles:
     knows_gres: bool = True  # False for a node that slurm.conf lacks
     mistyped: Sequence[RepairedLine] = ()
     is_confined: bool = True
+    lacks_plugin: bool = False  # for its AutoDetect=, so that slurmd does not start
     misspelt_paths: frozenset[str] = frozenset()  # they do not exist, and the driver has no such name
 
     @cached_property

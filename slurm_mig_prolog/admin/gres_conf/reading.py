@@ -13,6 +13,7 @@ from ...dynamic.gres import gres_by_node
 from ...errors import Problem
 from ...nodemap.survey import Survey
 from ...nvidia import caps
+from ...slurm import autodetect
 from ...slurm.files import Reader, Statement
 from ...slurm.gres_conf import GresConf
 from ...slurm.slurm_conf import SlurmConf
@@ -53,7 +54,8 @@ def as_on_the_node(files: GresFiles, survey: Survey) -> GresFiles:
     """With what only the node itself can tell of its files."""
     unusual = (path for path in files.addresses if not _DRIVERS_PATH.fullmatch(path))
     misspelt = frozenset(path for path in unusual if survey.machine.probe(path) == MISSING)
-    files = replace(files, misspelt_paths=misspelt)
+    lacks_plugin = autodetect.stops_slurmd(files.conf.autodetect, files.detection, survey.slurm)
+    files = replace(files, misspelt_paths=misspelt, lacks_plugin=lacks_plugin)
     with contextlib.suppress(Problem):
         files = replace(files, is_confined=survey.constrains_devices)
     if files.detection or any(map(listed_cores, files.records)):
