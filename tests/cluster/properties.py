@@ -49,7 +49,8 @@ class Trial:
         is_judged = not isinstance(applied, str) and applied["gres_conf_matches"] is not None
         if is_judged and self._is_within_reach_of_gres_conf:
             assert applied["gres_conf_matches"] != differs, "layout and --diff disagree"
-        assert self.findings or not differs, "--diff has changes for a node that check finds healthy"
+        is_reported = self.findings or (self.site.withholds and self.outcome is Outcome.INCOMPLETE)
+        assert is_reported or not differs, "--diff has changes for a node that check finds healthy"
         if self.outcome is Outcome.WORKS and not self.site.damage:
             # These warn of files that work today, and will not after a small change elsewhere.
             warns = {finding["rule"] for finding in self.findings} & {"autodetect-mixed", "unusable-cores"}
@@ -105,6 +106,8 @@ class Trial:
     @property
     def _needs_an_admin(self):
         """For example, to say which devices are to be shared now."""
+        if len(self.site.hardware) == 2 and "type-collision" in errors_in(self.findings):
+            return True  # node02 may have to rename a Type too.
         changes = [] if isinstance(self.diff, str) else self.diff["changes"]
         return any(change["advice"] and not OWN_GRES.search(change["advice"]) for change in changes)
 

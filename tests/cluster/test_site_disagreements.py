@@ -69,6 +69,18 @@ CASES = {
         "autodetect-missing",
         replace(site([Gpu()], [NVML, WHOLE]), has_nvml_plugin=False),
     ),
+    "22.05 splits detected slices for shards": (
+        "22.05",
+        BROKEN,
+        "shared-multiple-files",
+        site([SLICED, Gpu(slices=[Slice("2g.20gb")])], [NVML], "gpu:3g:1,gpu:2g:1,shard:2", **SHARDS),
+    ),
+    "the only GPU for jobs is gone": (
+        "24.11",
+        REFUSED,
+        "no-such-device",
+        site([replace(SLICED, minor=1)], [WHOLE], withholds=True),
+    ),
     "slurmd keeps the machine's sockets": (
         "24.11",
         WORKS,

@@ -79,6 +79,9 @@ def compare(files: GresFiles, hardware: Hardware | None, intent: Intent = _NO_WO
             types, lacking = detected, Counter()
     spare = [device for device in free if device not in detected]
     on_purpose = _withheld(spare, entries, files, hardware, intent, lacking)
+    if on_purpose == free and not any(entry.stands_for or not entry.flaw for entry in entries):
+        # The node would be left without GPUs, so its files no longer tell what the site wants.
+        on_purpose = [row for row in free if is_display_card(row) or row.minor in intent.left_alone]
     unlisted = [device for device in free if device not in on_purpose]
     if files.detection and can_count:
         found += counts.undetected([device for device in spare if device in unlisted], files, hardware)

@@ -20,6 +20,7 @@ from ...slurm import versions
 from ...slurm.gres_conf import MAX_DEVICE_FILES, SHARED, Record, parse_count
 from ..words import as_ranges
 from .device_rules import device_name
+from .line_rules import split_files
 from .model import Difference, GresFiles, Hardware, Kind
 from .text import counts_in, with_gpu_counts
 from .topology import listed_cores, parse_cores
@@ -63,6 +64,8 @@ def detect(files: GresFiles, hardware: Hardware) -> Detection:
         *_taken_twice(gpus, types, files, hardware),
         *([] if too_few else _without_uuid(gpus, files, hardware)),
     ]
+    if files.splits_multiple_files and any(row.is_slice for row in types):
+        differences.append(split_files(files.version, None))
     return Detection(types, differences, lacks_devices=bool(too_few))
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from ...errors import Problem, quoted
 from ...slurm import versions
-from ...slurm.gres_conf import ENV_FLAGS, SHARED, any_flag_drops_the_default_variables, parse_count
+from ...slurm.gres_conf import ENV_FLAGS, SHARED, Record, any_flag_drops_the_default_variables, parse_count
 from ...slurm.order import UNTYPED, wanted_counts
 from ..words import release
 from .model import Difference, GresFiles, Kind
@@ -141,13 +141,18 @@ def _uuids(files: GresFiles) -> Iterator[Difference]:
             yield Difference(Kind.BAD_UUID, cause, "remove it here", record)
 
 
+def split_files(version: tuple[int, ...], record: Record | None) -> Difference:
+    series, fixed_in = release(version[:2]), release(versions.SHARING_TAKES_MULTIPLE_FILES)
+    files = "MultipleFiles=" if record else "a detected slice"
+    cause = f"with mps or shard in GresTypes, Slurm {series} counts each file of {files} as a GPU"
+    cure = f'upgrade to {fixed_in}, or take the File= lines of "mig-resolve gres-conf"'
+    return Difference(Kind.SHARED_MULTIPLE_FILES, cause, cure, record)
+
+
 def _shares(files: GresFiles) -> Iterator[Difference]:
     multiple = next((record for record in files.records if record.multiple_files), None)
     if multiple and files.splits_multiple_files:
-        series, fixed_in = release(files.version[:2]), release(versions.SHARING_TAKES_MULTIPLE_FILES)
-        cause = f"with mps or shard in GresTypes, Slurm {series} counts each file of MultipleFiles= as a GPU"
-        cure = f'upgrade to {fixed_in}, or take the File= lines of "mig-resolve gres-conf"'
-        yield Difference(Kind.SHARED_MULTIPLE_FILES, cause, cure, multiple)
+        yield split_files(files.version, multiple)
     shares = files.shares_in_force
     if not shares or files.lacks_lines:
         return
