@@ -1,7 +1,8 @@
 """The choice of a layout as an integer program, for the solver HiGHS.
 
 It counts how many nodes of each kind change, and how many of their cards get each filling. So its size
-hardly grows with the cluster. Only a node that has to hold a large job gets variables of its own.
+hardly grows with the cluster. Only the nodes that must hold a large job get variables of their own, in
+batches of equal nodes.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ Choices = tuple[Filling, ...]  # Cards that have the same ones are equal to us.
 Hardware = tuple[Choices, ...]  # of a node, sorted
 Amounts = dict[Choices, dict[Filling, Any]]  # variables: how many such cards get each filling
 
+_BATCHES = 3  # for the nodes of one job
 _GAP = 0.004  # as a share of the limit on the wait
 _OPTIONS = {
     "mip_rel_gap": 0,
@@ -55,7 +57,7 @@ class Program:
         for number, cards in enumerate(nodes):
             alike[tuple(sorted(cards, key=lambda card: card[:2]))].append(number)
         self._groups = [(numbers, self._add_group(numbers, not fewest_nodes)) for numbers in alike.values()]
-        self._single_nodes: list[tuple[Hardware, Any, Amounts]] = []
+        self._batches: list[tuple[Hardware, Any, int, Amounts]] = []  # with whether it is used, and its size
         self._other_cards = self._add_changed_nodes()
         for need, holders in self._holders.items():
             self._solver.addConstr(self._sum(holders) >= need.nodes)
@@ -74,16 +76,15 @@ class Program:
         if self._solver.getModelStatus() != highspy.HighsModelStatus.kOptimal:
             return None
         layout = [[card.today for card in cards] for cards in self._nodes]
-        singles = [
-            (hardware, amounts) for hardware, is_used, amounts in self._single_nodes if self._value(is_used)
-        ]
+        for_large_jobs: dict[Hardware, list[Amounts]] = defaultdict(list)
+        for hardware, is_used, size, amounts in self._batches:
+            for_large_jobs[hardware] += [amounts] * size * self._value(is_used)
         others = self._fillings(self._other_cards)
         for number in sorted(n for numbers, changed in self._groups for n in numbers[: self._value(changed)]):
             cards = self._nodes[number]
-            single = next((one for one in singles if one[0] == _hardware(cards)), None)
-            singles = [one for one in singles if one is not single]
+            own = for_large_jobs[_hardware(cards)]
             # Equal fillings follow each other, so that a Type's slices stay together on few nodes.
-            source = self._fillings(single[1]) if single else others
+            source = self._fillings(own.pop()) if own else others
             layout[number] = [source[card.choices].pop() for card in cards]
         return layout, self._solver.val(self._wait) * self._scale
 
@@ -105,17 +106,21 @@ class Program:
         cards: dict[Choices, list[Any]] = defaultdict(list)
         for hardware, groups in by_hardware.items():
             needs = [need for need in self._holders if most_slices(hardware, need.type) >= need.slices]
-            wanted = min(sum(need.nodes for need in needs), sum(len(numbers) for numbers, _ in groups))
-            singles = [self._add_single_node(hardware, needs) for _ in range(wanted)]
-            others = self._sum(changed for _, changed in groups) - self._sum(singles)
+            there = sum(len(numbers) for numbers, _ in groups)
+            sizes = [(min(need.nodes, there) + n) // _BATCHES for need in needs for n in range(_BATCHES)]
+            batches = [self._add_batch(hardware, size, needs) for size in sizes if size]
+            others = self._sum(changed for _, changed in groups) - self._sum(batches)
             self._solver.addConstr(others >= 0)
             for choices in hardware:
                 cards[choices].append(others)
         return {choices: self._add_cards(choices, self._sum(terms)) for choices, terms in cards.items()}
 
-    def _add_single_node(self, hardware: Hardware, needs: Iterable[Need]) -> Any:
+    def _add_batch(self, hardware: Hardware, size: int, needs: Iterable[Need]) -> Any:
+        """Returns how many nodes it takes."""
         is_used = self._solver.addBinary()
-        amounts = {choices: self._add_cards(choices, n * is_used) for choices, n in Counter(hardware).items()}
+        amounts = {
+            choices: self._add_cards(choices, n * is_used, size) for choices, n in Counter(hardware).items()
+        }
         for need in needs:
             has_room = self._solver.addBinary()
             slices = self._sum(
@@ -124,16 +129,16 @@ class Program:
                 for filling, amount in by_filling.items()
             )
             self._solver.addConstr(slices >= need.slices * has_room)
-            self._holders[need].append(has_room)
-        self._single_nodes.append((hardware, is_used, amounts))
-        return is_used
+            self._holders[need].append(size * has_room)
+        self._batches.append((hardware, is_used, size, amounts))
+        return size * is_used
 
-    def _add_cards(self, choices: Choices, number: Any) -> dict[Filling, Any]:
+    def _add_cards(self, choices: Choices, number: Any, times: int = 1) -> dict[Filling, Any]:
         amounts = {filling: self._solver.addIntegral() for filling in choices}
         self._solver.addConstr(self._sum(amounts.values()) == number)
         for filling, amount in amounts.items():
             for kind, count in count_types([filling]).items():
-                self._slices[kind].append(count * amount)
+                self._slices[kind].append(times * count * amount)
         return amounts
 
     def _add_wait(self, kind: str, steps: Mapping[int, int], limit: float) -> Any:

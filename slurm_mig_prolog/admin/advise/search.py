@@ -15,6 +15,7 @@ from .history import Job
 from .program import Layout, Program, most_slices
 
 PRECISION = 0.01  # No layout beats the best that we find by more than this share.
+_ROUNDING = 0.0001  # of the solver's sums, as a share of the limit
 
 
 class Search:
@@ -74,7 +75,9 @@ class Search:
                 curve.refine(counts[kind])
             if not (unmet := self.unmet(found[0])):
                 return found
-            self._enforced += {need.type: need for need in unmet}.values()
+            # A layout that only seemed good says little about which needs the good ones miss.
+            if self.wait(found[0]) <= 1.2 * found[1] + _ROUNDING * limit:
+                self._enforced += {need.type: need for need in unmet}.values()
 
     def _with_fewer_changed_gpus(self, layout: Layout) -> Layout:
         """Leave a filling on the GPU that has it today, and undo each change that gains nothing."""
