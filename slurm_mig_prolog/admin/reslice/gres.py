@@ -56,9 +56,8 @@ class GresChange:
         staying = [entry for entry in before.entries if entry.stands_for and not entry.minors & changing]
         has_dynamic = any(plan.is_dynamic for plan in plans)
         if any(not entry.record.type for entry in staying):
-            if (
-                has_dynamic
-            ):  # Pads ask for a dynamic GPU by its Type, and Slurm takes no GPU without one beside it.
+            # Pads ask for a dynamic GPU by its Type, and Slurm takes no GPU without one beside it.
+            if has_dynamic:
                 cure = "add Type= to its lines in gres.conf"
                 raise Problem("dynamic slices need a Type on every GPU of the node", cure)
             self._naming = Naming(UNTYPED)
@@ -84,7 +83,8 @@ class GresChange:
         if self._detected:
             return self.foreseen_counts
         comparison = self._compare(survey)
-        return self._counted(plan_edits(comparison).types.values(), comparison)
+        entries = [entry for entry in comparison.entries if entry.device not in comparison.left_out]
+        return self._counted((entry.record.type for entry in entries), comparison)
 
     def edit(self, survey: Survey) -> GresEdit | None:
         """For the hardware as it is now. None if the present lines will do."""
@@ -116,11 +116,8 @@ class GresChange:
             replace(hardware, dynamic=self.foreseen_dynamic or hardware.dynamic),
             Intent(survey.settings.ignore_rules, for_jobs=changing, left_alone=unnamed),
         )
-        lost = {
-            one.record
-            for one in comparison.entries
-            if one.flaw and not one.stands_for and one.minors & unnamed
-        }
+        gone = [entry for entry in comparison.entries if entry.flaw and not entry.stands_for]
+        lost = [entry.record for entry in gone if entry.minors & unnamed]
         for difference in comparison.differences:
             if difference.record in lost and not self._detected:
                 raise Problem(
