@@ -100,6 +100,18 @@ def test_a_slice_that_is_kept_from_slurm_stays_out_beside_another_gpus_stale_lin
     assert re.findall(r"Type=(\S+)", "\n".join(lines(machine))) == ["h100_3g_40gb", "h100_7g_80gb"]
 
 
+@pytest.mark.parametrize(
+    ("kept", "gres", "settings"),
+    [
+        ([FIRST, SECOND], "gpu:h100:1", None),
+        ([FIRST, WHOLE], GRES, "IgnoreRules=unlisted-device"),
+    ],
+    ids=["a whole GPU", "a slice"],
+)
+def test_a_device_that_is_kept_from_slurm_stays_out_while_gres_is_still_the_old_one(kept, gres, settings):
+    assert lines(healthy(lines=kept, gres=gres, settings=settings)) == kept
+
+
 def test_count_only_is_not_copied_to_lines_with_files():
     machine = healthy(HALVES, ["Name=gpu Count=2 Flags=CountOnly"], "gpu:2")
     assert lines(machine) == [line.replace(" Type=h100_3g_40gb", "") for line in (FIRST, SECOND)]

@@ -78,7 +78,9 @@ def compare(files: GresFiles, hardware: Hardware | None, intent: Intent = _NO_WO
         if not detection.lacks_devices:
             types, lacking = detected, Counter()
     spare = [device for device in free if device not in detected]
-    on_purpose = _withheld(spare, entries, files, hardware, intent, lacking)
+    # A Gres= that misses some lines is only out of date, and does not ask for more of them.
+    asked_for = lacking if files.detection or not listed - Counter(files.wanted) else Counter()
+    on_purpose = _withheld(spare, entries, files, hardware, intent, asked_for)
     if on_purpose == free and not any(entry.stands_for or not entry.flaw for entry in entries):
         # The node would be left without GPUs, so its files no longer tell what the site wants.
         on_purpose = [row for row in free if is_display_card(row) or row.minor in intent.left_alone]
@@ -126,12 +128,14 @@ def _withheld(
             return False
         if files.detection and not files.is_typed:  # Nobody can tell which device Slurm leaves out.
             return site_knows
+        if device.is_slice and site_knows and has_a_list:
+            return True
         if any(may_stand_for(kind, device, hardware.model_of(device)) for kind in lacking):
             return False
         if is_display_card(device) and has_larger and device.model not in models_in_use:
             return True
         if device.is_slice:
-            return has_a_list and (site_knows or device.minor in intent.left_alone)
+            return has_a_list and device.minor in intent.left_alone
         return has_a_list and not misses_a_gpu and not intent.wants_whole_gpus
 
     return list(filter(is_withheld, devices))
