@@ -79,12 +79,12 @@ def test_several_nodes_leave_one_range_at_once(merge, tmp_path):
     [
         ("", "is no report of reslice"),
         ("[" * 100_000, "is no report of reslice"),
-        ([1], "is no report of reslice"),
+        (report("node01", stopped_for="Files"), "is no report of reslice"),
         (report("node01", gres="gpu:1\nProlog=/tmp/x"), "is no report of reslice"),
         ([report("node01"), report("node09")], 'has no node "node09"'),
         (report("node01", slurm_conf=["NodeName=node01 ...", "CliFilterPlugins=lua"]), "dynamic slices"),
     ],
-    ids=["empty", "deep", "number", "newline", "unknown-node", "dynamic-slices"],
+    ids=["empty", "deep", "misspelled", "newline", "unknown-node", "dynamic-slices"],
 )
 def test_a_report_that_it_cannot_follow_changes_no_file(merge, tmp_path, reports, words):
     done = merge(reports)

@@ -41,7 +41,9 @@ def parse_reports(name: str, content: bytes) -> list[Report]:
     try:
         data = json.loads(content)
         documents = data if isinstance(data, list) else [data]
-        reports = schema.parse(list[Report], [d for d in documents if d["stopped_for"] == StoppedFor.FILES])
+        stopped = [document for document in documents if document["stopped_for"] is not None]
+        asking = [one for one in stopped if StoppedFor(one["stopped_for"]) is StoppedFor.FILES]
+        reports = schema.parse(list[Report], asking)
         if not all(re.fullmatch(r"[\w:.,+-]+", report.gres) for report in reports):
             raise ValueError
     except (ValueError, TypeError, KeyError, RecursionError):

@@ -35,6 +35,8 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
         for name in arguments.reports
         for report in merging.parse_reports(name, _read(name))
     }
+    if not by_node:
+        say("no report asks for new lines")
     new_texts = _new_texts(list(by_node.values()), survey)
     diffs = {path: diff for path, text in new_texts.items() if (diff := _diff(path, text))}
     for path in () if arguments.dry_run else diffs:
