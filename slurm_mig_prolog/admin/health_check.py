@@ -66,7 +66,8 @@ def _fault(earlier: Survey, must_check_files: bool) -> Fault | None:
     # A file that slurmd has not loaded may be half saved. No job depends on it yet.
     if edited and (must_check_files or not listing):
         raise Problem(f"{edited[0]} has changed since slurmd read it", "restart slurmd")
-    errors = [] if edited else [finding for finding in check.findings(survey) if finding.severity == ERROR]
+    found = [] if edited else check.findings(survey, ["unknown-tres-type"])  # That warning asks slurmdbd.
+    errors = [finding for finding in found if finding.severity == ERROR]
     for finding in errors:
         if finding.rule != NOT_CHECKED:
             return Fault(f"{finding.cause} [{finding.rule}]", 'run "mig-resolve check"')
