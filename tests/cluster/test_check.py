@@ -110,7 +110,8 @@ def test_a_missing_nvml_link_is_reported_just_where_slurm_needs_it(boot, slurm):
 
 @pytest.mark.parametrize("nvml_plugin", [False, True])
 def test_autodetect_beside_listed_slices_is_an_error_just_where_slurmd_stops(boot, slurm, nvml_plugin):
-    cluster = boot(slurm, start=False, **files(SECOND, "AutoDetect=nvml", nvml_plugin=nvml_plugin))
+    """Without a device cgroup, tasks would be refused too: that is autodetect-unbound."""
+    cluster = boot(slurm, "v2", start=False, **files(SECOND, "AutoDetect=nvml", nvml_plugin=nvml_plugin))
     stops = slurm == "24.11" and not nvml_plugin
     assert (rules(cluster), boots(cluster)) == (({"autodetect-missing"}, False) if stops else (set(), True))
 
