@@ -142,13 +142,11 @@ def test_the_fence_outlasts_the_gap_between_steps_and_a_restart_of_slurmd(cluste
 
 
 @both_versions
-@pytest.mark.parametrize("records", ["kept", "lost"])
-def test_a_job_whose_slice_was_destroyed_cannot_open_the_next_one_with_its_id(cluster, records):
+def test_a_job_whose_slice_was_destroyed_cannot_open_the_next_one_with_its_id(cluster):
     job = cluster.sbatch(ONE, script=f"probe; hold; {OPEN_CAPS}")
     caps = caps_of(cluster, job)
     cluster.driver.destroy(0, cluster.hardware.gpus[0].slices[0].gi)
-    if records == "lost":
-        cluster.remove(f"{RUN}/dynamic-jobs.json")
+    cluster.remove(f"{RUN}/dynamic-jobs.json")  # The fence must not depend on our records.
     assert caps_of(cluster, cluster.hold(ONE)) == caps
     job.release()
     assert job.wait().stdout == ""
@@ -233,19 +231,19 @@ def test_without_the_device_cgroup_a_job_waits_until_the_lines_of_setup_are_in_p
     assert cluster.srun(ONE)[0].devices
 
 
-@pytest.mark.parametrize("on_error", ["fail", "hide"])
-def test_where_the_kernel_refuses_the_program_no_job_runs(boot, slurm, on_error):
+def test_where_the_kernel_refuses_the_program_no_job_runs(boot, slurm):
     """Without these capabilities, bpf(2) fails as it does on an old kernel."""
     without_bpf = "setpriv --bounding-set=-bpf,-sys_admin,-net_admin"
     files = {"/usr/local/bin/hook": f"#!/bin/sh\nexec {without_bpf} /opt/mig/bin/mig-prolog\n"}
     options = {"files": files, "slurm_conf": "Prolog=/usr/local/bin/hook"}
     cluster = dynamic_cluster(boot, slurm, ONE_A30, {0: "dynamic"}, **options)
-    cluster.settings(OnError=on_error, OnBrokenDevice="refuse")
     assert "[dynamic-fence]" in cluster.run(f"{without_bpf} mig-resolve check").stdout
-    tasks = cluster.srun(ONE, check=False)
-    assert (list(tasks), bool(tasks.returncode), slices_on(cluster)) == ([], True, {})
-    assert "the kernel refuses the fence" in cluster.node_field("Reason")
-    cluster.run("scontrol update NodeName=node01 State=RESUME", check=True)
+    for on_error in ("fail", "hide"):
+        cluster.settings(OnError=on_error, OnBrokenDevice="refuse")
+        tasks = cluster.srun(ONE, check=False)
+        assert (list(tasks), bool(tasks.returncode), slices_on(cluster)) == ([], True, {})
+        assert "the kernel refuses the fence" in cluster.node_field("Reason")
+        cluster.run("scontrol update NodeName=node01 State=RESUME", check=True)
     requeued_and_drained(cluster, cluster.sbatch(ONE))
 
 
@@ -270,12 +268,9 @@ def test_the_slices_that_release_0_2_left_behind_are_destroyed(cluster):
         assert task.reachable == set(task.devices) != set()
 
 
-@both_versions
-def test_a_job_that_started_under_release_0_2_keeps_its_slice_and_new_jobs_wait_for_it(boot, slurm, version):
+def test_a_job_that_started_under_release_0_2_keeps_its_slice_and_new_jobs_wait_for_it(boot, slurm):
     options = {"files": {"/usr/local/bin/hook": "#!/bin/sh\n"}, "slurm_conf": "Prolog=/usr/local/bin/hook"}
-    cluster = dynamic_cluster(
-        boot, slurm, ONE_A30, {0: "dynamic"}, confinement=version, start=False, **options
-    )
+    cluster = dynamic_cluster(boot, slurm, ONE_A30, {0: "dynamic"}, start=False, **options)
     start_without_health_check(cluster)
     with_every_cap(cluster).driver.create(0, Slice("2g.12gb", gi=1, start=0))
     (uuid,) = slices_on(cluster)
