@@ -92,7 +92,13 @@ def test_the_advice_is_what_brute_force_finds(advise, tmp_path, mocker, seed):
     if seed % 2:  # The search of large cases, which replays only some numbers of slices.
         mocker.patch("slurm_mig_prolog.admin.advise.demand._FEW_STARTS", 0)
     nodes = rng.choice(
-        [[[H100_80] * 3], [[H100_80] * 2] * 2, [[A100_40]] * 4, [[H100_80, A30], [A30, H100_80]]]
+        [
+            [[H100_80] * 3],
+            [[H100_80] * 2] * 2,
+            [[A100_40]] * 4,
+            [[A100_40] * 2, [A30] * 2],
+            [[H100_80, A30], [A30, H100_80]],
+        ]
     )
     profiles = {
         card: tuple(rng.sample([one.name for one in card.profiles if "+" not in one.name], 3))

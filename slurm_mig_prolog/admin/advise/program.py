@@ -11,8 +11,6 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-import highspy
-
 from .cards import Card, Filling, count_types
 from .demand import Need
 
@@ -45,6 +43,8 @@ class Program:
         limit: float,
         fewest_nodes: bool,
     ) -> None:
+        import highspy  # an optional extra
+
         self._nodes = nodes
         self._solver = highspy.Highs()
         self._solver.silent()
@@ -70,10 +70,11 @@ class Program:
         self._solver.setOptionValue("mip_abs_gap", _GAP + (len(nodes) // 20 if fewest_nodes else 0))
         # One node more outweighs any wait, which is at most 1 here.
         self._solver.minimize(self._wait + 2 * changes if fewest_nodes else self._wait)
+        self._is_solved = self._solver.getModelStatus() == highspy.HighsModelStatus.kOptimal
 
     def solution(self) -> tuple[Layout, float] | None:
         """A layout, and the lower bound of its wait."""
-        if self._solver.getModelStatus() != highspy.HighsModelStatus.kOptimal:
+        if not self._is_solved:
             return None
         layout = [[card.today for card in cards] for cards in self._nodes]
         for_large_jobs: dict[Hardware, list[Amounts]] = defaultdict(list)

@@ -21,6 +21,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 
+from ...admin.advise.advice import advise
 from ...admin.advise.cards import Filling, Node, read_node, with_all_profiles
 from ...admin.advise.files import layout_text
 from ...admin.advise.history import COLUMNS, History, from_file, from_sacct
@@ -73,8 +74,6 @@ def _advise(arguments: argparse.Namespace, survey: Survey) -> int:
             "layout advise needs the solver HiGHS",
             f'run "{sys.executable} -m pip install highspy", or on Debian 13 install python3-highspy',
         )
-    from ...admin.advise.advice import advise  # The other actions work without the solver.
-
     with _progress() as progress:
         nodes = _read_nodes(arguments, survey, progress)
         history = _read_history(arguments, survey, nodes, progress)

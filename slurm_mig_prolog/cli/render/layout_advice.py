@@ -5,8 +5,9 @@ from __future__ import annotations
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ...admin.advise.advice import Advice, Outcome, Waits
 from ...admin.advise.cards import Filling, Node, count_types, own_type
 from ...admin.advise.files import layout_text
 from ...admin.advise.history import History
@@ -16,9 +17,6 @@ from ...admin.words import counted, first_of, fold
 from ...errors import Problem
 from ..output import show, show_table, show_wrapped
 from .plans import draw_gpus
-
-if TYPE_CHECKING:  # It imports the solver.
-    from ...admin.advise.advice import Advice, Outcome, Waits
 
 _MOST_DRAWINGS = 4
 _CAUSES = {
