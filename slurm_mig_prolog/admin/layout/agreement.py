@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 
 from ...errors import Problem
 from ...nodemap.model import Row
 from ...nodemap.survey import Survey
+from ...slurm.daemons import running_slurmd
 from ..gres_conf.compare import Comparison
 from ..gres_conf.reading import compare_node
 from ..gres_conf.type_names import PROFILE, fits
 from .in_use import is_in_service
-from .plan import GpuPlan, changing, device_profiles
+from .plan import GpuPlan, device_profiles
 from .saving import gives_live_state
 
 
@@ -32,15 +34,19 @@ def gres_conf_verdict(survey: Survey) -> tuple[bool | None, str]:
 
 def refuse_breaking_change(plans: Sequence[GpuPlan], survey: Survey) -> None:
     """On a node in service, a layout may only bring back the devices that Slurm has."""
-    if not (changing(plans) and survey.conf_path and is_in_service(survey)):
+    breaking = [plan for plan in plans if plan.differs]
+    if not (breaking and survey.conf_path and running_slurmd(survey.machine)):
         return
-    comparison = compare_node(survey)
-    for plan in plans:
-        if plan.differs and not _keeps_slurms_devices(plan, comparison):
-            raise Problem(
-                f"{survey.node} is in service, and its jobs would fail with other slices on {plan.gpu.name}",
-                'use "mig-resolve reslice", which drains the node and changes Slurm\'s files too',
-            )
+    with contextlib.suppress(Problem):  # Where we cannot compare, any change may break the node.
+        comparison = compare_node(survey)
+        breaking = [plan for plan in breaking if not _keeps_slurms_devices(plan, comparison)]
+    # Last, so that a repair needs no slurmctld.
+    if breaking and is_in_service(survey):
+        name = breaking[0].gpu.name
+        raise Problem(
+            f"{survey.node} is in service, and its jobs would fail with other slices on {name}",
+            'use "mig-resolve reslice", which drains the node and changes Slurm\'s files too',
+        )
 
 
 def _keeps_slurms_devices(plan: GpuPlan, comparison: Comparison) -> bool:
