@@ -89,9 +89,11 @@ def assert_every_command_works(cluster, directory):
     cluster.write("/root/report.json", json.dumps(reports["reslice"]))
     assert run("merge", "/root/report.json")["changed"] == []
     assert not run("layout show", "/root/new.yaml", status=1)["matches"]
+    cluster.run("scontrol update NodeName=node01 State=DRAIN Reason=layouts", check=True)
     for file, profiles in (("new", ["1g.10gb", "1g.10gb"]), ("old", ["2g.20gb", "3g.40gb"])):
         run("layout apply", f"/root/{file}.yaml")
         assert sorted(device.profile for device in cluster.hardware.devices) == profiles
+    cluster.run("scontrol update NodeName=node01 State=RESUME", check=True)
 
     assert "pip install highspy" in cluster.run([f"{directory}/mig-resolve", "layout", "advise"]).stderr
 
