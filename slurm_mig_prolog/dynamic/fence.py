@@ -11,6 +11,7 @@ from __future__ import annotations
 import abc
 import contextlib
 import errno
+import functools
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -88,9 +89,12 @@ class Fence(abc.ABC):
 
     def release(self, job_ids: Collection[int]) -> None:
         """Remove all that we made for jobs that have ended."""
-        self.revoke(job_ids)
+        marks = self._marks_of(job_ids)
+        if any(mark.instance for mark in marks):
+            self.revoke(job_ids)
+            marks = self._marks_of(job_ids)
         with _changing():
-            for mark in self._marks_of(job_ids):
+            for mark in marks:
                 _remove_cgroup(f"{mark.cgroup}/{mark.name}")
                 _remove_cgroup(mark.cgroup)
 
@@ -172,6 +176,7 @@ class _FenceV2(Fence):
             with _changing():
                 _attach(self._scope(), self._minors)
 
+    @functools.cached_property
     def _scopes(self) -> list[str]:
         """A slurmd that systemd did not start is inside the scope. Otherwise Slurm goes by process 1."""
         own, first = (self._cgroup_of_process(pid) for pid in ("self", "1"))
@@ -187,14 +192,14 @@ class _FenceV2(Fence):
         return self._mountpoint + (found[1] if found else "/")
 
     def _scope(self) -> str:
-        scopes = self._scopes()
+        scopes = self._scopes
         scope = self._of_this_build(*scopes) if scopes[1:] else scopes[0]
         if not os.path.isdir(scope):
             raise NoFence(f"slurmd has not made the cgroup {scope}", "restart slurmd, to load cgroup.conf")
         return scope
 
     def _marks(self) -> list[_Mark]:
-        return [mark for scope in self._scopes() for mark in _marks_below(scope)]
+        return [mark for scope in self._scopes for mark in _marks_below(scope)]
 
     def _cgroup_of(self, job_id: int) -> str:
         survey = self._survey

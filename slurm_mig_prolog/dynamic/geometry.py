@@ -60,16 +60,22 @@ class Geometry(NamedTuple):
 
     def pad(self, used: int, held: int) -> int:
         """How many shards to keep from Slurm, if the jobs whose slices take up `used` hold `held`."""
-        return max(0, self.shards - held - self.budget(used))
+        return max(0, self.shards - held - self.budget(used)) if used else 0
 
 
 @functools.lru_cache(maxsize=1 << 12)
 def _budget(sizes: tuple[Size, ...], used: int) -> int:
     """Each size sets a limit: one shard too few for it, or its shards and the budget that it leaves."""
-    return min(
-        size.shards + max((_budget(sizes, used | size.mask(s)) for s in size.free_starts(used)), default=-1)
-        for size in sizes
-    )
+    limits = []
+    for size in sizes:
+        left = [_budget(sizes, used | mask) for mask in _masks(size) if not mask & used]
+        limits.append(size.shards + max(left, default=-1))
+    return min(limits)
+
+
+@functools.lru_cache(maxsize=1 << 8)
+def _masks(size: Size) -> list[int]:
+    return [size.mask(start) for start in size.starts]
 
 
 def derive_geometry(profiles: Iterable[Profile]) -> Geometry:
