@@ -11,8 +11,10 @@ from __future__ import annotations
 
 import contextlib
 import functools
+from collections.abc import Iterator
 
 from ..errors import Problem
+from ..nodemap.model import Row
 from ..nvidia import caps
 from ..slurm.gres_conf import SIZE_GRES, GresConf, Record, dynamic_type, is_dynamic_type
 from ..slurm.order import wanted_counts
@@ -69,6 +71,18 @@ def with_dynamic_gres(gres: str, config: DynamicGpus | None) -> str:
             items.append(f"shard:{shards * len(config.minors)}")
         items += [f"{SIZE_GRES}:{kind}:no_consume:{count}" for kind, count in own_sizes(config).items()]
     return ",".join(items)
+
+
+def has_its_dynamic_type(kind: str, device: Row) -> bool:
+    """A dynamic GPU has the Type that pads ask for, and no other device has such a Type."""
+    return kind == dynamic_type(device.minor or 0) if device.is_dynamic else not is_dynamic_type(kind)
+
+
+def shard_mismatches(conf: GresConf, gres: str, config: DynamicGpus | None) -> Iterator[str]:
+    if missing_shard_lines(conf, config) or stale_shard_records(conf, config):
+        yield "the shard lines do not fit the dynamic GPUs"
+    if set(gres.split(",")) != set(with_dynamic_gres(gres, config).split(",")):
+        yield "Gres= has other shards or sizes than the dynamic GPUs"
 
 
 def missing_shard_lines(conf: GresConf, config: DynamicGpus | None) -> list[str]:

@@ -7,11 +7,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from ...dynamic.gres import missing_shard_lines, stale_shard_records, with_dynamic_gres
+from ...dynamic.gres import (
+    has_its_dynamic_type,
+    shard_mismatches,
+)
 from ...nodemap.model import BY_NVML, Row
 from ...slurm import autodetect
 from ...slurm.files import Statement
-from ...slurm.gres_conf import SHARED, Record, dynamic_type, is_dynamic_type
+from ...slurm.gres_conf import SHARED, Record
 from ...slurm.order import UNTYPED
 from . import counts
 from .detection import detect
@@ -167,11 +170,5 @@ def _dynamic_gpus(entries: Sequence[Entry], files: GresFiles, hardware: Hardware
                 f"GPU {device.minor} is {'' if device.is_dynamic else 'not '}dynamic, unlike the line's Type"
             )
             yield Difference(Kind.DYNAMIC, cause, record=entry.record)
-    if missing_shard_lines(files.conf, hardware.dynamic) or stale_shard_records(files.conf, hardware.dynamic):
-        yield Difference(Kind.DYNAMIC, "the shard lines do not fit the dynamic GPUs")
-    if set(files.gres.split(",")) != set(with_dynamic_gres(files.gres, hardware.dynamic).split(",")):
-        yield Difference(Kind.DYNAMIC, "Gres= has other shards or sizes than the dynamic GPUs")
-
-
-def has_its_dynamic_type(kind: str, device: Row) -> bool:
-    return kind == dynamic_type(device.minor or 0) if device.is_dynamic else not is_dynamic_type(kind)
+    for cause in shard_mismatches(files.conf, files.gres, hardware.dynamic):
+        yield Difference(Kind.DYNAMIC, cause)

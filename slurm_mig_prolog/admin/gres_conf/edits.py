@@ -7,14 +7,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from ...dynamic.gres import missing_shard_lines, stale_shard_records, with_dynamic_gres
+from ...dynamic.gres import has_its_dynamic_type, missing_shard_lines, stale_shard_records, with_dynamic_gres
 from ...dynamic.size_names import site_types_of_sizes
 from ...errors import Problem, quoted
 from ...nodemap.model import Row
 from ...slurm.gres_conf import Record
 from ...slurm.order import UNTYPED
 from ...slurm.syntax import split_pairs
-from .compare import Comparison, has_its_dynamic_type
+from .compare import Comparison
 from .device_rules import device_name
 from .entries import Entry
 from .model import Difference, Kind
