@@ -9,7 +9,6 @@ MAX_ROUNDS = 6
 LAYOUT = "/tmp/layout.yaml"
 OWN_GRES = re.compile(r"a line of its own, with Gres=(\S*)")
 ERRORS_DESPITE_WORKING_JOBS = {
-    "gres-types",  # No job can ask for a GPU.
     "no-instances",  # A GPU has lost its slices, and Slurm happens to have none of them.
     "shared-multiple-files",  # 22.05 counts each file as a GPU, which goes well by luck for one slice.
 }

@@ -144,6 +144,8 @@ class Referee(Cluster):
             print(node, "is invalid:", self.node_field("Reason", node))
             return Outcome.REFUSED
         gpus = [request for request in asked[node] if request.startswith("gpu")]
+        if not re.search(r"GresTypes=(\S*,)?gpu\b", self.read(SLURM_CONF)):
+            return Outcome.BROKEN  # Slurm shows no GPU to ask for, and rejects a job that does.
         others = {request for own in asked.values() for request in own if request.count(":") == 2}
         for request in sorted(others - set(gpus)):
             if not self.run(["srun", "--test-only", f"-w{node}", f"--gres={request}", "true"]).returncode:

@@ -81,6 +81,24 @@ CASES = {
         "no-such-device",
         site([replace(SLICED, minor=1)], [WHOLE], withholds=True),
     ),
+    "a cgroup denies nothing where there is one slice": (
+        "24.11",
+        BROKEN,
+        "autodetect-unbound",
+        site([SLICED], [NVML, f"Name=gpu File={GI}"]),
+    ),
+    "a Type has an equals sign": (
+        "24.11",
+        REFUSED,
+        "count-mismatch",
+        site([Gpu()], [f"{WHOLE} Type=h=00"], "gpu:h100:1"),
+    ),
+    "AutoDetect is on, but Gres= counts nothing": (
+        "24.11",
+        Outcome.INCOMPLETE,
+        "",
+        unconfined([SLICED], ["AutoDetect=nvidia"], ""),
+    ),
     "slurmd keeps the machine's sockets": (
         "24.11",
         WORKS,

@@ -204,7 +204,7 @@ def _taken_twice(
 def _without_uuid(gpus: Sequence[_Gpu], files: GresFiles, hardware: Hardware) -> Iterator[Difference]:
     """AutoDetect sorts the devices in its own way. So a task needs Slurm's UUID, or a device cgroup."""
     slices = [row for row in hardware.devices if row.is_slice]
-    if not slices:
+    if not slices or not gpus:
         return
     for row in (gpu.device for gpu in gpus):
         if row and not row.uuid and files.detection != BY_NVML:
@@ -214,7 +214,7 @@ def _without_uuid(gpus: Sequence[_Gpu], files: GresFiles, hardware: Hardware) ->
     listed = {files.named_by(unit).device(hardware.instances) for one in files.records for unit in one.units}
     taken = {gpu.device for gpu in gpus}
     has_all = all(row in taken or (row.minor, row.gi, row.ci) in listed for row in slices)
-    if files.is_confined and has_all:
+    if files.is_confined and has_all and len(gpus) > 1:  # The cgroup must deny a job something.
         return
     if files.detection != BY_NVML or any(gpu.files and not gpu.device for gpu in gpus):
         jobs = "for devices that it does not find by itself"

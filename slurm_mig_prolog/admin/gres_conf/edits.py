@@ -21,7 +21,7 @@ from .model import Difference, Kind
 from .style import choose_files
 from .text import Pairs, counts_in, with_gpu_counts, with_value, without
 from .topology import listed_cores, slurm_takes_cores
-from .type_names import Naming, fits, infer_naming, without_collisions
+from .type_names import Naming, can_be_asked_for, fits, infer_naming, without_collisions
 
 _FILE_KEYS = ("file", "files", "multiplefiles", "count")
 
@@ -211,6 +211,7 @@ class _Editor:
             if Kind.LETTER_CASE in self._kinds:
                 old = files.spelling.get(old.lower(), old)
             is_right = fits(old, device) and has_its_dynamic_type(old, device) and not self._wishes.naming
+            is_right = is_right and (can_be_asked_for(old) or not files.is_typed)
             stays = entry and (is_right or device.minor in self._comparison.intent.left_alone)
             if not hardware or (stays and old):
                 types[device] = old

@@ -13,7 +13,7 @@ from ..words import release
 from .model import Difference, GresFiles, Kind
 from .text import counts_in, without
 from .topology import listed_cores, slurm_takes_cores
-from .type_names import without_collisions
+from .type_names import can_be_asked_for, without_collisions
 
 _LINK = re.compile(r"-[12]|[0-9]{1,3}")
 
@@ -57,6 +57,8 @@ def _types(files: GresFiles) -> Iterator[Difference]:
     if UNTYPED in files.wanted and len(files.wanted) > 1:
         yield Difference(Kind.MIXED_TYPES, "Gres= has GPUs with and without a Type", "give every GPU a Type")
     for kind in files.wanted:
+        if not can_be_asked_for(kind):
+            yield Difference(Kind.BAD_GRES, f"no job can ask for the Type {quoted(kind)}", "rename it")
         if (first := files.spelling[kind.lower()]) != kind:
             cause = f"Gres= has both {quoted(first)} and {quoted(kind)}"
             yield Difference(Kind.LETTER_CASE, cause, "spell them alike, and add up their counts")

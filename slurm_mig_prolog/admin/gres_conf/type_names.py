@@ -84,6 +84,11 @@ def fields_of(gpu_name: str, profile: str = "") -> dict[str, str]:
     }
 
 
+def can_be_asked_for(kind: str) -> bool:
+    """These signs divide the parts of Gres= and of a job's --gres."""
+    return not re.search("[=:,]", kind)
+
+
 def fits(kind: str, device: Row) -> bool:
     """Whether a Type names no size, or the device's."""
     said, real = PROFILE.search(kind), PROFILE.search(device.profile)
@@ -132,7 +137,11 @@ def infer_naming(types: Sequence[tuple[str, Row | None]], hardware: Hardware) ->
         lists_slices = any(device and device.is_slice for _, device in types)
         return Naming(UNTYPED) if lists_slices or not hardware.instances else Naming()
     working = {row: kind for kind, row in types if kind and row and fits(kind, row)}
-    working = {row: kind for row, kind in working.items() if kind.isascii() and not is_dynamic_type(kind)}
+    working = {
+        row: kind
+        for row, kind in working.items()
+        if kind.isascii() and can_be_asked_for(kind) and not is_dynamic_type(kind)
+    }
     types = [(kind, row) for kind, row in types if not (_UNFIT.search(kind) or is_dynamic_type(kind))]
     names = sorted({gpu["name"] for gpu in hardware.gpus.values()})
     slices = _commonest(_as_pattern(kind, names) for kind, _ in types if PROFILE.search(kind))
