@@ -232,8 +232,8 @@ def test_no_pad_stays_after_a_reboot(cluster):
     )
     cluster.driver.reboot()
     cluster.run("mig-resolve layout apply && mig-resolve make-caps", check=True)
-    cluster.restart_slurmctld()  # It then tells the Epilogs nothing of their jobs' GPUs.
-    cluster.start_slurmd()
-    assert pads(cluster)
     cluster.run(["scancel", *(job.id for job in staying)], check=True)
-    wait_until(lambda: not pads(cluster), "the pad to go")
+    cluster.restart_slurmctld()  # It then tells the Epilogs nothing of their jobs' GPUs.
+    assert pads(cluster)
+    cluster.start_slurmd()
+    wait_until(lambda: not pads(cluster), "the pad to go", timeout=120)
