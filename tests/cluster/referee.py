@@ -78,6 +78,7 @@ class Referee(Cluster):
         self._site = site
         former_hardware = (site.undamaged or site).hardware  # Its cap files linger.
         for node, hardware, former in zip(self.nodes.values(), site.hardware, former_hardware):
+            node.remove("/proc/driver/nvidia/gpus")  # The stand-in would keep the last site's models there.
             node.driver.replace(hardware)
             _make_device_files(node, [hardware, former])
             for gpu in hardware.gpus:  # AutoDetect=nvidia reads this.
