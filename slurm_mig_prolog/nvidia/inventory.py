@@ -68,10 +68,10 @@ def _read_gpus(nvml: Nvml, deadline: float) -> Inventory:
         found: list[str] = []
         try:
             gpus[index] = _read_gpu(nvml, index, version, found)
+        except nvml.NVMLError_NoPermission:
+            pass  # Some drivers count the GPUs that a cgroup denies.
         except nvml.NVMLError as error:
-            # Some drivers count the GPUs that a cgroup denies.
-            if error.value != nvml.NVML_ERROR_NO_PERMISSION:
-                found.append(f'NVML device {index} answered "{error}"')
+            found.append(f'NVML device {index} answered "{error}"')
         faults[index] = found
 
     threads = []
@@ -109,24 +109,22 @@ def _read_gpu(nvml: Nvml, index: int, version: str, faults: list[str]) -> Gpu:
         "max_slices": nvml.nvmlDeviceGetMaxMigDeviceCount(handle) if mig else 0,
         "slices": [],
     }
-    no_slice = (nvml.NVML_ERROR_NOT_FOUND, nvml.NVML_ERROR_INVALID_ARGUMENT, nvml.NVML_ERROR_NO_PERMISSION)
     for slot in range(gpu["max_slices"]):
         try:
             device = nvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, slot)
             gpu["slices"].append(_read_slice(nvml, device, gpu["uuid"], version))
+        except (nvml.NVMLError_NotFound, nvml.NVMLError_InvalidArgument, nvml.NVMLError_NoPermission):
+            continue
         except nvml.NVMLError as error:
-            if error.value not in no_slice:
-                faults.append(f'MIG device {slot} of GPU {gpu["minor"]} answered "{error}"')
+            faults.append(f'MIG device {slot} of GPU {gpu["minor"]} answered "{error}"')
     return gpu
 
 
 def mig_is_on(nvml: Nvml, handle: object) -> bool:
     try:
         return bool(nvml.nvmlDeviceGetMigMode(handle)[0])
-    except nvml.NVMLError as error:
-        if error.value in (nvml.NVML_ERROR_NOT_SUPPORTED, nvml.NVML_ERROR_FUNCTION_NOT_FOUND):
-            return False
-        raise
+    except (nvml.NVMLError_NotSupported, nvml.NVMLError_FunctionNotFound):
+        return False
 
 
 def _read_slice(nvml: Nvml, device: object, gpu_uuid: str, version: str) -> Slice:

@@ -199,11 +199,8 @@ def has_media_engines(profile_name: str) -> bool:
 def _profile_info(nvml: Nvml, gpu: object, kind: int) -> Any:
     try:
         return nvml.nvmlDeviceGetGpuInstanceProfileInfo(gpu, kind)
-    except nvml.NVMLError as error:
-        if error.value != nvml.NVML_ERROR_FUNCTION_NOT_FOUND:
-            raise
-    # Older drivers have only the call that gives no name.
-    return nvml.nvmlDeviceGetGpuInstanceProfileInfo(gpu, kind, version=1)
+    except nvml.NVMLError_FunctionNotFound:  # Older drivers have only the call that gives no name.
+        return nvml.nvmlDeviceGetGpuInstanceProfileInfo(gpu, kind, version=1)
 
 
 def gpu_instances(nvml: Nvml, gpu: object, profiles: list[Profile]) -> list[tuple[Any, GpuInstance]]:
@@ -253,17 +250,15 @@ def _kinds(nvml: Nvml, ask: Callable[[int], Any], known: int) -> Iterator[tuple[
     for kind in range(_MAX_ITEMS):
         try:
             yield kind, ask(kind)
-        except nvml.NVMLError as error:
-            if error.value not in (nvml.NVML_ERROR_NOT_SUPPORTED, nvml.NVML_ERROR_INVALID_ARGUMENT):
-                raise
-            if error.value == nvml.NVML_ERROR_INVALID_ARGUMENT and kind >= known:
+        except nvml.NVMLError_NotSupported:
+            continue
+        except nvml.NVMLError_InvalidArgument:
+            if kind >= known:
                 return
 
 
 def _if_offered(nvml: Nvml, call: Callable[..., Any], *arguments: object) -> Any:
     try:
         return call(*arguments)
-    except nvml.NVMLError as error:
-        if error.value in (nvml.NVML_ERROR_NOT_SUPPORTED, nvml.NVML_ERROR_INVALID_ARGUMENT):
-            return None
-        raise
+    except (nvml.NVMLError_NotSupported, nvml.NVMLError_InvalidArgument):
+        return None

@@ -34,17 +34,10 @@ def _processes_on(nvml: Nvml, handle: object) -> list[Process]:
     """Raises NVMLError. Anyone may ask about a slice; only root about the whole of a GPU in MIG mode."""
     found = _mib_by_pid(nvml, "Compute", handle)
     # nvml.h lets the driver keep the list of graphics processes from users.
-    not_available = (
-        nvml.NVML_ERROR_NOT_SUPPORTED,
-        nvml.NVML_ERROR_FUNCTION_NOT_FOUND,
-        nvml.NVML_ERROR_NO_PERMISSION,
-    )
+    unavailable = nvml.NVMLError_NotSupported, nvml.NVMLError_FunctionNotFound, nvml.NVMLError_NoPermission
     for kind in ("Graphics", "MPSCompute"):
-        try:
+        with contextlib.suppress(*unavailable):
             found = {**_mib_by_pid(nvml, kind, handle), **found}
-        except nvml.NVMLError as error:
-            if error.value not in not_available:
-                raise
     return [Process(pid=pid, memory_mib=found[pid]) for pid in sorted(found)]
 
 
@@ -53,9 +46,9 @@ def _mib_by_pid(nvml: Nvml, kind: str, handle: object) -> dict[int, int | None]:
     try:
         # Name the version: without one, nvidia-ml-py does not raise NVMLError for a missing function.
         listed = getattr(nvml, f"{name}_v3")(handle)
-    except nvml.NVMLError as error:
+    except nvml.NVMLError_FunctionNotFound:
         # Older drivers have no _v3, and older nvidia-ml-py has no _v2.
-        if error.value != nvml.NVML_ERROR_FUNCTION_NOT_FOUND or not hasattr(nvml, f"{name}_v2"):
+        if not hasattr(nvml, f"{name}_v2"):
             raise
         listed = getattr(nvml, f"{name}_v2")(handle)
     return {p.pid: None if p.usedGpuMemory is None else p.usedGpuMemory >> 20 for p in listed}

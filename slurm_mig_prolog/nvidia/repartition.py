@@ -182,8 +182,6 @@ def _compute_placements(nvml: Nvml, gi: object, profile_id: int) -> dict[int, in
     call = getattr(nvml, "nvmlGpuInstanceGetComputeInstancePossiblePlacements", None)
     try:
         places = listed(call, gi, profile_id, nvml.c_nvmlComputeInstancePlacement_t) if call else []
-    except nvml.NVMLError as error:
-        if error.value not in (nvml.NVML_ERROR_FUNCTION_NOT_FOUND, nvml.NVML_ERROR_NOT_SUPPORTED):
-            raise
+    except (nvml.NVMLError_FunctionNotFound, nvml.NVMLError_NotSupported):
         return {}
     return {place.start: place.size for place in places}
