@@ -56,10 +56,9 @@ class Plugstack:
 
 def plugstack(survey: Survey) -> Plugstack:
     """Of the survey's own node. Empty in a snapshot from before the plugin."""
-    try:
-        fact = survey.machine.ask("plugstack", "", lambda: asdict(_read(survey)), Plugstack)
-    except Problem:
-        return Plugstack([])
+    fact = survey.machine.ask_or(
+        asdict(Plugstack([])), "plugstack", "", lambda: asdict(_read(survey)), Plugstack
+    )
     stack: Plugstack = parse(Plugstack, fact)
     return stack
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 from collections.abc import Iterable
@@ -11,7 +10,7 @@ from typing import Optional
 
 from ..errors import Problem, quoted
 from ..slurm.slurm_conf import SlurmConf
-from ..system.machine import Machine, read_text
+from ..system.machine import Machine, text_or_empty
 from .gres import offered_sizes
 from .size_names import freed_names
 
@@ -54,7 +53,7 @@ def installed_sizes(machine: Machine, called: str) -> dict[str, int] | None:
     """The sizes that Slurm's filter knows. None if it neither is ours nor calls ours."""
 
     def read() -> dict[str, int] | None:
-        text = text_of(our_file(called))
+        text = text_or_empty(our_file(called))
         if not text.startswith(_FIRST_LINE) or not reaches_ours(called):
             return None
         return {kind: int(shards) for kind, shards in _ENTRY.findall(text)}
@@ -65,18 +64,16 @@ def installed_sizes(machine: Machine, called: str) -> dict[str, int] | None:
 
 def our_file(called: str) -> str:
     """Where our filter is, or belongs. A site's own is never replaced."""
-    if not os.path.lexists(called) or text_of(called).startswith(_FIRST_LINE):
+    if not os.path.lexists(called) or text_or_empty(called).startswith(_FIRST_LINE):
         return called
-    ours = (path for path in _LUA_FILE.findall(text_of(called)) if text_of(path).startswith(_FIRST_LINE))
+    ours = (
+        path
+        for path in _LUA_FILE.findall(text_or_empty(called))
+        if text_or_empty(path).startswith(_FIRST_LINE)
+    )
     return next(ours, os.path.join(os.path.dirname(called), NAME_BESIDE_A_SITES_OWN))
 
 
 def reaches_ours(called: str) -> bool:
     ours = our_file(called)
-    return ours == called or os.path.basename(ours).removesuffix(".lua") in text_of(called)
-
-
-def text_of(path: str) -> str:
-    with contextlib.suppress(OSError):
-        return read_text(path)
-    return ""
+    return ours == called or os.path.basename(ours).removesuffix(".lua") in text_or_empty(called)

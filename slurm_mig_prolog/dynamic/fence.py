@@ -233,10 +233,7 @@ def kernel_fault(survey: Survey) -> Problem | None:
             return [problem.cause, problem.cure]
         return []
 
-    try:
-        said = survey.machine.ask("fence", "", verify, list[str])
-    except Problem:  # An earlier snapshot does not hold it.
-        return None
+    said: list[str] = survey.machine.ask_or([], "fence", "", verify, list[str])
     return Problem(*said[:2]) if said else None
 
 

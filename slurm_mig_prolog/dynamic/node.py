@@ -7,7 +7,6 @@ the slices that belong to none of them, and sets the pads. So it also repairs wh
 from __future__ import annotations
 
 import contextlib
-import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
@@ -19,6 +18,7 @@ from ..slurm.queue import QueuedJob, listed_jobs
 from ..system.files import RUN_DIR, remove, write_atomically
 from ..system.locks import only_one
 from ..system.machine import Machine
+from ..system.waiting import retried
 from . import instances, no_room
 from .claims import Claim, read_claims, write_claims
 from .config import LOCK, DynamicGpus, read_config
@@ -84,7 +84,7 @@ class DynamicNode:
         self._destroy_unclaimed()
 
     def patiently(self, ask_slurmctld: Callable[[], Result]) -> Result:
-        return _retried(ask_slurmctld, self._timeout * _PATIENCE)
+        return retried(ask_slurmctld, Problem, self._timeout * _PATIENCE)
 
     def count_shards(self, shards_by_minor: dict[int, int]) -> None:
         """Note what this job holds, whether or not it gets a slice."""
@@ -114,7 +114,7 @@ class DynamicNode:
         try:
             if pads or may_have_pads:
                 # For a moment after slurmctld starts, it may reject a pad.
-                all_run = _retried(lambda: set_pads(slurm, name, pads), self._timeout / 3)
+                all_run = retried(lambda: set_pads(slurm, name, pads), Problem, self._timeout / 3)
                 write_atomically(PADS_CHECKED, "", durable=False)
                 # The shards of a job without a slice stand in for a pad only until that job has left.
                 if all_run and all(claim.slice for claim in self._claims):
@@ -187,14 +187,3 @@ class DynamicNode:
         if claims != self._claims:
             write_claims(claims)
             self._claims = claims
-
-
-def _retried(work: Callable[[], Result], seconds: float) -> Result:
-    deadline = time.monotonic() + seconds
-    while True:
-        try:
-            return work()
-        except Problem:
-            if time.monotonic() >= deadline:
-                raise
-            time.sleep(1)

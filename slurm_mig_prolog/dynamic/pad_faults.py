@@ -23,10 +23,7 @@ def pad_faults(survey: Survey) -> list[Problem]:
             return []
         return [[fault.cause, fault.cure] for fault in _faults(survey)]
 
-    try:
-        told = survey.machine.ask("pad faults", survey.node, ask, list[list[str]])
-    except Problem:
-        return []
+    told: list[list[str]] = survey.machine.ask_or([], "pad faults", survey.node, ask, list[list[str]])
     return [Problem(*fault[:2]) for fault in told if fault]
 
 

@@ -8,12 +8,12 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
-import time
 from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from typing import Any
 
 from ..errors import Problem
+from ..system.waiting import retried
 from .nvml import Nvml, with_driver
 from .partitions import (
     SEE_DMESG,
@@ -91,15 +91,7 @@ def destroy_instance(nvml: Nvml, gi: object, patience: float = BUSY_SECONDS) -> 
 
 
 def _when_not_in_use(nvml: Nvml, change: Callable[[], object], patience: float) -> None:
-    deadline = time.monotonic() + patience
-    while True:
-        try:
-            change()
-            return
-        except nvml.NVMLError_InUse:
-            if time.monotonic() >= deadline:
-                raise
-            time.sleep(0.05)
+    retried(change, nvml.NVMLError_InUse, patience, pause=0.05)
 
 
 def _replace_instances(nvml: Nvml, name: str, gpu: object, wanted: Sequence[GpuInstance]) -> None:

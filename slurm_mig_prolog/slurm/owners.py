@@ -8,7 +8,7 @@ from typing import Optional, TypedDict
 
 import psutil
 
-from ..system.machine import Machine, read_text
+from ..system.machine import Machine, text_or_empty
 from .daemons import slurm_processes_of_root
 from .syntax import whole_number
 from .task import step_title
@@ -38,7 +38,7 @@ def read_owners(machine: Machine, pids: list[int]) -> dict[int, Owner]:
             for pid, line in slurm_processes_of_root()
             if (job := whole_number((step_title(line) or "").partition(".")[0]))
         }
-        cgroups = {name: job for pid, job in stepds.items() if (name := job_cgroup(_cgroups_of(pid)))}
+        cgroups = {name: job for pid, job in stepds.items() if (name := _job_cgroup_of(pid))}
         owners = [_owner(pid, stepds, cgroups) for pid in pids]
         return [owner for owner in owners if _exists(owner["pid"])]
 
@@ -52,7 +52,7 @@ def job_cgroup(cgroups: str) -> str | None:
 
 
 def _owner(pid: int, stepds: dict[int, int], cgroups: dict[str, int]) -> Owner:
-    name = job_cgroup(_cgroups_of(pid)) or ""
+    name = _job_cgroup_of(pid) or ""
     job = cgroups.get(name) or whole_number(name.removeprefix("job_"))
     owner: Owner = {"pid": pid, "uid": None, "job": job, "hidden": False}
     try:
@@ -67,11 +67,8 @@ def _owner(pid: int, stepds: dict[int, int], cgroups: dict[str, int]) -> Owner:
     return owner
 
 
-def _cgroups_of(pid: int) -> str:
-    try:
-        return read_text(f"/proc/{pid}/cgroup")
-    except OSError:
-        return ""
+def _job_cgroup_of(pid: int) -> str | None:
+    return job_cgroup(text_or_empty(f"/proc/{pid}/cgroup"))
 
 
 def _exists(pid: int) -> bool:

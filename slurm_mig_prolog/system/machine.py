@@ -8,6 +8,8 @@ import stat
 from collections.abc import Callable
 from typing import Optional, TypeVar
 
+from ..errors import Problem
+
 Fact = TypeVar("Fact")
 
 MAX_FILE_BYTES = 64 << 20
@@ -29,6 +31,15 @@ class Machine:
         The schema is the fact's type, such as list[int]. A replay checks the snapshot's data against it.
         """
         return reader()
+
+    def ask_or(
+        self, default: Fact, kind: str, subject: str, reader: Callable[[], Fact], schema: object
+    ) -> Fact:
+        """For a fact that we can do without: a daemon may be down, and an older snapshot may lack it."""
+        try:
+            return self.ask(kind, subject, reader, schema)
+        except Problem:
+            return default
 
     def getenv(self, name: str) -> str | None:
         return self.ask("variable", name, lambda: os.environ.get(name), Optional[str])
@@ -97,6 +108,13 @@ def read_text(path: str, root_owned: bool = False) -> str:
         return data.decode("utf-8", "surrogateescape")
     finally:
         os.close(fd)
+
+
+def text_or_empty(path: str) -> str:
+    try:
+        return read_text(path)
+    except OSError:
+        return ""
 
 
 def _is_device(status: os.stat_result) -> bool:

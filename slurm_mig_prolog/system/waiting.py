@@ -6,6 +6,9 @@ import contextlib
 import signal
 import time
 from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+Result = TypeVar("Result")
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
@@ -18,6 +21,18 @@ def wait_for(condition: Callable[[], object], seconds: float) -> bool:
         time.sleep(pause)
         pause = min(pause * 1.3, 0.5)
     return True
+
+
+def retried(work: Callable[[], Result], error: type[Exception], seconds: float, pause: float = 1) -> Result:
+    """Try again while the work raises this error. After that many seconds, the error is passed on."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            return work()
+        except error:
+            if time.monotonic() >= deadline:
+                raise
+            time.sleep(pause)
 
 
 @contextlib.contextmanager

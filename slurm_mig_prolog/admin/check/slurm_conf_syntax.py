@@ -6,13 +6,12 @@ Where there is none, as in a site's CI, we still know the few keys that GPU node
 
 from __future__ import annotations
 
-import contextlib
 import difflib
 import functools
 import re
 from collections.abc import Iterable, Sequence
 
-from ...errors import Problem, quoted
+from ...errors import quoted
 from ...slurm.files import Statement
 from ...slurm.installation import Installation
 from ...slurm.slurm_conf import NODE_KEYS
@@ -41,10 +40,7 @@ def slurms_complaints(machine: Machine, slurm: Installation) -> list[str]:
         said = slurm.attempt("scontrol", "--version").stderr.decode(errors="replace")
         return [found[0] for found in _COMPLAINT.finditer(said)][:MAX_COMPLAINTS]
 
-    with contextlib.suppress(Problem):  # There may be no scontrol, and a snapshot may lack this fact.
-        if not slurm.version_if_known():
-            return machine.ask("slurm.conf complaints", "", ask, list[str])
-    return []
+    return [] if slurm.version_if_known() else machine.ask_or([], "slurm.conf complaints", "", ask, list[str])
 
 
 def wrapped_node_lines(statements: Iterable[Statement]) -> Remarks:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import glob
 import os
 import re
 
-from ...system.machine import read_text
+from ...system.machine import text_or_empty
 
 LAYOUT_UNIT = "mig-resolve-layout"
 
@@ -23,7 +22,6 @@ def is_enabled(unit: str) -> bool:
 def other_maker_of_slices() -> str | None:
     """The name of a unit or script that does. We do not follow the scripts that those call."""
     for path in sorted(path for pattern in _STARTED_AT_BOOT for path in glob.glob(pattern)):
-        with contextlib.suppress(OSError):
-            if _MAKES_SLICES.search(read_text(path)):
-                return os.path.basename(path)
+        if _MAKES_SLICES.search(text_or_empty(path)):
+            return os.path.basename(path)
     return None

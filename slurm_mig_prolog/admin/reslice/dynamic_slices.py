@@ -12,6 +12,7 @@ from ...dynamic.slurm_conf import partition_line, why_pads_cannot_start
 from ...nodemap.survey import Survey
 from ...slurm.gres_conf import PAD_PARTITION
 from ...slurm.slurm_conf import SlurmConf
+from ...system.machine import text_or_empty
 from ..words import fold
 from .slurm_lines import MissingLine, replacing, setting_line
 
@@ -49,7 +50,7 @@ class DynamicSite:
 
     def outdated_filter(self, own_gres: str) -> str | None:
         """The text that the file should have and has not. A node without dynamic GPUs needs no new file."""
-        old = cli_filter.text_of(self.filter_path)
+        old = text_or_empty(self.filter_path)
         if not (old or offered_sizes(own_gres)):
             return None
         new = self.filter_text(own_gres)
