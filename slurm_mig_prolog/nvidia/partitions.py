@@ -70,14 +70,6 @@ _MEDIA_KINDS = (7, 8)
 _MAX_ITEMS = 64  # far more than any of the driver's lists holds
 
 
-def read_gpus(machine: Machine, timeout: float, dynamic_minors: Collection[int]) -> list[GpuLayout]:
-    """All GPUs or a Problem: a part would shift their numbers, or be saved as if it were the whole."""
-    gpus, problems = read_working_gpus(machine, timeout, dynamic_minors)
-    if problems:
-        raise problems[0]
-    return gpus
-
-
 def read_working_gpus(
     machine: Machine, timeout: float, dynamic_minors: Collection[int]
 ) -> tuple[list[GpuLayout], list[Problem]]:

@@ -17,8 +17,6 @@ from .files import Statement
 _HOOK_KEYS = ("epilog", "epilogtimeout", "prolog", "prologepilogtimeout", "prologtimeout", "taskprolog")
 _PARTITION_KEYS = ("nodes", "nodeset", "oversubscribe", "partitionname", "priority", "prioritytier", "state")
 _DYNAMIC_SLICE_KEYS = (
-    "accountingstorageenforce",
-    "accountingstoragetres",
     "accountingstoragetype",
     "clifilterparameters",
     "clifilterplugins",
@@ -42,7 +40,7 @@ SINGLE_KEYS = frozenset(
         "taskplugin",
     )
 ).union(_HOOK_KEYS, _ACCOUNTING_KEYS, _SITE_SCRIPT_KEYS)
-CLUSTER_KEYS = SINGLE_KEYS.union(_PARTITION_KEYS, _DYNAMIC_SLICE_KEYS, ["tresbillingweights"])
+CLUSTER_KEYS = SINGLE_KEYS.union(_PARTITION_KEYS, _DYNAMIC_SLICE_KEYS)
 _GEOMETRY_KEYS = ("boards", "corespersocket", "cpus", "procs", "sockets", "socketsperboard", "threadspercore")
 NODE_KEYS = frozenset(("nodename", "nodehostname", "gres", "state", *_GEOMETRY_KEYS))
 CGROUP_KEYS = frozenset(("cgroupjobidpaths", "cgroupmountpoint", "cgroupslice", "constraindevices"))
@@ -167,9 +165,9 @@ def position(statement: Statement, key: str, name: str) -> int | None:
         return None
 
 
-def expand(statement: Statement, key: str, limit: int = hostlist.MAX_NAMES) -> list[str]:
+def expand(statement: Statement, key: str) -> list[str]:
     try:
-        return hostlist.expand(statement.values[key], limit)
+        return hostlist.expand(statement.values[key])
     except Problem as problem:
         raise statement.problem(problem.cause, problem.cure) from None
 

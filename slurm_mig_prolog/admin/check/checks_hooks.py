@@ -91,7 +91,9 @@ def no_saved_layout(node: CheckContext) -> Remarks:
 
 def runs(node: CheckContext, key: str, program: str) -> bool:
     """Whether a hook of slurm.conf, such as "Prolog", is that program of ours or calls it."""
-    return _calls(node, _paths(node, key), program)
+    hooks = [_hook(node, path) for path in _paths(node, key)]
+    # A script that we cannot read gets the benefit of the doubt.
+    return any(program in hook["calls"] or not hook["readable"] for hook in hooks)
 
 
 def _paths(node: CheckContext, key: str) -> list[str]:
@@ -109,9 +111,3 @@ def _hook(node: CheckContext, path: str) -> facts.Hook:
     except Problem:
         # A snapshot knows only the hooks of the node's own slurm.conf.
         return {"runnable": True, "readable": False, "calls": []}
-
-
-def _calls(node: CheckContext, paths: list[str], program: str) -> bool:
-    """A script that we cannot read gets the benefit of the doubt."""
-    hooks = [_hook(node, path) for path in paths]
-    return any(program in hook["calls"] or not hook["readable"] for hook in hooks)

@@ -6,6 +6,7 @@ import os
 
 from ...errors import Problem, quoted
 from .. import spank
+from ..words import release
 from . import facts
 from .context import CheckContext
 from .finding import ERROR, WARNING, Place, Remark, Remarks
@@ -41,7 +42,7 @@ def broken_plugin(node: CheckContext) -> Remarks:
 @node_check("plugin-version", ERROR, "Our plugin was built for another major release of Slurm.")
 def plugin_version(node: CheckContext) -> Remarks:
     first_lines = {line.file: line for line in reversed(spank.plugstack(node.survey).ours)}
-    running = ".".join(f"{part:02}" for part in node.files.version[:2])
+    running = release(node.files.version[:2])
     for line in first_lines.values():
         if line.built_for and running and line.built_for != running:
             cause = f"{line.file} was built for Slurm {line.built_for}, so Slurm {running} does not load it"

@@ -8,7 +8,13 @@ from typing import NamedTuple, TypeVar
 
 from ...errors import Problem
 from ...nodemap.survey import Survey
-from ...nvidia.partitions import ComputeInstance, GpuInstance, GpuLayout, Profile, read_gpus
+from ...nvidia.partitions import (
+    ComputeInstance,
+    GpuInstance,
+    GpuLayout,
+    Profile,
+    read_working_gpus,
+)
 from .placing import place, with_compute, with_profile_names
 from .reading import ALL, LayoutEntry
 
@@ -37,7 +43,11 @@ class GpuPlan(NamedTuple):
 
 
 def live_gpus(survey: Survey) -> list[GpuLayout]:
-    return read_gpus(survey.machine, survey.settings.timeout, survey.dynamic_minors)
+    """All GPUs or a Problem: a part would shift their numbers, or be saved as if it were the whole."""
+    gpus, problems = read_working_gpus(survey.machine, survey.settings.timeout, survey.dynamic_minors)
+    if problems:
+        raise problems[0]
+    return gpus
 
 
 def plan_gpus(

@@ -73,6 +73,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         ("save", _save, "write the live layout to a file", _SAVE, "output"),
         ("show", _show, "draw a layout beside the live state", _SHOW, "input"),
         ("apply", _apply, "make the hardware match a layout", _APPLY, "input"),
+        ("advise", layout_advise.run, "say which layout suits the past jobs", layout_advise.__doc__, None),
     ):
         subparser = actions.add_parser(
             name,
@@ -92,8 +93,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
                 action="store_true",
                 help="also make the slices of matching GPUs again, to get the ids of the next boot",
             )
+        if name == "advise":
+            layout_advise.configure(subparser)
         add_common_options(subparser)
-    layout_advise.add_action(actions, parser)
 
 
 def run(arguments: argparse.Namespace, survey: Survey) -> int:

@@ -33,23 +33,12 @@ from ...system.machine import Machine
 from ..output import say, show_json
 from ..render.layout_advice import advice_json, no_jobs, show_advice
 from ..render.plans import layout_path
-from . import add_common_options
 
 _DEFAULT_SINCE = "now-30days"
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 7 * 86400}
 
 
-def add_action(
-    actions: argparse._SubParsersAction[argparse.ArgumentParser], above: argparse.ArgumentParser
-) -> None:
-    parser = actions.add_parser(
-        "advise",
-        help="say which layout suits the past jobs",
-        description=__doc__,
-        formatter_class=above.formatter_class,
-        allow_abbrev=False,
-    )
-    parser.set_defaults(action=_advise)
+def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("snapshots", metavar="SNAPSHOT", nargs="*", help='a file from "mig-resolve snapshot"')
     add(
@@ -65,10 +54,9 @@ def add_action(
         help=f"read the jobs from the output of: sacct -a -X --parsable2 -o {','.join(COLUMNS)}",
     )
     add("--output", metavar="DIR", type=layout_path, help="write NODE.yaml there, for each node")
-    add_common_options(parser)
 
 
-def _advise(arguments: argparse.Namespace, survey: Survey) -> int:
+def run(arguments: argparse.Namespace, survey: Survey) -> int:
     if not importlib.util.find_spec("highspy"):
         raise Problem(
             "layout advise needs the solver HiGHS",
