@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from ..binding.decision import bind_even_without_mig, decide
 from ..binding.model import Rule
 from ..errors import Problem
 from ..nodemap.model import NodeMap, Row
 from ..nodemap.survey import Survey
+from ..nvidia.inventory import Inventory
 from ..system.machine import DENIED, Machine
 from .words import counted
 
@@ -62,10 +65,10 @@ def all_devices(survey: Survey) -> tuple[Row, ...]:
     return rows
 
 
-def left_out(survey: Survey) -> list[str]:
+def left_out(inventory: Inventory, dynamic_minors: Collection[int]) -> list[str]:
     """A message for each GPU that adds no device."""
     return [
         f"GPU {gpu['minor']} is left out: it is in MIG mode, but has no slice"
-        for gpu in survey.inventory["gpus"]
-        if gpu["mig"] and not gpu["slices"] and gpu["minor"] not in survey.dynamic_minors
+        for gpu in inventory["gpus"]
+        if gpu["mig"] and not gpu["slices"] and gpu["minor"] not in dynamic_minors
     ]

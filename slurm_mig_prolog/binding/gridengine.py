@@ -12,6 +12,7 @@ from ..errors import quoted
 from ..nodemap.model import NO_SLURM, NodeMap, Row
 from ..nodemap.survey import Survey
 from ..nvidia import caps, procfs
+from ..nvidia.inventory import Inventory
 from ..system.machine import Machine
 from .model import Refusal, Rule
 
@@ -42,8 +43,8 @@ def host_map(survey: Survey) -> NodeMap:
     return survey.hardware.join(NodeMap(survey.machine.hostname(), detection=NO_SLURM, slurm_sets_cuda=False))
 
 
-def device_id(row: Row, survey: Survey) -> str:
-    gpu = _gpu_uuid(row, survey)[4:12]
+def device_id(row: Row, inventory: Inventory) -> str:
+    gpu = _gpu_uuid(row, inventory)[4:12]
     if not row.is_slice:
         return f"gpu_{gpu}"
     return f"mig_{gpu}_{size_word(row)}_{row.gi}" + (f"_{row.ci}" if row.ci else "")
@@ -92,9 +93,9 @@ def _rows_by_name(node_map: NodeMap, survey: Survey) -> dict[str, list[Row]]:
     for row in node_map.rows:
         if row.fault:
             continue
-        names = {device_id(row, survey), row.uuid}
+        names = {device_id(row, survey.inventory), row.uuid}
         if row.is_slice:
-            names.add(f"MIG-{_gpu_uuid(row, survey)}/{row.gi}/{row.ci}")
+            names.add(f"MIG-{_gpu_uuid(row, survey.inventory)}/{row.gi}/{row.ci}")
         elif row.minor in numbers:
             names.update(f"{prefix}{numbers.index(row.minor)}" for prefix in ("", "gpu", "gpu_"))
         for name in names:
@@ -137,5 +138,5 @@ def _complex(variable: str) -> str:
     return variable.removeprefix(_TASK_PREFIX if variable.startswith(_TASK_PREFIX) else PREFIX)
 
 
-def _gpu_uuid(row: Row, survey: Survey) -> str:
-    return next(gpu["uuid"] for gpu in survey.inventory["gpus"] if gpu["minor"] == row.minor)
+def _gpu_uuid(row: Row, inventory: Inventory) -> str:
+    return next(gpu["uuid"] for gpu in inventory["gpus"] if gpu["minor"] == row.minor)

@@ -9,6 +9,7 @@ from ..errors import Problem, quoted
 from ..nodemap.survey import Survey
 from ..slurm.daemons import running_slurmd
 from ..slurm.gres_conf import PAD_PARTITION
+from ..slurm.installation import Installation
 from ..slurm.node_record import read_node
 from .accounting import CREATE_PAD_QOS, enforces_limits
 from .no_room import PAD_IS_MISSING, is_drained_for_a_pad
@@ -42,7 +43,7 @@ def drain_reason(survey: Survey) -> str:
 
 
 def _faults(survey: Survey) -> Iterator[Problem]:
-    if enforces_limits(survey.slurm_conf) and _root_lacks_qos(survey):
+    if enforces_limits(survey.slurm_conf) and _root_lacks_qos(survey.slurm):
         yield Problem(
             f"root has no QOS {PAD_QOS}, so the limits on other jobs can stop the pads",
             f'run "{CREATE_PAD_QOS}"',
@@ -58,11 +59,11 @@ def _faults(survey: Survey) -> Iterator[Problem]:
             yield Problem(cause, f'run "scontrol release {pad.name}"')
 
 
-def _root_lacks_qos(survey: Survey) -> bool:
+def _root_lacks_qos(slurm: Installation) -> bool:
     if os.geteuid():
         return False
     try:
-        survey.slurm.run("sbatch", "--test-only", f"--qos={PAD_QOS}", *pad_options("shard:1"))
+        slurm.run("sbatch", "--test-only", f"--qos={PAD_QOS}", *pad_options("shard:1"))
     except Problem as problem:
         return lacks_qos(problem)
     return False

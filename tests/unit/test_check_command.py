@@ -9,8 +9,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from slurm_mig_prolog.admin.check import CHECKS, facts
-from slurm_mig_prolog.nodemap.survey import Survey
-from slurm_mig_prolog.settings import Settings
 from slurm_mig_prolog.system.machine import Machine
 
 from .fakes import command
@@ -159,7 +157,7 @@ def follow(tmp_path):
             script.parent.mkdir(exist_ok=True)
             script.write_text(text.replace("DIR", str(tmp_path)))
             script.chmod(0o755)
-        return facts.hook(Survey(Machine(), Settings(), "node01", "/slurm.conf"), f"{tmp_path}/{pattern}")
+        return facts.hook(Machine(), f"{tmp_path}/{pattern}")
 
     return write_and_follow
 

@@ -70,7 +70,7 @@ def findings_from_afar(survey: Survey, cause: str, ignore: Collection[str]) -> l
 def record_facts(survey: Survey) -> None:
     """Ask all that a snapshot must hold, also for someone who checks other files against it."""
     _run(CHECKS.values(), CheckContext(survey))
-    facts.closed_to_users(survey)
+    facts.closed_to_users(survey.machine)
     survey.slurm.can_load(NVML_LINK)
 
 

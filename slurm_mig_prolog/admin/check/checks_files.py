@@ -27,7 +27,7 @@ def missing_file(node: CheckContext) -> Remarks:
 @node_check("unreadable-file", ERROR, "The mode of a device file, or of /dev/nvidia-caps, shuts users out.")
 def unreadable_file(node: CheckContext) -> Remarks:
     # By their modes too, since root, who runs most checks, can read anything.
-    closed = closed_to_users(node.survey)
+    closed = closed_to_users(node.machine)
     for place, paths in _grouped(
         (place, path)
         for place, path in _files_in_use(node)

@@ -107,7 +107,7 @@ def _paths(node: CheckContext, key: str) -> list[str]:
 def _hook(node: CheckContext, path: str) -> facts.Hook:
     try:
         # From 25.11 a path may be relative to slurm.conf.
-        return facts.hook(node.survey, node.survey.beside_conf(path))
+        return facts.hook(node.machine, node.survey.beside_conf(path))
     except Problem:
         # A snapshot knows only the hooks of the node's own slurm.conf.
         return {"runnable": True, "readable": False, "calls": []}

@@ -34,7 +34,7 @@ def broken_plugin(node: CheckContext) -> Remarks:
         elif not line.script and not line.restores:
             cause = f"our plugin does not take {quoted(' '.join(line.arguments))}, so every GPU task fails"
             yield Remark(place, cause, "give it one argument, without quotes: script=/FULL/PATH or restore")
-        elif line.script and not facts.hook(node.survey, line.script)["runnable"]:
+        elif line.script and not facts.hook(node.machine, line.script)["runnable"]:
             cause = f"users cannot read and run {quoted(line.script, 200)}, so every GPU task fails"
             yield Remark(place, cause, f"give the full path of {facts.TASK_PROLOG}")
 

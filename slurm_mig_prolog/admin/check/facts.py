@@ -8,9 +8,8 @@ import re
 from itertools import islice
 from typing import TypedDict
 
-from ...nodemap.survey import Survey
 from ...nvidia import caps
-from ...system.machine import read_text
+from ...system.machine import Machine, read_text
 
 TASK_PROLOG, PROLOG = "mig-task-prolog", "mig-prolog"
 HEALTH_CHECK = "mig-health-check"
@@ -28,12 +27,12 @@ class Hook(TypedDict):
     calls: list[str]
 
 
-def hook(survey: Survey, pattern: str) -> Hook:
+def hook(machine: Machine, pattern: str) -> Hook:
     """Which of our programs a hook of slurm.conf leads to. The site's scripts themselves are not kept."""
-    return survey.machine.ask("hook", pattern, lambda: _follow(pattern), Hook)
+    return machine.ask("hook", pattern, lambda: _follow(pattern), Hook)
 
 
-def closed_to_users(survey: Survey) -> list[str]:
+def closed_to_users(machine: Machine) -> list[str]:
     """The driver's device files and directory that only their owner may use."""
 
     def closed() -> list[str]:
@@ -43,7 +42,7 @@ def closed_to_users(survey: Survey) -> list[str]:
             path for path, mode in modes.items() if not mode & (0o011 if path == caps.DIRECTORY else 0o044)
         )
 
-    return survey.machine.ask("closed files", "", closed, list[str])
+    return machine.ask("closed files", "", closed, list[str])
 
 
 def _follow(pattern: str) -> Hook:

@@ -91,6 +91,7 @@ def read_hardware(survey: Survey) -> Hardware:
         dynamic = read_config(survey.machine)
     near_cores = {}
     with contextlib.suppress(Problem):  # Then we cannot tell which cores AutoDetect finds.
-        near_cores = detected_cores(survey) if survey.conf_path and survey.detection else {}
+        if survey.conf_path and survey.detection:
+            near_cores = detected_cores(survey.machine, survey.settings.timeout)
     devices = survey.hardware.device_rows()
     return Hardware(gpus, survey.instances, devices, dynamic, not survey.inventory["faults"], near_cores)

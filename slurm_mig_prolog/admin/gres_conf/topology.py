@@ -121,11 +121,10 @@ def geometry_in_force(survey: Survey) -> CpuGeometry | None:
     return configured
 
 
-def detected_cores(survey: Survey) -> dict[int, set[int]]:
+def detected_cores(machine: Machine, timeout: float) -> dict[int, set[int]]:
     """GPU minor -> the cores that AutoDetect finds near it."""
-    timeout = survey.settings.timeout
-    affinity = survey.machine.ask("affinity", "", lambda: with_driver(_affinity, timeout), list[_Affinity])
-    cores = _read_cores(survey.machine)
+    affinity = machine.ask("affinity", "", lambda: with_driver(_affinity, timeout), list[_Affinity])
+    cores = _read_cores(machine)
     places = {cpu: place for place, core in enumerate(cores) for cpu in core["cpus"]}
     if any(cpu not in places for gpu in affinity for cpu in gpu["cpus"]):
         raise Problem("the driver names CPUs that the kernel does not show", "bring all CPUs online")
@@ -134,7 +133,7 @@ def detected_cores(survey: Survey) -> dict[int, set[int]]:
 
 def cores_near_gpus(survey: Survey) -> dict[int, str]:
     """GPU minor -> Cores=, one whole socket. Slurm 25.11 refuses several, unless they are all of them."""
-    detected, cores = detected_cores(survey), _read_cores(survey.machine)
+    detected, cores = detected_cores(survey.machine, survey.settings.timeout), _read_cores(survey.machine)
     packages = list(dict.fromkeys(core["package"] for core in cores))
     geometry = geometry_in_force(survey) or _geometry_of(cores)
     if survey.conf_path and configured_geometry(survey.slurm_conf.node(survey.node)) not in (None, geometry):

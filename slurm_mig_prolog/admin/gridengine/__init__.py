@@ -1,1 +1,1 @@
-"""ConfValue up a Grid Engine host. binding/gridengine.py reads what its jobs are granted."""
+"""Setting up a Grid Engine host. binding/gridengine.py reads what its jobs are granted."""

@@ -32,7 +32,7 @@ class ResourceMap:
 
 def resource_maps(survey: Survey, name: str, per_size: bool) -> list[ResourceMap]:
     rows = all_devices(survey)
-    ids = [device_id(row, survey) for row in rows]
+    ids = [device_id(row, survey.inventory) for row in rows]
     commonest, uses = Counter(ids).most_common(1)[0]
     if uses > 1:
         raise Problem(

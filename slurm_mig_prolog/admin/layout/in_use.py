@@ -8,7 +8,7 @@ from ...errors import Problem
 from ...nodemap.loaded_files import changed_since_loaded
 from ...nodemap.survey import Survey
 from ...nvidia.partitions import GpuLayout
-from ...nvidia.processes import read_usage
+from ...nvidia.processes import Usage, read_usage
 from ...slurm.daemons import running_slurmd, running_steps
 from ...slurm.grants import Job, jobs_with_grants
 from ...slurm.node_record import UnknownNode, read_node
@@ -21,7 +21,7 @@ def require_free(gpus: Sequence[GpuLayout], survey: Survey) -> None:
     if gpus:
         for problem in _jobs(gpus, survey):
             raise problem
-        for problem in _processes(gpus, survey):
+        for problem in _processes(gpus, read_usage(survey.machine, survey.settings.timeout)):
             raise problem
 
 
@@ -40,8 +40,7 @@ def is_in_service(survey: Survey) -> bool:
         ) from None
 
 
-def _processes(gpus: Sequence[GpuLayout], survey: Survey) -> Iterator[Problem]:
-    usages = read_usage(survey.machine, survey.settings.timeout)
+def _processes(gpus: Sequence[GpuLayout], usages: Sequence[Usage]) -> Iterator[Problem]:
     for gpu in gpus:
         own = [usage for usage in usages if usage["minor"] == gpu.minor]
         if pids := sorted({process["pid"] for usage in own for process in usage["processes"]}):

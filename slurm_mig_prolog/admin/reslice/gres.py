@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 from ...errors import Problem
 from ...nodemap.survey import Survey
+from ...nvidia.inventory import Inventory
 from ...slurm import versions
 from ...slurm.gres_conf import dynamic_type
 from ...slurm.order import UNTYPED, wanted_counts
@@ -52,7 +53,7 @@ class GresChange:
         self.foreseen_dynamic = config_for(plans, survey)
         before = self._compare(survey)
         self._naming, self._untyped = present_naming(before), UNTYPED in self._old_counts
-        changing = _minors(survey, [plan for plan in plans if plan.differs])
+        changing = _minors(survey.inventory, [plan for plan in plans if plan.differs])
         staying = [entry for entry in before.entries if entry.stands_for and not entry.minors & changing]
         has_dynamic = any(plan.is_dynamic for plan in plans)
         if any(not entry.record.type for entry in staying):
@@ -109,8 +110,8 @@ class GresChange:
         hardware = read_hardware(survey)
         if not hardware.is_complete:
             raise Problem(survey.inventory["faults"][0], 'try "nvidia-smi -L"')
-        changing = _minors(survey, [plan for plan in self._plans if plan.differs])
-        unnamed = _minors(survey, [plan for plan in self._plans if not plan.entry])
+        changing = _minors(survey.inventory, [plan for plan in self._plans if plan.differs])
+        unnamed = _minors(survey.inventory, [plan for plan in self._plans if not plan.entry])
         comparison = compare(
             replace(gres_files, gres=self._old_gres),
             replace(hardware, dynamic=self.foreseen_dynamic or hardware.dynamic),
@@ -171,7 +172,7 @@ def same_counts(counts: dict[str, int], wanted: dict[str, int]) -> bool:
     return first == second
 
 
-def _minors(survey: Survey, plans: Sequence[GpuPlan]) -> set[int]:
+def _minors(inventory: Inventory, plans: Sequence[GpuPlan]) -> set[int]:
     """As they are now: a change of the MIG mode can give a GPU another minor."""
     uuids = {plan.gpu.uuid for plan in plans}
-    return {gpu["minor"] for gpu in survey.inventory["gpus"] if gpu["uuid"] in uuids}
+    return {gpu["minor"] for gpu in inventory["gpus"] if gpu["uuid"] in uuids}

@@ -70,9 +70,10 @@ def remaining_work(
         notes += _plugin_notes(stack, conf, directory)
     for key, program in hooks.items():
         scripts = [setting.value for setting in conf.settings.get(key.lower(), []) if setting.value]
+        followed = (facts.hook(survey.machine, survey.beside_conf(path)) for path in scripts)
         if not scripts:
             slurm_lines.append(setting_line(conf, key, f"{directory}/{program}"))
-        elif not any(program in facts.hook(survey, survey.beside_conf(path))["calls"] for path in scripts):
+        elif not any(program in hook["calls"] for hook in followed):
             notes.append(_keep_note(key, scripts[-1], f"{directory}/{program}"))
     slurm_lines += _health_check_schedule(conf)
 

@@ -106,7 +106,7 @@ def _plan(arguments: argparse.Namespace, survey: Survey, new_types: Collection[s
     """`new_types` are those that other nodes get in this run."""
     naming = None if arguments.type is None else Naming(arguments.type)
     all_devices(survey)  # It refuses a node that cannot be seen whole.
-    remarks, hardware = left_out(survey), read_hardware(survey)
+    remarks, hardware = left_out(survey.inventory, survey.dynamic_minors), read_hardware(survey)
     try:
         files = read_files(survey)
     except Problem as problem:  # Broken files are a reason to write new ones.

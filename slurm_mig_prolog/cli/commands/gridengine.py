@@ -42,7 +42,7 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
     host = survey.machine.hostname()
     maps = resource_maps(survey, arguments.complex, arguments.per_size)
     values = [rsmap.value(arguments.plain) for rsmap in maps]
-    for remark in left_out(survey):
+    for remark in left_out(survey.inventory, survey.dynamic_minors):
         say(remark)
     if arguments.json:
         complexes = [
