@@ -121,8 +121,8 @@ def _under_slurm(survey: Survey, task: Task) -> Decision:
         access = {path: machine.probe(path) for row in rows for path in row.needs}
         return Decision(task, survey.settings, binding, access=access)
     is_prepared = job_id and machine.exists(store.job_path(job_id))
-    if job_id and task.may_hold_gpus and not is_prepared:
-        store.raise_refusal(machine, job_id)
+    if job_id and task.may_hold_gpus and not is_prepared and (refusal := store.refusal(machine, job_id)):
+        raise refusal
     stored = store.load(machine, survey.node) if is_prepared else store.stored_if_in_use(survey)
     if not stored:
         return _without_stored_map(survey, task)

@@ -59,7 +59,7 @@ def choose_listing(survey: Survey, stored: NodeMap | None, job_id: int) -> Choic
         return Choice(on_disk, may_be_cached=True)
 
     is_loaded = has_loaded(survey, survey.files_read)
-    listing = on_disk if is_loaded or not stored else _likely_loaded(survey, stored, on_disk)
+    listing = on_disk if is_loaded or not stored else likely_loaded(survey, stored, on_disk)
     if listing.detection:  # Slurm names the devices itself.
         return Choice(listing, may_be_cached=listing is on_disk)
     if not stored:
@@ -78,6 +78,8 @@ def choose_listing(survey: Survey, stored: NodeMap | None, job_id: int) -> Choic
         if not (stored or is_loaded or on_disk.constrain_devices or len(survey.gpu_counts) < 2):
             raise  # Gres= may have been reordered since slurmd read it.
         return Choice(stored or on_disk, may_be_cached=False)
+    if stored and listing.constrain_devices:  # slurm.conf may have been edited after slurmd loaded gres.conf.
+        _require_same_devices(survey, stored, listing, job_id)
     return Choice(listing, may_be_cached=_same(listing, on_disk))
 
 
@@ -112,7 +114,8 @@ def _grants(survey: Survey, job_ids: set[int]) -> dict[int, list[int] | None]:
     """Of those jobs that still run. None where a job's own text makes slurmctld's report unclear."""
     grants: dict[int, list[int] | None] = {}
     for job in listed_jobs(survey.slurm, survey.node) if job_ids else ():
-        if job.id in job_ids and job.state != "COMPLETING":
+        # An salloc that we have turned away lives on, but none of its tasks has a device.
+        if job.id in job_ids and job.state != "COMPLETING" and not store.refusal(survey.machine, job.id):
             try:
                 grants[job.id] = grant_by_name(survey.slurm, job.name, job.id, survey.node)
             except UnclearGrant:
@@ -120,7 +123,7 @@ def _grants(survey: Survey, job_ids: set[int]) -> dict[int, list[int] | None]:
     return grants
 
 
-def _likely_loaded(survey: Survey, stored: NodeMap, on_disk: NodeMap) -> NodeMap:
+def likely_loaded(survey: Survey, stored: NodeMap, on_disk: NodeMap) -> NodeMap:
     """For when some file has changed since slurmd is known to have read it."""
     if has_loaded(survey, gres_files(survey)):
         return on_disk._replace(constrain_devices=stored.constrain_devices)

@@ -100,11 +100,12 @@ def write_refusal(job_id: int, refusal: Problem) -> None:
     write_atomically(unchecked_path(job_id), to_json((refusal.cause, refusal.cure)), durable=False)
 
 
-def raise_refusal(machine: Machine, job_id: int) -> None:
-    """Raises what write_refusal was given, if it was called."""
+def refusal(machine: Machine, job_id: int) -> Problem | None:
+    """What write_refusal was given, if it was called."""
     with contextlib.suppress(OSError):
         if text := machine.read_trusted(unchecked_path(job_id)):
-            raise Problem(*from_json(list[str], text))
+            return Problem(*from_json(list[str], text))
+    return None
 
 
 def told_indices(machine: Machine, job_id: int) -> list[str]:

@@ -130,3 +130,23 @@ def test_a_running_jobs_new_step_is_refused_the_slice_of_its_neighbour(boot):
     cluster.rewrite(gres_conf=SWAPPED)
     cluster.restart_slurmd()
     assert f"gives this task one of job {second.id}; " in refusal(cluster, f"--jobid={first.id}")
+
+
+def test_a_later_edit_of_slurm_conf_does_not_hide_a_new_order_from_a_confined_node(boot):
+    cluster = boot("24.11", "v2", hooks="all")
+    first = cluster.hold(ONE_1G)
+    cluster.rewrite(gres_conf=SWAPPED)
+    cluster.restart_slurmd()
+    cluster.run("sleep 1.1; echo MinJobAge=99 >> /etc/slurm/slurm.conf", check=True)
+    assert f"under job {first.id}; try again" in refusal(cluster, ONE_1G)
+
+
+def test_an_allocation_that_was_turned_away_does_not_keep_the_node_drained(boot):
+    cluster = boot("24.11", "v2", hooks="all", slurm_conf="PrologFlags=Alloc")
+    first = cluster.hold(ONE_1G)
+    cluster.rewrite(gres_conf=SWAPPED)
+    cluster.restart_slurmd()
+    cluster.run(["salloc", "--no-shell", ONE_1G], user="user", check=True)
+    wait_until(lambda: is_drained(cluster), "the drain")
+    first.cancel()
+    assert (device(cluster, THE_7G), is_drained(cluster)) == (TABLE[13], False)
