@@ -26,7 +26,8 @@ def requeue_unstarted(slurm: Installation, job_id: int, node: str) -> bool:
     handler = signal.signal(signal.SIGTERM, signal.SIG_IGN)
     try:
         _set_flag(slurm, forbidding, 1)
-        slurm.run("scontrol", "requeue", first.name.partition("+")[0])
+        # Without "Incomplete", it would revive a job that has been cancelled since we looked.
+        slurm.run("scontrol", "requeue", "Incomplete", first.name.partition("+")[0])
     finally:
         _set_flag(slurm, forbidding, 0)
         signal.signal(signal.SIGTERM, handler)
@@ -39,7 +40,7 @@ def _parts_of(slurm: Installation, job_id: int) -> list[QueuedJob]:
     The id of an array's last task is also the array's. So we use squeue's names, such as 7_2 and 7+1.
     """
     job = own_job(find_jobs(slurm, str(job_id)), job_id)
-    if job.state not in ("RUNNING", "CONFIGURING"):  # A requeue would revive a job that was cancelled.
+    if job.state not in ("RUNNING", "CONFIGURING"):
         raise Problem(f"it is {job.state}", 'see "squeue"')
     leader, plus, _ = job.name.partition("+")
     return find_jobs(slurm, leader) if plus else [job]
