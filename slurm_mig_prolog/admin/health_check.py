@@ -8,6 +8,7 @@ from ..errors import Problem
 from ..hooks import faults, stepping_aside, take_variables
 from ..hooks.faults import Fault
 from ..nodemap import store
+from ..nodemap.in_force import likely_loaded
 from ..nodemap.loaded_files import changed_since_loaded, gres_files, has_loaded
 from ..nodemap.model import NodeMap
 from ..nodemap.survey import Survey
@@ -42,9 +43,11 @@ def _check(survey: Survey) -> None:
     if not (survey.has_mig or is_our_drain) or (node.is_out_of_service and not is_our_drain):
         return
     deadline = time.monotonic() + _SECOND_LOOK_WITHIN_SECONDS
-    by_us = node.reason.startswith(PROGRAM)
-    fault = faults.confirmed_fault(lambda: _fault(survey, by_us), lambda: time.monotonic() < deadline)
-    if fault:
+    for_finding = node.reason.startswith(PROGRAM) and "]; run " in node.reason  # It ends in a check's name.
+    fault = faults.confirmed_fault(lambda: _fault(survey, for_finding), lambda: time.monotonic() < deadline)
+    if fault and is_our_drain:
+        drain.update_reason(survey.slurm, node, fault.cause, fault.cure)
+    elif fault:
         if drain.drain(survey.slurm, survey.node, PROGRAM, fault.cause, fault.cure):
             log(PROGRAM, WARNING, f"drained {survey.node}: {fault.cause}")
     elif is_our_drain and not stepping_aside.waits_for_older_jobs(survey) and drain.lift(survey.slurm, node):
@@ -59,9 +62,11 @@ def _fault(earlier: Survey, must_check_files: bool) -> Fault | None:
     except Problem as problem:
         return faults.driver_fault(problem)
     stored = store.stored_for_running_slurmd(survey)
-    detected = stored.detected if stored and not has_loaded(survey, [store.MAP_PATH]) else ()
+    if stored and has_loaded(survey, [store.MAP_PATH]):  # No job has come since slurmd read its files again.
+        stored = None
+    detected = stored.detected if stored else ()
     listing, edited = _loaded_listing(survey, stored.node_map if stored else None)
-    if listing and (fault := faults.device_fault(survey.machine, hardware.join(listing), detected)):
+    if listing and (fault := faults.device_fault(survey, hardware.join(listing), detected)):
         return fault
     # A file that slurmd has not loaded may be half saved. No job depends on it yet.
     if edited and (must_check_files or not listing):
@@ -86,5 +91,7 @@ def _loaded_listing(survey: Survey, stored: NodeMap | None) -> tuple[NodeMap | N
     if not edited:
         return on_disk, []
     if stored:
-        return stored, edited
+        # slurm.conf may be half saved, so only an edit of gres.conf can overrule the map.
+        is_whole = on_disk and not on_disk.shortfall and not gres_files(survey).isdisjoint(edited)
+        return (likely_loaded(survey, stored, on_disk) if on_disk and is_whole else stored), edited
     return (on_disk if on_disk and gres_files(survey).isdisjoint(edited) else None), edited

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ..errors import ASK_ADMIN, Problem
 from ..nodemap.model import BY_NVML, NodeMap, Row
+from ..nodemap.survey import Survey
 from ..nvidia import procfs
 from ..settings import LAYOUT_PATH
 from ..system.machine import DENIED, MISSING, REACHED, Machine
@@ -17,6 +18,7 @@ from ..system.markers import Marker
 SUSPECTED = Marker("fault-suspected")
 
 _REBOOT = "reboot the node when its jobs have ended"
+_LOAD_EDIT = "restart slurmd, since gres.conf no longer lists that"
 
 
 class Fault(NamedTuple):
@@ -44,12 +46,14 @@ def driver_fault(problem: Problem) -> Fault:
     return Fault(problem.cause, problem.cure.removeprefix(ASK_ADMIN) if problem.has_own_cure else _REBOOT)
 
 
-def device_fault(machine: Machine, node_map: NodeMap, detected: tuple[str, ...]) -> Fault | None:
+def device_fault(survey: Survey, node_map: NodeMap, detected: tuple[str, ...]) -> Fault | None:
     """The first device whose tasks are sure to be refused. `detected` is from slurmd's AutoDetect."""
+    machine = survey.machine
     faults = {row: fault for row in node_map.rows if (fault := _fault_of(machine, row))}
     if faults:
         first, *more = faults.values()
-        return Fault(first.cause + (f" (and {len(more)} more)" if more else ""), first.cure, tuple(faults))
+        cure = _LOAD_EDIT if _are_edited_out(survey, tuple(faults)) else first.cure
+        return Fault(first.cause + (f" (and {len(more)} more)" if more else ""), cure, tuple(faults))
     if node_map.detection == BY_NVML and len(node_map.rows) < len(node_map.gres_types):
         cause = f"Gres= counts {len(node_map.gres_types)} devices, but only {len(node_map.rows)} exist"
         return Fault(cause, f"{_how_to_create_slices(machine)}, and restart slurmd")
@@ -57,6 +61,15 @@ def device_fault(machine: Machine, node_map: NodeMap, detected: tuple[str, ...])
     if stale and not node_map.constrain_devices:
         return Fault(f"slurmd has detected {min(stale)}, which no longer exists", "restart slurmd")
     return None
+
+
+def _are_edited_out(survey: Survey, rows: tuple[Row, ...]) -> bool:
+    try:
+        on_disk = survey.listing
+    except Problem:
+        return False
+    listed = {row.files for row in on_disk.rows}
+    return not (on_disk.detection or on_disk.shortfall) and listed.isdisjoint(row.files for row in rows)
 
 
 def _fault_of(machine: Machine, row: Row) -> Fault | None:

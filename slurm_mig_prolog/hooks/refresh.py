@@ -63,7 +63,7 @@ def refresh(survey: Survey, job_id: int) -> Refreshed:
         survey = Survey(survey.machine, read_settings(survey.machine), skip_other_nodes=True)
         choice = choose_listing(survey, stored.node_map if stored else None, job_id)
         built = _build(survey, choice.listing, stored, hardware, job_id)
-        fault = device_fault(survey.machine, built.node_map, built.detected)
+        fault = device_fault(survey, built.node_map, built.detected)
         try:
             _write(built, survey, started, settings_time)
             if not fault and _may_be_cached(choice, built) and not survey.settings.job_files:

@@ -17,10 +17,23 @@ def drain(slurm: Installation, node: str, program: str, cause: str, cure: str) -
     """False if the node is already out of service. Its reason then stays, since it may be someone else's."""
     if read_node(slurm, node).is_out_of_service:
         return False
-    # scontrol drops a quote at either end of a reason, so the commands in it get backquotes.
-    reason = one_line(f"{program}: {cause}; {cure}").replace('"', "`")
+    reason = f"{program}: {_reason_text(cause, cure)}"
     slurm.run("scontrol", "update", f"NodeName={node}", "State=DRAIN", f"Reason={reason}")
     return True
+
+
+def update_reason(slurm: Installation, node: NodeRecord, cause: str, cure: str) -> None:
+    """One repair can uncover the next fault: a driver that is loaded again has no slices."""
+    text = _reason_text(cause, cure)
+    if text != node.reason.partition(": ")[2] and read_node(slurm, node.name).reason == node.reason:
+        slurm.run(
+            "scontrol", "update", f"NodeName={node.name}", "State=DRAIN", f"Reason={HEALTH_CHECK}: {text}"
+        )
+
+
+def _reason_text(cause: str, cure: str) -> str:
+    # scontrol drops a quote at either end of a reason, so the commands in it get backquotes.
+    return one_line(f"{cause}; {cure}").replace('"', "`")
 
 
 def lift(slurm: Installation, node: NodeRecord) -> bool:

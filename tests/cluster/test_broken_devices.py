@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from test_node_map import reconfigure
 from testnode import REFERENCE, Nvml, cap_file, wait_until
 from testnode import REFERENCE_TABLE as TABLE
 from testnode.driver import HANG
@@ -10,6 +11,13 @@ from testnode.driver import HANG
 ONE_1G = "--gres=gpu:H100_1g.10gb:1"
 THE_7G = "--gres=gpu:H100_7g.80gb:1"
 HEALTH_CHECK = "/opt/mig/bin/mig-health-check"
+CANCELS_BEFORE_A_REQUEUE = """\
+#!/bin/sh
+[ "$1" = requeue ] || exec real-scontrol "$@"
+scancel --user=user
+real-scontrol "$@"
+touch /tmp/asked
+"""
 
 
 def is_drained(cluster):
@@ -71,8 +79,73 @@ def test_a_broken_driver_or_installation_drains_the_node_and_the_job_waits(boot,
     cluster = boot("24.11", hooks="all")
     cluster.srun(THE_7G)
     damage(cluster)
-    wait_for_requeue(cluster.sbatch(THE_7G))
+    job = cluster.sbatch(THE_7G, "--no-requeue")
+    wait_for_requeue(job)
+    wait_until(lambda: job.field("Requeue") == "0", "the job's own flag")
     assert (is_drained(cluster), reason in cluster.node_field("Reason")) == (True, True)
+
+
+@pytest.mark.parametrize("broken", ["slice", "installation"])
+def test_a_job_that_is_cancelled_just_before_its_requeue_stays_cancelled(boot, slurm, broken):
+    cluster = boot(slurm, hooks="all")
+    cluster.run("mv /usr/bin/scontrol /usr/bin/real-scontrol", check=True)
+    cluster.write("/usr/bin/scontrol", CANCELS_BEFORE_A_REQUEUE, 0o755)
+    if broken == "slice":
+        cluster.driver.destroy(3, 0)
+    else:
+        cluster.run("rm -r /opt/mig/lib/*/site-packages/slurm_mig_prolog", check=True)
+    job = cluster.sbatch(THE_7G)
+    wait_until(lambda: cluster.path("/tmp/asked").exists() and job.state != "COMPLETING", "the requeue")
+    assert job.state == "CANCELLED"
+
+
+def test_the_reason_names_the_next_repair_after_the_first(boot):
+    cluster = boot("24.11", hooks="all")
+    cluster.driver.mismatch_library()
+    cluster.run(HEALTH_CHECK, check=True)
+    assert "different versions" in cluster.node_field("Reason")
+    cluster.driver.heal()
+    cluster.remove(cap_file(3, 0, 0))
+    cluster.run(HEALTH_CHECK, check=True)
+    follow_the_reason(cluster)
+    assert not is_drained(cluster)
+
+
+def replace_a_dead_slice_by_a_spare(boot, slurm, confinement):
+    spare, dead, *others = REFERENCE.gres_conf().splitlines(keepends=True)
+    gres = REFERENCE.gres().replace("1g.10gb:8", "1g.10gb:7")
+    cluster = boot(slurm, confinement, hooks="all", gres=gres, gres_conf="".join([dead, *others]))
+    cluster.srun(THE_7G)
+    cluster.driver.destroy(0, 8)
+    cluster.rewrite(gres_conf="".join([spare, *others]))
+    return cluster
+
+
+def test_the_health_check_drains_no_node_for_a_slice_that_a_reconfigure_has_replaced(boot, slurm):
+    cluster = replace_a_dead_slice_by_a_spare(boot, slurm, "none")
+    reconfigure(cluster)
+    cluster.run(f"sleep 1.1; echo MinJobAge=99 >> /etc/slurm/slurm.conf; {HEALTH_CHECK}", check=True)
+    assert not is_drained(cluster)
+    assert cluster.srun(ONE_1G)[0].devices == (TABLE[0],)
+
+
+@pytest.mark.any_slurm
+def test_the_reason_says_to_restart_slurmd_when_gres_conf_is_already_repaired(boot, slurm):
+    cluster = replace_a_dead_slice_by_a_spare(boot, slurm, "v2")
+    cluster.srun(THE_7G)
+    assert "no longer exists; restart slurmd" in cluster.node_field("Reason")
+    cluster.restart_slurmd()
+    cluster.run(HEALTH_CHECK, check=True)
+    assert cluster.srun(ONE_1G)[0].devices == (TABLE[0],)
+
+
+@pytest.mark.any_slurm
+def test_an_edit_elsewhere_in_slurm_conf_does_not_keep_a_repaired_node_drained(boot, slurm):
+    cluster = boot(slurm, hooks="all")
+    cluster.remove(cap_file(3, 0, 0))
+    cluster.run(f"sleep 1.1; echo MinJobAge=99 >> /etc/slurm/slurm.conf; {HEALTH_CHECK}", check=True)
+    follow_the_reason(cluster)
+    assert not is_drained(cluster)
 
 
 def test_one_gpu_that_hangs_drains_the_node_and_a_job_on_another_runs(boot):
