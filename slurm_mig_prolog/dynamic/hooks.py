@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 
-from ..errors import Problem
+from ..errors import ASK_ADMIN, Problem
 from ..nodemap.model import NodeMap
 from ..nodemap.survey import Survey
 from ..slurm import drain
@@ -144,7 +144,7 @@ def _refuse(job_id: int, problem: Problem, warn: Warn) -> None:
 def _drain_and_requeue(survey: Survey, job_id: int, problem: Problem, warn: Warn) -> None:
     slurm = survey.slurm
     try:
-        if drain.drain(slurm, survey.node, drain.PROLOG, problem.cause, problem.cure):
+        if drain.drain(slurm, survey.node, drain.PROLOG, problem.cause, problem.cure.removeprefix(ASK_ADMIN)):
             warn(f"drained {survey.node}: {problem.cause}")
         would_run_unfenced = isinstance(problem, NoFence) and survey.settings.on_error != "fail"
         if not _requeue(survey, job_id, warn) and would_run_unfenced:

@@ -98,6 +98,7 @@ def test_a_cancelled_pad_comes_back_before_a_waiting_job_starts(cluster):
 
 def test_a_fault_at_any_driver_call_costs_at_most_that_job(cluster, pytestconfig):
     """The hooks run again and again for one job, which is much faster than a job for each fault."""
+    cluster.settings(OnBrokenDevice="refuse")
     neighbour, job = uuid_of(cluster.hold(ONE)), cluster.hold(TWO)
 
     def run(hook):
@@ -139,7 +140,7 @@ def test_a_broken_driver_drains_the_node_and_requeues_the_job(cluster):
 
 
 def test_a_hung_driver_ends_the_job_with_one_line(cluster):
-    cluster.settings(Timeout=4)
+    cluster.settings(Timeout=4, OnBrokenDevice="refuse")
     cluster.driver.hang("nvmlGpuInstanceCreateComputeInstance")
     assert_ends_with_one_line(cluster.srun(TWO, check=False), "did not answer within 4 s")
 
