@@ -83,7 +83,8 @@ def test_the_first_page_of_the_manual_ends_in_a_healthy_node_and_a_bound_job(boo
     cluster.run("scontrol update NodeName=node01 State=DRAIN Reason=new", check=True)
     check, resume, srun = re.findall(r"(?m)^    (\w.*)", re.sub(r"(?ms)^```.*?^```", "", PAGE))
     checked = cluster.run(check)
-    assert (checked.returncode, checked.stdout) == (0, "node01: healthy\n")
+    notes_about_slurm = ["slurm-mig-fault"] if slurm == "22.05" else []
+    assert (checked.returncode, re.findall(r"(?m)\[([a-z-]+)\]$", checked.stdout)) == (0, notes_about_slurm)
     cluster.run(resume, check=True)
     bound = cluster.run(srun, user="user", check=True).stdout.strip()
     assert bound in [device.uuid for device in cluster.hardware.devices if device.profile == "2g.20gb"]

@@ -41,11 +41,11 @@
 - name: Restart the daemons of a Slurm before 23.11
   when: slurm_mig_prolog_reports[0].reload == 'restart'
   block:
-    # Until then, the hooks of the other nodes cannot tell which gres.conf their slurmd has. Jobs keep running.
-    - name: Restart slurmd on all GPU nodes
+    # Not on the nodes in service, where a job may be starting.
+    - name: Restart slurmd on the drained nodes
       ansible.builtin.command: "{{ slurm_mig_prolog_restart_slurmd }}"
       changed_when: true
-      when: "'slurm_gpu' in group_names"
+      when: inventory_hostname in slurm_mig_prolog_waiting_hosts
 
     - name: Restart slurmctld
       ansible.builtin.command: "{{ slurm_mig_prolog_restart_slurmctld }}"
