@@ -165,6 +165,16 @@ CASES = {
         "missing-file",
         site([SLICED], [SLICE.replace("nvidia-caps", "nvidia-cap", 1)]),
     ),
+    "a display card has taken a GPU's minor": (
+        "24.11",
+        BROKEN,
+        "unlisted-gpu-first",
+        site(
+            [Gpu(minor=2), Gpu(minor=1), Gpu(minor=0, card=DISPLAY)],
+            ["Name=gpu File=/dev/nvidia[0-1]"],
+            "gpu:2",
+        ),
+    ),
     "Slurm ignores shards that GresTypes lacks": (
         "24.11",
         WORKS,

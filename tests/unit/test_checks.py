@@ -221,6 +221,7 @@ CASES = [
 # The same, where other rules have their say too.
 SPLIT_GI = with_gpu_0(slices=[Slice("3g.40gb"), Slice("3g.40gb", cis=[Ci(1), Ci(2)])])
 AMONG_OTHERS = [
+    ("unlisted-gpu-first", "GPU 0", healthy(Hardware([Gpu()] * 2), lines=[WHOLE], gres="gpu:h100:1")),
     ("ambiguous-instance", "2 compute instances", healthy(SPLIT_GI, lines=[f"Name=gpu File={CAP}21"])),
     (
         "parent-denied",

@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 from collections import Counter
 
+from ...nodemap.model import Row
 from ...slurm.autodetect import word_in
 from ...slurm.gres_conf import Record
 from ..gres_conf.device_rules import device_name
-from ..gres_conf.model import Difference, Kind
+from ..gres_conf.model import Difference, Kind, is_display_card
 from ..gres_conf.render import names_node
 from ..gres_conf.text import Pairs, node_prefix, written
 from ..words import counted
@@ -101,6 +102,23 @@ def _jobs_get_typed_uuids(node: CheckContext) -> bool:
     if not any("env_uuid" in record.flags for record in node.records):
         return False
     return not node.has_mig or node.survey.settings.mode != "enforce" or any(no_task_prolog(node))
+
+
+@node_check("unlisted-gpu-first", ERROR, "Confined jobs land on a whole GPU that Slurm does not know.")
+def unlisted_gpu_first(node: CheckContext) -> Remarks:
+    """Without MIG we leave Slurm's 0, and CUDA takes the fastest GPU that it can open, then by PCI order."""
+    if node.has_mig or node.detection or not node.survey.constrains_devices:
+        return
+
+    def place(gpu: Row) -> tuple[bool, int]:
+        return is_display_card(gpu), node.gpus[gpu.minor or 0]["index"]
+
+    listed = [place(entry.device) for entry in node.entries if entry.device and not entry.flaw]
+    for gpu in node.comparison.unlisted:
+        if listed and place(gpu) < max(listed):
+            cause = f"no line has {device_name(gpu)}, so CUDA gives it to jobs in place of their own GPU"
+            cure = 'list it: see "mig-resolve gres-conf --all --diff"'
+            yield Remark(Place(node.files.path("gres.conf")), cause, cure)
 
 
 @node_check("unlisted-device", WARNING, "Slurm does not know a slice or GPU, so every job can open it.")

@@ -120,7 +120,9 @@ def _withheld(
     stale = [entry for entry in entries if entry.flaw not in (None, Flaw.SURPLUS) and not entry.stands_for]
     stale_minors = {minor for entry in stale for minor in entry.minors}
     # The line of a whole GPU that is gone may mean one that has come back under another minor.
+    # So may a line that now names a display card.
     misses_a_gpu = any(entry.flaw in (Flaw.NO_GPU, Flaw.FOREIGN, Flaw.NO_FILE) for entry in stale)
+    misses_a_gpu |= any(entry.device and is_display_card(entry.device) for entry in entries)
     has_a_list = bool(files.wanted if files.detection else entries) and not files.lacks_lines
     models_in_use = {entry.device.model for entry in entries if entry.device and not entry.is_dropped}
     has_larger = not all(map(is_display_card, hardware.devices))
