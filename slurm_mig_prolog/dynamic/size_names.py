@@ -66,12 +66,9 @@ def names_like_other_nodes(geometry: Geometry, model: str, other_gres: Iterable[
     return {}
 
 
-def site_types_of_sizes(gres: str) -> list[str]:
+def site_types_of_sizes(sizes: Iterable[str]) -> list[str]:
     """Those that name a card, like H100_1g.10gb. Fixed slices get them back."""
-    try:
-        styles = [_STYLE.fullmatch(kind) for kind in offered_sizes(gres)]
-    except Problem:  # check reports a bad Gres=.
-        return []
+    styles = map(_STYLE.fullmatch, sizes)
     return [style[0][style.start("card") :] for style in styles if style and style["card"]]
 
 

@@ -67,6 +67,7 @@ class Record(NamedTuple):
 
     @property
     def cores(self) -> str:
+        """Cores= as it is typed. Its old name is CPUs=."""
         return self.statement.values.get("cores", self.statement.values.get("cpus", ""))
 
     @property

@@ -8,7 +8,7 @@ from ...errors import quoted
 from ...slurm import versions
 from ...slurm.gres_conf import Record
 from ..gres_conf.text import changed
-from ..gres_conf.topology import CpuGeometry, listed_cores, parse_cores
+from ..gres_conf.topology import CpuGeometry, parse_cores
 from ..words import as_ranges, release
 from .context import NodeFiles
 from .finding import ERROR, NOTE, WARNING, Remark, Remarks
@@ -48,11 +48,11 @@ def _takes_any_cores(version: tuple[int, ...]) -> bool:
 
 def _no_such_cores(records: Sequence[Record], geometry: CpuGeometry | None) -> Remarks:
     for record in records:
-        if not geometry or not (text := listed_cores(record)):
+        if not geometry or not record.cores:
             continue
-        cores = parse_cores(text)
+        cores = parse_cores(record.cores)
         if cores is None:
-            cause = f"cannot read the cores {quoted(text)}"
+            cause = f"cannot read the cores {quoted(record.cores)}"
             yield Remark(record.statement, cause, "write a range, as in Cores=0-15")
         elif max(cores) >= geometry.cores:
             cause = f"the line names core {max(cores)}, but by slurm.conf the last is {geometry.cores - 1}"
@@ -63,7 +63,7 @@ def _off_socket(node: NodeFiles) -> Iterator[tuple[tuple[int, int], Remark]]:
     """With the first Slurm that refuses the line."""
     geometry = node.comparison.files.geometry
     for record in node.records:
-        statement, cores = record.statement, parse_cores(listed_cores(record))
+        statement, cores = record.statement, parse_cores(record.cores)
         if not (
             geometry and cores and max(cores) < geometry.cores and (since := geometry.refused_since(cores))
         ):

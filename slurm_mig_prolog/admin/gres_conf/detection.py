@@ -23,7 +23,7 @@ from .device_rules import device_name
 from .line_rules import split_files
 from .model import Difference, GresFiles, Hardware, Kind
 from .text import counts_in, with_gpu_counts
-from .topology import listed_cores, parse_cores
+from .topology import parse_cores
 from .type_names import detected_names
 
 ASK_SLURMD = 'use the Types and counts that "slurmd -G" prints'
@@ -138,7 +138,7 @@ def _other_than_detected(found: Sequence[_Gpu], files: GresFiles, hardware: Hard
     for gpu in found:
         if not (gpu.record and gpu.device):
             continue
-        minor, text = gpu.device.minor or 0, listed_cores(gpu.record)
+        minor, text = gpu.device.minor or 0, gpu.record.cores
         near = _detected_cores(minor, files, hardware)
         if text and near and parse_cores(text) != near and files.detection == BY_NVML:
             cause = (

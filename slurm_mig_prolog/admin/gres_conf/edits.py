@@ -11,7 +11,7 @@ from ...dynamic.gres import has_its_dynamic_type, missing_shard_lines, stale_sha
 from ...dynamic.size_names import site_types_of_sizes
 from ...errors import Problem, quoted
 from ...nodemap.model import Row
-from ...slurm.gres_conf import Record
+from ...slurm.gres_conf import SIZE_GRES, Record
 from ...slurm.order import UNTYPED
 from ...slurm.syntax import split_pairs
 from .compare import Comparison
@@ -20,7 +20,7 @@ from .entries import Entry
 from .model import Difference, Kind
 from .style import choose_files
 from .text import Pairs, counts_in, with_gpu_counts, with_value, without
-from .topology import listed_cores, slurm_takes_cores
+from .topology import slurm_takes_cores
 from .type_names import Naming, can_be_asked_for, fits, infer_naming, without_collisions
 
 _FILE_KEYS = ("file", "files", "multiplefiles", "count")
@@ -80,7 +80,7 @@ def present_naming(comparison: Comparison) -> Naming:
         types += [(files.spelling[one.record.type.lower()], one.stands_for) for one in comparison.entries]
     if not any(kind for kind, _ in types):
         types += [(kind, None) for kind in files.wanted if kind or not types]
-    types += [(kind, None) for kind in site_types_of_sizes(files.gres)]
+    types += [(kind, None) for kind in site_types_of_sizes(counts_in(files.gres, SIZE_GRES))]
     return infer_naming(types, comparison.hardware) if comparison.hardware else Naming()
 
 
@@ -229,14 +229,14 @@ class _Editor:
         if self._wishes.cores is False or (Kind.CORES_NOT_DETECTED, record) in self._refused:
             return ""
         example = record or self._record_on_gpu.get(device.minor)
-        written = listed_cores(example) if example else ""
+        written = example.cores if example else ""
         is_usable = slurm_takes_cores(written, self._files.geometry, self._files.version) if written else True
         usable = written if is_usable else ""
         if self._wishes.cores:
             return self._near.get(device.minor or 0, usable)
         if example and is_usable:
             return written
-        site_has_cores = not self._files.records or any(map(listed_cores, self._files.records))
+        site_has_cores = not self._files.records or any(one.cores for one in self._files.records)
         return self._near.get(device.minor or 0, "") if site_has_cores else ""
 
     @cached_property

@@ -12,7 +12,7 @@ from ...slurm.order import UNTYPED, wanted_counts
 from ..words import release
 from .model import Difference, GresFiles, Kind
 from .text import counts_in, without
-from .topology import listed_cores, slurm_takes_cores
+from .topology import slurm_takes_cores
 from .type_names import can_be_asked_for, without_collisions
 
 _LINK = re.compile(r"-[12]|[0-9]{1,3}")
@@ -105,7 +105,7 @@ def _links(files: GresFiles) -> Iterator[Difference]:
     count = sum(files.wanted.values())
     is_shared = any(counts_in(files.gres, name) for name in SHARED)
     is_read = files.is_typed or (is_shared and files.version >= versions.SHARING_READS_LINKS)
-    for record in files.records if count and (is_read or any(map(listed_cores, files.records))) else ():
+    for record in files.records if count and (is_read or any(one.cores for one in files.records)) else ():
         links = record.links
         if len(links) > count and links.count("-1") == 1 and all(map(_LINK.fullmatch, filter(None, links))):
             cause = (
@@ -115,12 +115,12 @@ def _links(files: GresFiles) -> Iterator[Difference]:
 
 
 def _cores(files: GresFiles) -> Iterator[Difference]:
-    texts = set(map(listed_cores, files.records)) - {""}
+    texts = {record.cores for record in files.records if record.cores}
     refused = {text for text in texts if not slurm_takes_cores(text, files.geometry, files.version)}
     for record in files.records:
-        if (text := listed_cores(record)) in refused:
+        if record.cores in refused:
             yield Difference(
-                Kind.CORES, f"the cores {quoted(text)} do not fit the node's sockets", "", record
+                Kind.CORES, f"the cores {quoted(record.cores)} do not fit the node's sockets", "", record
             )
 
 

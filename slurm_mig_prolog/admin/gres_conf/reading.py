@@ -22,7 +22,7 @@ from .compare import Comparison, compare
 from .model import GresFiles, Hardware, Intent
 from .repair import RepairedFile, repaired_file
 from .text import counts_in
-from .topology import configured_geometry, detected_cores, geometry_in_force, listed_cores
+from .topology import configured_geometry, detected_cores, geometry_in_force
 
 _DRIVERS_PATH = re.compile(r"/dev/nvidia(-caps/nvidia-cap)?(0|[1-9][0-9]*)")
 
@@ -58,7 +58,7 @@ def as_on_the_node(files: GresFiles, survey: Survey) -> GresFiles:
     files = replace(files, misspelt_paths=misspelt, lacks_plugin=lacks_plugin)
     with contextlib.suppress(Problem):
         files = replace(files, is_confined=survey.constrains_devices)
-    if files.detection or any(map(listed_cores, files.records)):
+    if files.detection or any(one.cores for one in files.records):
         return replace(files, geometry=geometry_in_force(survey))
     return files
 

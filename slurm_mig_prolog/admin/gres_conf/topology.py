@@ -17,7 +17,6 @@ from ...errors import Problem
 from ...nodemap.survey import Survey
 from ...nvidia.nvml import with_driver
 from ...slurm import versions
-from ...slurm.gres_conf import Record
 from ...slurm.slurm_conf import ConfValue
 from ...slurm.syntax import number_range, whole_number
 from ...system.machine import Machine, read_text
@@ -90,12 +89,6 @@ def parse_cores(text: str) -> set[int] | None:
             return None
         cores.update(range(first, last + 1))
     return cores
-
-
-def listed_cores(record: Record) -> str:
-    """A line's Cores=, whose old name is CPUs=."""
-    values = record.statement.values
-    return values.get("cores", values.get("cpus", ""))
 
 
 def slurm_takes_cores(text: str, geometry: CpuGeometry | None, version: tuple[int, ...]) -> bool:

@@ -20,7 +20,7 @@ from ..gres_conf.edits import Plan, Wishes, plan_edits, present_naming
 from ..gres_conf.model import Intent
 from ..gres_conf.reading import read_files, read_hardware
 from ..gres_conf.render import FileChange, gres_conf_changes, names_node, whole_file
-from ..gres_conf.topology import cores_near_gpus, listed_cores
+from ..gres_conf.topology import cores_near_gpus
 from ..gres_conf.type_names import PROFILE, Naming, fields_of, without_collisions
 from ..layout.dynamic_gpus import config_for
 from ..layout.plan import GpuPlan, device_profiles
@@ -132,7 +132,7 @@ class GresChange:
         """Only our first look knows that a Type such as "small" now stands on a slice of another size."""
         if not (comparison.differences or comparison.intent.for_jobs):
             return plan_edits(comparison)
-        has_cores = any(map(listed_cores, comparison.files.records))
+        has_cores = any(one.cores for one in comparison.files.records)
         wishes = Wishes(self._naming, cores=None if has_cores else False)
         return plan_edits(comparison, wishes, lambda: cores_near_gpus(survey))
 
