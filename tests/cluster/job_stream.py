@@ -23,7 +23,7 @@ def jobs_meanwhile(cluster, *request):
             wait_until(lambda: tasks or stream.done(), "the first job")
             yield tasks
             so_far = len(tasks)
-            # If Slurm requeues a job, it holds it for two minutes.
+            # On 22.05, an srun that meets a restart of slurmctld can wait two minutes for its step.
             wait_until(lambda: len(tasks) > so_far or stream.done(), "one more job", timeout=240)
         except BaseException:
             print(cluster.run("squeue -O JobID,State,Reason,RestartCnt; sinfo -N").stdout)
