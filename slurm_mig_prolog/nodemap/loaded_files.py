@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import time
 from collections.abc import Iterable
@@ -39,7 +40,7 @@ def changed_since_loaded(survey: Survey, paths: Iterable[str], cautious: bool = 
         return None
     newer = {path: at for path in paths if (at := survey.machine.ctime_ns(path) or 0) > started}
     reloaded = _reloaded(survey) if newer else 0
-    if cautious and reloaded < started + 10**9:
+    if cautious and reloaded % 10**9 == 0 and reloaded < started + 10**9:
         reloaded = 0  # In whole seconds, slurmd's first start looks just like a reload soon after it.
     return [path for path, at in newer.items() if at > reloaded]
 
@@ -47,6 +48,12 @@ def changed_since_loaded(survey: Survey, paths: Iterable[str], cautious: bool = 
 def gres_files(survey: Survey) -> set[str]:
     """gres.conf, and the files that it includes for this node."""
     return {survey.beside_conf("gres.conf"), *(line.statement.path for line in survey.gres_conf.records)}
+
+
+def slurmd_path(survey: Survey, key: str, default: str) -> str:
+    """A path of slurm.conf in which slurmd fills in the names of the node and the host."""
+    path = survey.slurm_conf.value(key) or default
+    return path.replace("%n", survey.node).replace("%h", survey.machine.hostname().partition(".")[0])
 
 
 def job_from_before_edit(survey: Survey, indices: set[str], own_job: int | None) -> int | None:
@@ -79,7 +86,7 @@ def _started(survey: Survey, pid: int) -> int:
 
 
 def _reloaded(survey: Survey) -> int:
-    """When slurmd says that it booted, rounded up to a second; 0 if it does not say.
+    """When slurmd says that it booted; 0 if it does not say. Without its pid file, rounded up to a second.
 
     From 23.11 it answers "scontrol reconfigure" by starting again, perhaps under the same pid.
     """
@@ -88,9 +95,14 @@ def _reloaded(survey: Survey) -> int:
         said = survey.slurm.shown_value("slurmd", "Boot time")
         try:
             # scontrol ran without TZ, and so in the machine's zone.
-            return (_in_machine_zone(said) + 1) * 10**9
+            latest = (_in_machine_zone(said) + 1) * 10**9
         except Problem:
             return 0
+        with contextlib.suppress(OSError, Problem):  # slurmd writes it just after it has read its files.
+            written = os.stat(slurmd_path(survey, "slurmdpidfile", "/var/run/slurmd.pid")).st_mtime_ns
+            if latest - 3 * 10**9 < written < latest:
+                return written
+        return latest
 
     try:
         return survey.machine.ask("slurmd reloaded", "", reloaded, int)

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from ..errors import Problem
 from ..system.files import remove, write_atomically
 from ..system.machine import read_text
-from .loaded_files import changed_since_loaded, gres_files, unloaded_edit
+from .loaded_files import changed_since_loaded, gres_files, slurmd_path, unloaded_edit
 from .model import NodeMap, Row
 from .survey import Survey
 
@@ -144,8 +144,7 @@ def _read_notes() -> list[_Note]:
 
 def _first_steps(survey: Survey) -> dict[int, int]:
     """When each job's oldest running step began, by slurmstepd's sockets. hidepid cannot hide those."""
-    spool = survey.slurm_conf.value("slurmdspooldir") or "/var/spool/slurmd"
-    spool = spool.replace("%n", survey.node).replace("%h", survey.machine.hostname().partition(".")[0])
+    spool = slurmd_path(survey, "slurmdspooldir", "/var/spool/slurmd")
     sockets = _entries(spool, re.compile(re.escape(survey.node) + r"_([0-9]{1,10})\.[0-9.]+"))
     newest_first = sorted(((status.st_mtime_ns, int(name[1])) for name, status in sockets), reverse=True)
     return {job_id: started for started, job_id in newest_first}
