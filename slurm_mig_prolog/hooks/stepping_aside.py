@@ -75,6 +75,7 @@ def requeue(survey: Survey, job_id: int, cause: str, warn: Warn) -> None:
             and requeue_unstarted(survey.slurm, job_id, survey.node)
         ):
             warn(f"job={job_id} is requeued: {cause}")
+            _refuse(job_id, Problem(cause, "the job is back in the queue"))
     except Problem as problem:
         warn(f"job={job_id} is not requeued: {problem.cause}")
 
@@ -85,10 +86,14 @@ def _holds_gpus(survey: Survey, job_id: int) -> bool:
 
 
 def _turn_away(survey: Survey, job_id: int, refusal: Problem, warn: Warn) -> None:
+    _refuse(job_id, refusal)
+    requeue(survey, job_id, refusal.cause, warn)
+
+
+def _refuse(job_id: int, refusal: Problem) -> None:
     """A requeue takes a moment, in which the batch script could start. The refusal stops that too."""
     with contextlib.suppress(OSError):
         store.write_refusal(job_id, refusal)
-    requeue(survey, job_id, refusal.cause, warn)
 
 
 def _drain(survey: Survey, cause: str, cure: str, warn: Warn) -> None:

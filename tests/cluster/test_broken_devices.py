@@ -99,6 +99,17 @@ def test_a_job_that_is_cancelled_just_before_its_requeue_stays_cancelled(boot, s
     assert job.state == "CANCELLED"
 
 
+def test_a_script_does_not_begin_while_its_requeue_is_under_way(boot):
+    cluster = boot("24.11", hooks="all", slurm_conf="PrologEpilogTimeout=12")
+    cluster.run("mv /usr/bin/scontrol /usr/bin/real-scontrol", check=True)
+    never_arrives = '#!/bin/sh\n[ "$1" = requeue ] || exec real-scontrol "$@"\n'
+    cluster.write("/usr/bin/scontrol", never_arrives, 0o755)
+    cluster.driver.fail_once("nvmlInit", HANG)
+    job = cluster.sbatch(THE_7G, script="touch /tmp/begun")
+    wait_until(lambda: job.state in ("FAILED", "COMPLETED"), "the job to end")
+    assert not cluster.path("/tmp/begun").exists()
+
+
 def test_the_reason_names_the_next_repair_after_the_first(boot):
     cluster = boot("24.11", hooks="all")
     cluster.driver.mismatch_library()
