@@ -140,6 +140,7 @@ def _under_slurm(survey: Survey, task: Task) -> Decision:
             from_disk = _with_map(survey, task, survey.map_for_tasks())
             if from_disk.binding.outcome is Outcome.BOUND and from_disk.binding.rule is Rule.CGROUP:
                 return from_disk
+    _require_no_other_holder(survey, decision)
     return decision
 
 
@@ -159,7 +160,7 @@ def _without_stored_map(survey: Survey, task: Task) -> Decision:
 def _require_no_other_holder(survey: Survey, decision: Decision) -> None:
     """After slurmd has loaded a new order, it builds a new step's cgroup around another device."""
     task, binding = decision.task, decision.binding
-    if binding.rule is not Rule.CGROUP or task.has_gpu_bind:
+    if binding.rule is not Rule.CGROUP or task.has_gpu_bind or not task.job_id:
         return
     told = f"{task.step_gpus},{task.job_gpus}".split(",")
     moved = {str(row.index) for row in binding.rows}.difference(told)

@@ -80,6 +80,8 @@ def choose_listing(survey: Survey, stored: NodeMap | None, job_id: int) -> Choic
         return Choice(stored or on_disk, may_be_cached=False)
     if stored and listing.constrain_devices:  # slurm.conf may have been edited after slurmd loaded gres.conf.
         _require_same_devices(survey, stored, listing, job_id)
+        if _same(stored, listing):
+            _require_free_in_either_order(survey, stored, on_disk, job_id)
     return Choice(listing, may_be_cached=_same(listing, on_disk))
 
 
@@ -108,6 +110,19 @@ def _require_same_devices(survey: Survey, stored: NodeMap, loaded: NodeMap, job_
     grants = _grants(survey, store.prepared_jobs(survey.machine) - {job_id}) if moved else {}
     if holders := [job for job, grant in grants.items() if grant is None or moved.intersection(grant)]:
         raise Reordered(holders)
+
+
+def _require_free_in_either_order(survey: Survey, stored: NodeMap, on_disk: NodeMap, job_id: int) -> None:
+    """An old slurmd may have loaded the files without a sign. The job's tasks would then be refused."""
+    if not () < survey.slurm.version_if_known() < versions.RECONFIGURE_RESTARTS_DAEMONS:
+        return
+    own = job_grant(survey.machine, survey.slurm, job_id, survey.node)
+    devices = {_device(survey, row) for row in on_disk.rows if row.index in own}
+    moved = {row.index for row in stored.rows if row.index not in own and _device(survey, row) in devices}
+    others = store.prepared_jobs(survey.machine) - {job_id} if moved else set()
+    for job, grant in _grants(survey, others).items():
+        if moved.intersection(grant or ()):
+            raise Problem(f"by the edited gres.conf or Gres=, this job gets a device of job {job}")
 
 
 def _grants(survey: Survey, job_ids: set[int]) -> dict[int, list[int] | None]:

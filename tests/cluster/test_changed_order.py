@@ -150,3 +150,27 @@ def test_an_allocation_that_was_turned_away_does_not_keep_the_node_drained(boot)
     wait_until(lambda: is_drained(cluster), "the drain")
     first.cancel()
     assert (device(cluster, THE_7G), is_drained(cluster)) == (TABLE[13], False)
+
+
+def test_an_edit_in_the_second_of_a_reconfigure_is_not_taken_for_loaded(boot):
+    cluster, _ = without_a_map(boot, "24.11", "alone")
+    cluster.write("/root/gres.conf", SWAPPED)
+    reconfigure = """
+        sleep 1; touch /root/before; until date +%N | grep -q ^0; do :; done; scontrol reconfigure
+        until [ /run/slurmd.pid -nt /root/before ]; do sleep 0.01; done; sleep 0.05
+    """
+    cluster.run(f"{reconfigure} cp /root/gres.conf /etc/slurm/", check=True)
+    assert "has changed since slurmd read it" in refusal(cluster, ONE_1G)
+
+
+def test_a_batch_job_waits_where_an_old_slurmd_may_have_loaded_a_new_order_without_a_sign(boot):
+    cluster = boot("22.05", "v2", hooks="all")
+    first = cluster.hold(ONE_1G)
+    cluster.rewrite(gres_conf=SWAPPED)
+    assert device(cluster, ONE_1G) == TABLE[1]
+    cluster.run("scontrol reconfigure", check=True)
+    wait_until(lambda: not cluster.srun(ONE_1G, check=False), "slurmd to read its files")
+    assert f"gives this task one of job {first.id}; " in refusal(cluster, ONE_1G)
+    second = cluster.sbatch(ONE_1G)
+    wait_until(lambda: (second.state, second.field("Restarts")) == ("PENDING", "1"), "the requeue")
+    assert (device(cluster, THE_7G), is_drained(cluster)) == (TABLE[13], False)
