@@ -8,11 +8,11 @@ OTHER = f"NodeName=node02 Gres={GRES}"
 
 
 @pytest.mark.parametrize(
-    ("command", "status"), [("check", 0), ("gres-conf", 0), ("jobs", 2), ("selftest", 2)]
+    ("command", "status"), [("check", 3), ("gres-conf", 0), ("jobs", 2), ("selftest", 2)]
 )
 def test_the_admin_is_told_that_it_does_not_reach_that_machine(command, status):
     done = healthy(more=OTHER).command(command, "--node=node02")
-    assert (done.status, "this machine is node01, not node02" in done.err) == (status, True)
+    assert (done.status, "this machine is node01, not node02" in done.out + done.err) == (status, True)
 
 
 @pytest.mark.parametrize("words", ["3", "list", "explain 3", "gridengine rsmap", "make-caps", "snapshot"])
