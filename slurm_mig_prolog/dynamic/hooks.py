@@ -17,6 +17,7 @@ from ..system.machine import Machine
 from . import Warn, no_room
 from .claims import read_claims
 from .fence import NoFence, fence_of
+from .geometry import Size
 from .instances import NoRoom
 from .job_slices import bind_job, refuse_job
 from .node import DynamicNode, is_unfinished, repaired_node
@@ -126,13 +127,23 @@ def _serve(survey: Survey, node: DynamicNode, job_id: int, node_map: NodeMap, wa
         refuse_job(job_id, Problem(cause, _ASK_FOR_A_SIZE))
     else:
         try:
-            bind_job(job_id, [node.create_slice(minor, size).uuid])
+            bind_job(job_id, [_create_slice(node, minor, size, survey.settings.on_broken_device == "drain")])
         except Problem as problem:
             _refuse(job_id, problem, warn)
             if isinstance(problem, NoRoom):
                 no_room.step_aside(survey, job_id, node.jobs, warn)
             elif isinstance(problem, NoFence) or survey.settings.on_broken_device == "drain":
                 _drain_and_requeue(survey, job_id, problem, warn)
+
+
+def _create_slice(node: DynamicNode, minor: int, size: Size, failure_drains: bool) -> str:
+    """Returns its UUID. One slow or failed answer of the driver must drain no node."""
+    try:
+        return node.create_slice(minor, size).uuid
+    except Problem as problem:
+        if isinstance(problem, (NoRoom, NoFence)) or not failure_drains:
+            raise
+    return node.create_slice(minor, size).uuid
 
 
 def _refuse(job_id: int, problem: Problem, warn: Warn) -> None:

@@ -130,6 +130,13 @@ def test_a_fault_at_any_driver_call_costs_at_most_that_job(cluster, pytestconfig
     assert min(refused, repaired) > 5
 
 
+def test_one_failed_call_of_the_driver_drains_no_node(cluster):
+    cluster.settings(OnBrokenDevice="drain")
+    cluster.driver.fail_once("nvmlGpuInstanceCreateComputeInstance")
+    uuid = uuid_of(cluster.hold(TWO))
+    assert (slices_on(cluster), "DRAIN" in cluster.node_field("State")) == ({uuid: "2g.12gb"}, False)
+
+
 def test_a_broken_driver_drains_the_node_and_requeues_the_job(cluster):
     cluster.settings(OnBrokenDevice="drain")
     cluster.driver.fail("nvmlDeviceCreateGpuInstanceWithPlacement")
