@@ -78,11 +78,19 @@ def has_its_dynamic_type(kind: str, device: Row) -> bool:
     return kind == dynamic_type(device.minor or 0) if device.is_dynamic else not is_dynamic_type(kind)
 
 
-def shard_mismatches(conf: GresConf, gres: str, config: DynamicGpus | None) -> Iterator[str]:
-    if missing_shard_lines(conf, config) or stale_shard_records(conf, config):
-        yield "the shard lines do not fit the dynamic GPUs"
-    if set(gres.split(",")) != set(with_dynamic_gres(gres, config).split(",")):
-        yield "Gres= has other shards or sizes than the dynamic GPUs"
+def shard_line_mismatches(conf: GresConf, config: DynamicGpus | None) -> Iterator[tuple[Record | None, str]]:
+    """Each cause with the line that it is about, if there is one."""
+    for line in missing_shard_lines(conf, config)[:1]:
+        yield None, f'there is no line "{line}"'
+    for record in stale_shard_records(conf, config):
+        yield record, "the shard line fits no dynamic GPU"
+
+
+def has_its_shards_and_sizes(gres: str, config: DynamicGpus | None) -> bool:
+    if not config:
+        return not offered_sizes(gres)
+    shards = sum(wanted_counts(gres, "shard").values())
+    return offered_sizes(gres) == own_sizes(config) and shards == config.geometry.shards * len(config.minors)
 
 
 def missing_shard_lines(conf: GresConf, config: DynamicGpus | None) -> list[str]:

@@ -10,9 +10,6 @@ from ...dynamic.config import read_config
 from ...dynamic.gres import (
     cluster_meanings,
     meanings_in,
-    missing_shard_lines,
-    offered_sizes,
-    own_sizes,
     with_dynamic_gres,
 )
 from ...dynamic.pad_faults import drain_reason, pad_faults
@@ -20,7 +17,9 @@ from ...dynamic.slurm_conf import missing_settings, partitions_with, why_pads_ca
 from ...errors import Problem
 from ...nodemap.survey import DYNAMIC_PATH
 from ...slurm import versions
-from ...slurm.gres_conf import PAD_PARTITION, SHARED, SIZE_GRES, dynamic_type, is_dynamic_type
+from ...slurm.gres_conf import PAD_PARTITION, SHARED, SIZE_GRES, is_dynamic_type
+from ..gres_conf.compare import OTHER_SHARDS
+from ..gres_conf.model import Kind
 from . import facts
 from .checks_hooks import runs
 from .context import CheckContext, NodeFiles
@@ -147,25 +146,19 @@ def dynamic_mismatch(node: CheckContext) -> Remarks:
     except Problem as problem:
         yield Remark(None, problem.cause, problem.cure)
         return
-    if not config:
-        if _is_dynamic(node):
-            yield Remark(node.gres_place, f"Gres= has dynamic GPUs, but {DYNAMIC_PATH} is missing", RUN_SETUP)
+    if not config and _is_dynamic(node):
+        yield Remark(node.gres_place, f"Gres= has dynamic GPUs, but {DYNAMIC_PATH} is missing", RUN_SETUP)
         return
-    for entry in node.entries:
-        minor = entry.address[0] if entry.address else -1
-        if minor in config.minors and entry.record.type != dynamic_type(minor):
-            cause = f"GPU {minor} is dynamic, and its pads ask for it as Type={dynamic_type(minor)}"
-            yield Remark(entry.record.statement, cause, SEE_DIFF)
-    if missing := missing_shard_lines(node.conf, config):
-        yield Remark(Place(node.files.path("gres.conf")), f'there is no line "{missing[0]}"', SEE_DIFF)
-    for record in node.conf.records:
+    for one in node.differences(Kind.DYNAMIC):
+        if one.cause == OTHER_SHARDS:
+            yield node.gres_correction(one.cause, "correct it", with_dynamic_gres(node.gres, config))
+        else:
+            place = one.record.statement if one.record else Place(node.files.path("gres.conf"))
+            yield Remark(place, one.cause, SEE_DIFF)
+    for record in node.conf.records if config else ():
         if record.name in SHARED and not is_dynamic_type(record.type):
             cause = f"a job that asks for a dynamic size could land on this {record.name} line"
             yield Remark(record.statement, cause, "keep other shards and MPS to other nodes")
-    gres = with_dynamic_gres(node.gres, config)
-    shards = sum(node.counts("shard").values())
-    if offered_sizes(node.gres) != own_sizes(config) or shards != config.geometry.shards * len(config.minors):
-        yield node.gres_correction(f"Gres= has other shards or sizes than {DYNAMIC_PATH}", "correct it", gres)
 
 
 @file_check("dynamic-accounting", WARNING, "Limits or billing miss some jobs on dynamic slices.")

@@ -9,7 +9,8 @@ from functools import cached_property
 
 from ...dynamic.gres import (
     has_its_dynamic_type,
-    shard_mismatches,
+    has_its_shards_and_sizes,
+    shard_line_mismatches,
 )
 from ...nodemap.model import BY_NVML, Row
 from ...slurm import autodetect
@@ -24,6 +25,7 @@ from .line_rules import line_differences
 from .model import Difference, GresFiles, Hardware, Intent, Kind, is_display_card
 from .type_names import may_stand_for, share_out
 
+OTHER_SHARDS = "Gres= has other shards or sizes than the dynamic GPUs"
 _NO_WORD = Intent()
 
 
@@ -172,5 +174,7 @@ def _dynamic_gpus(entries: Sequence[Entry], files: GresFiles, hardware: Hardware
                 f"GPU {device.minor} is {'' if device.is_dynamic else 'not '}dynamic, unlike the line's Type"
             )
             yield Difference(Kind.DYNAMIC, cause, record=entry.record)
-    for cause in shard_mismatches(files.conf, files.gres, hardware.dynamic):
-        yield Difference(Kind.DYNAMIC, cause)
+    for record, cause in shard_line_mismatches(files.conf, hardware.dynamic):
+        yield Difference(Kind.DYNAMIC, cause, record=record)
+    if not has_its_shards_and_sizes(files.gres, hardware.dynamic):
+        yield Difference(Kind.DYNAMIC, OTHER_SHARDS)
