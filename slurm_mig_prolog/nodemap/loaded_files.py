@@ -59,7 +59,10 @@ def slurmd_path(survey: Survey, key: str, default: str) -> str:
 def job_from_before_edit(survey: Survey, indices: set[str], own_job: int | None) -> int | None:
     """Another running job that got one of these indices before Slurm's files were last changed."""
     machine = survey.machine
-    edited_at = max(machine.ctime_ns(survey.beside_conf(name)) or 0 for name in ("gres.conf", "slurm.conf"))
+    files = {survey.beside_conf("gres.conf"), survey.beside_conf("slurm.conf")}
+    with contextlib.suppress(Problem):
+        files |= gres_files(survey)
+    edited_at = max(machine.ctime_ns(path) or 0 for path in [*files, *survey.files_read])
     for job in sorted(store.prepared_jobs(machine) - {own_job}):
         is_older = (machine.ctime_ns(store.job_path(job)) or 0) < edited_at
         if is_older and indices.intersection(store.told_indices(machine, job)):

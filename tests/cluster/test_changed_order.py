@@ -124,10 +124,12 @@ def test_a_new_order_that_moves_no_running_jobs_slice_drains_nothing(boot):
     assert (device(cluster, ONE_1G), is_drained(cluster)) == (TABLE[1], False)
 
 
-def test_a_running_jobs_new_step_is_refused_the_slice_of_its_neighbour(boot):
-    cluster = boot("24.11", "v2", hooks="all")
+@pytest.mark.parametrize("edited", ["gres.conf", "slices.conf"])
+def test_a_running_jobs_new_step_is_refused_the_slice_of_its_neighbour(boot, edited):
+    included = {"/etc/slurm/slices.conf": REFERENCE.gres_conf()}
+    cluster = boot("24.11", "v2", hooks="all", gres_conf="Include /etc/slurm/slices.conf\n", files=included)
     first, second = cluster.hold(ONE_1G), cluster.hold(ONE_1G)
-    cluster.rewrite(gres_conf=SWAPPED)
+    cluster.write(f"/etc/slurm/{edited}", SWAPPED)
     cluster.restart_slurmd()
     assert f"gives this task one of job {second.id}; " in refusal(cluster, f"--jobid={first.id}")
 
