@@ -46,7 +46,9 @@ def _check(survey: Survey) -> None:
     for_finding = node.reason.startswith(PROGRAM) and "]; run " in node.reason  # It ends in a check's name.
     fault = faults.confirmed_fault(lambda: _fault(survey, for_finding), lambda: time.monotonic() < deadline)
     if fault and is_our_drain:
-        drain.update_reason(survey.slurm, node, fault.cause, fault.cure)
+        # A check's finding leaves the Prolog's reason: by it the hooks know a drain that they may lift.
+        if node.reason.startswith(PROGRAM) or not fault.cause.endswith("]"):
+            drain.update_reason(survey.slurm, node, fault.cause, fault.cure)
     elif fault:
         if drain.drain(survey.slurm, survey.node, PROGRAM, fault.cause, fault.cure):
             log(PROGRAM, WARNING, f"drained {survey.node}: {fault.cause}")
