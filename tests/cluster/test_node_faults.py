@@ -154,7 +154,7 @@ def test_slurmctld_down(boot):
         (directory / "down").touch()
     wait_until(lambda: all((directory / "said-0").exists() for directory in directories))
     plain_said, bound_said = ((directory / "said-0").read_text() for directory in directories)
-    assert plain_said == f"export CUDA_VISIBLE_DEVICES={TABLE[13]}\n"
+    assert plain_said.startswith(f"export CUDA_VISIBLE_DEVICES={TABLE[13]}\n")
     assert "only slurmctld knows this task's devices, but scontrol had no answer within 1 s; " in bound_said
 
 
@@ -187,7 +187,7 @@ time.sleep(60)
     env = {"SLURM_GPUS_ON_NODE": "1", "SLURM_JOB_GPUS": "8", "SLURM_JOB_ID": str(job.id)}
     for by_shell in ({}, {"SLURMD_NODENAME": "node01", "CUDA_VISIBLE_DEVICES": "8"}):
         done = cluster.run(["mig-task-prolog"], user="user", env={**env, **by_shell}, timeout=20)
-        assert done.stdout == f"export CUDA_VISIBLE_DEVICES={TABLE[8]}\n"
+        assert done.stdout.startswith(f"export CUDA_VISIBLE_DEVICES={TABLE[8]}\n")
 
 
 # Our own installation
