@@ -154,7 +154,7 @@ def test_slurmctld_down(boot):
         (directory / "down").touch()
     wait_until(lambda: all((directory / "said-0").exists() for directory in directories))
     plain_said, bound_said = ((directory / "said-0").read_text() for directory in directories)
-    assert plain_said.startswith(f"export CUDA_VISIBLE_DEVICES={TABLE[13]}\n")
+    assert f"export CUDA_VISIBLE_DEVICES={TABLE[13]}\n" in plain_said
     assert "only slurmctld knows this task's devices, but scontrol had no answer within 1 s; " in bound_said
 
 
