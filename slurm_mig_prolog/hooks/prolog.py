@@ -19,6 +19,7 @@ from ..slurm import shared_grant
 from ..slurm.daemons import running_steps
 from ..slurm.queue import listed_jobs
 from ..slurm.syntax import whole_number
+from ..system.child import ChildDied
 from ..system.files import RUN_DIR, remove
 from ..system.machine import Machine
 from ..system.syslog import ERROR, WARNING, log
@@ -111,6 +112,10 @@ def _look_at_node(survey: Survey, job_id: int) -> tuple[Refreshed | None, Fault 
         except DriverFailed as problem:
             refreshed = None
             _warn(f"job={job_id} has no map: {problem.cause}")
+            # Inside the job's cgroup, its --mem can have us killed. That is no fault of the node.
+            was_killed = isinstance(problem.__cause__, ChildDied)
+            if was_killed and "runinjob" in survey.slurm_conf.value("prologflags").lower():
+                return None
             return faults.driver_fault(problem)
         return refreshed.fault
 

@@ -96,7 +96,7 @@ def _build(
         node_map, unconfirmed = _with_devices(survey, listing, stored, hardware, job_id)
     except Problem as problem:
         _write_listing(without_devices)
-        raise DriverFailed(problem.cause, problem.cure if problem.has_own_cure else None) from None
+        raise DriverFailed(problem.cause, problem.cure if problem.has_own_cure else None) from problem
     if listing.detection and not detected:
         detected = tuple(row.uuid for row in node_map.rows if row.uuid)
     return store.StoredMap(node_map, without_devices.slurmd_pid, hardware, unconfirmed, detected)

@@ -18,6 +18,10 @@ from ..errors import Problem
 Result = TypeVar("Result")
 
 
+class ChildDied(Problem):
+    """It ended without an answer, as after a signal."""
+
+
 def in_child(work: Callable[[], Result], timeout: float, name: str) -> Result:
     """Return the plain data that work() returns, or raise a Problem about `name`."""
     deadline = time.monotonic() + timeout
@@ -39,7 +43,7 @@ def in_child(work: Callable[[], Result], timeout: float, name: str) -> Result:
         result, problem = marshal.loads(answer)
     except (EOFError, ValueError):
         if time.monotonic() < deadline:
-            raise Problem(f"{name} crashed the process that called it") from None
+            raise ChildDied(f"{name} crashed the process that called it") from None
         raise Problem(f"{name} did not answer within {timeout:g} s") from None
     if problem:
         raise Problem(*problem)

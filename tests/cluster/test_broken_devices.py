@@ -266,6 +266,19 @@ def test_one_bad_answer_of_the_driver_drains_no_node(shared, error):
     assert cluster.driver.initialisations >= 4
 
 
+def test_a_prolog_that_is_killed_inside_its_job_drains_no_node(boot):
+    """The kernel does that to the driver's process if the job asks for very little memory."""
+    cluster = boot(
+        "24.11", "v2", hooks="all", slurm_conf="PrologFlags=RunInJob\nProctrackType=proctrack/cgroup"
+    )
+    cluster.driver.hang("nvmlInit")
+    cluster.sbatch("--gres=gpu:1")
+    (asking,) = wait_until(lambda: cluster.driver.calls, "the Prolog's question")
+    cluster.run(["kill", "-KILL", str(asking.pid)], check=True)
+    wait_until(lambda: cluster.driver.calls[-1].uid != 0, "the task to ask for itself")
+    assert not is_drained(cluster)
+
+
 def test_the_health_check_drains_a_node_whose_driver_hangs(boot):
     cluster = boot("24.11")
     cluster.settings(Timeout=1)
