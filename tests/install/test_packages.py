@@ -76,7 +76,9 @@ def test_the_deb_goes_into_an_image_binds_a_job_and_leaves_the_admins_files(clea
     assert cluster.run("dpkg --verify slurm-mig-prolog", check=True).stdout == ""
     assert re.search("NVIDIA Corp.*SUCH DAMAGE", cluster.read(f"{DOC}/LICENSE.pynvml"), re.DOTALL)
     assert_holds_contrib(cluster, "/usr/share")
-    assert cluster.run(f"grep -r --exclude='*.json' '^[^#]*/opt/mig' {SHARE}").stdout == ""
+    # The playbook that installs with pip has that directory as its default.
+    search = f"grep -r --exclude='*.json' --exclude-dir=defaults '^[^#]*/opt/mig' {SHARE}"
+    assert cluster.run(search).stdout == ""
     assert "\nexec /usr/bin/mig-task-prolog\n" in cluster.read(f"{SHARE}/contrib/site-scripts/task-prolog")
     assert_works(cluster, "/usr/bin")
     assert_every_command_works(cluster, "/usr/bin")
