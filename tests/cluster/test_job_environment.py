@@ -7,6 +7,7 @@ from testnode import REFERENCE_TABLE as TABLE
 pytestmark = pytest.mark.any_slurm
 
 ONE_2G = "--gres=gpu:H100_2g.20gb:1"
+ON_INDEX_7 = {"SLURM_GPUS_ON_NODE": "1", "SLURM_JOB_GPUS": "7"}
 HOOK = "/opt/mig/bin/mig-task-prolog"
 TRAP = "/home/user/trap"
 LOOK_ALIKES = ("os", "re", "site", "sitecustomize", "__future__", "ctypes", "pynvml", "slurm_mig_prolog")
@@ -77,16 +78,17 @@ def test_a_newline_in_slurms_own_variables_stays_text(shared, name):
 
 
 def test_bash_as_sh_with_the_jobs_shell_options_and_functions(shared):
-    env = {"SLURM_GPUS_ON_NODE": "1", "SLURM_JOB_GPUS": "7", "SHELLOPTS": "errexit:noglob:nounset"}
+    env = {**ON_INDEX_7, "SHELLOPTS": "errexit:noglob:nounset"}
     env.update({f"BASH_FUNC_{name}%%": "() { false; }" for name in ("read", "command")})
     done = shared().run(["bash", "--posix", HOOK], user="user", env=env)
-    assert (done.returncode, done.stdout) == (0, f"export CUDA_VISIBLE_DEVICES={TABLE[7]}\n")
+    assert (done.returncode, done.stdout) == (0, shared().run(HOOK, user="user", env=ON_INDEX_7).stdout)
+    assert done.stdout.startswith(f"export CUDA_VISIBLE_DEVICES={TABLE[7]}\n")
 
 
 def test_standard_input_and_error_closed_as_on_22_05_0(shared):
-    env = {"SLURM_GPUS_ON_NODE": "1", "SLURM_JOB_GPUS": "7"}
-    done = shared().run(f"{HOOK} <&- 2>&-", user="user", env=env)
-    assert done.stdout == f"export CUDA_VISIBLE_DEVICES={TABLE[7]}\n"
+    done = shared().run(f"{HOOK} <&- 2>&-", user="user", env=ON_INDEX_7)
+    assert done.stdout == shared().run(HOOK, user="user", env=ON_INDEX_7).stdout
+    assert done.stdout.startswith(f"export CUDA_VISIBLE_DEVICES={TABLE[7]}\n")
 
 
 def test_an_inherited_uuid_under_no_gpu_env(boot, slurm, confinement):

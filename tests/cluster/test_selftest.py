@@ -89,7 +89,8 @@ def test_a_task_prolog_that_gives_everyone_one_slice_fails(boot, slurm):
 def test_slurm_and_the_kernel_expose_an_order_that_slurmd_has_not_loaded(boot, slurm):
     for confinement, fault in (("none", "to slurmctld, but"), ("v2", "but the cgroup allows")):
         cluster = boot(slurm, confinement, **{**ON_SMALL, "hooks": "task"})
-        cluster.rewrite(gres="gpu:H100_3g.40gb:1,gpu:H100:1,gpu:H100_1g.10gb:1")
+        gres = "gpu:H100_3g.40gb:1,gpu:H100:1,gpu:H100_1g.10gb:1"
+        cluster.run(["sed", "-i", f"s/ Gres=.*/ Gres={gres}/", "/etc/slurm/slurm.conf"], check=True)
         rows = selftest(cluster)
         assert column(rows, "passed") == [False, True, False]
         assert fault in rows[0]["faults"][0]
