@@ -5,7 +5,7 @@
 %global __brp_mangle_shebangs %{nil}
 
 Name:           slurm-mig-prolog
-Version:        0.2.0
+Version:        0.3.0
 Release:        1%{?dist}
 Summary:        Slurm TaskProlog that binds every task to its NVIDIA MIG slice
 License:        Apache-2.0 AND BSD-3-Clause

@@ -4,4 +4,4 @@ Every module here is private and may change in any release. The public interface
 the three commands, their exit statuses, their JSON and the settings file.
 """
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
