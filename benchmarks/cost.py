@@ -120,7 +120,6 @@ class Benchmark:
         with self.cluster(hooks="all") as cluster:
             self.task("A task without GPUs", cluster, limit=1.3)
             self.task("A GPU task", cluster, ONE)
-            self.task("A GPU task with Spread", cluster, ONE, env=SPREAD)
             cluster.driver.log_calls()
             for srun in (ONE_TASK, MANY_TASKS):
                 cluster.srun(*srun.request)

@@ -11,7 +11,7 @@ from ..nodemap.model import BY_NVML, NodeMap, Row
 from ..nvidia import procfs
 from ..settings import Settings
 
-VERSION = 1
+VERSION = 2
 _SAFE_WORD = re.compile(r"[\w./:-]+", re.ASCII)
 _UNUSABLE = "-"
 
@@ -31,7 +31,8 @@ def shell_table(node_map: NodeMap, settings: Settings) -> str | None:
         "lasting_exports": " ".join(exports[1:] if node_map.slurm_sets_cuda else exports),
         "container_exports": " ".join(name for name in CONTAINER_VARIABLES if name not in exports),
         "autodetect": _yes_no(names_uuids),
-        "needs_python": _yes_no(settings.spread or settings.format != "uuid" or bool(settings.complaints)),
+        "spread": _yes_no(settings.spread),
+        "needs_python": _yes_no(settings.format != "uuid" or bool(settings.complaints)),
         "has_mig": _yes_no(node_map.has_mig),
         "confined": _yes_no(node_map.constrain_devices),
     }

@@ -50,6 +50,14 @@ def test_batch_scripts_steps_and_tasks_with_gpu_bind_need_no_python(prepared):
     assert by_shell(prepared) == [True] * 5
 
 
+@pytest.mark.parametrize("confinement", ["none", "v2"])
+def test_with_spread_only_the_first_task_needs_python(prepared):
+    prepared.settings(Spread="yes")
+    tasks = prepared.srun("-n4", "--gres=gpu:H100_2g.20gb:3")
+    assert [task.devices for task in tasks] == [(TABLE[index],) for index in (8, 9, 10, 8)]
+    assert sorted(by_shell(prepared)) == [False, True, True, True]
+
+
 def compare(cluster, request, held, before=""):
     """The shell's answers inside a step, each of which must be Python's."""
     cluster.write("/tmp/differential.py", Path(differential.__file__).read_text())
@@ -114,7 +122,7 @@ def test_a_table_or_map_that_cannot_be_trusted_is_ignored_and_then_rebuilt(uncon
         f"sed -i {swap} $TABLE",
         f"sed -i {swap} $TABLE {RUN}/node-map.json; {same_time} -d '+1 second'",
         f"sed -i '{swap}; $d' $TABLE; {same_time}",
-        f"sed -i '{swap}; s/table 1/table 2/' $TABLE; {same_time}",
+        f"sed -i '{swap}; s/table 2/table 3/' $TABLE; {same_time}",
         f"sed -i '{swap}; s/node01/node02/' $TABLE; {same_time}",
         f"sed -i {swap} $TABLE; chown user $TABLE; {same_time}",
         f"truncate -s 20 $TABLE; {same_time}",
