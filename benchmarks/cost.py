@@ -98,9 +98,9 @@ class Benchmark:
         cluster.driver.log_calls(on=False)
         return cluster
 
-    def turns(self, cluster, *request, env=(), **cases):
+    def turns(self, cluster, *request, **cases):
         """Times inside a real step, so that the hook sees Slurm's variables and cgroup."""
-        env = {"ROUNDS": str(self.rounds), "CASES": json.dumps(cases), **dict(env)}
+        env = {"ROUNDS": str(self.rounds), "CASES": json.dumps(cases)}
         return json.loads(cluster.srun(*request, command=TIMER, env=env, timeout=600).stdout)
 
     def report(self, name, value, limit=None, unit="", note=""):
@@ -112,8 +112,8 @@ class Benchmark:
     def ratio(self, name, ours, baseline, limit=None):
         self.report(name, ours / baseline, limit, "x", f"{ours * 1e3:.2f} ms against {baseline * 1e3:.2f} ms")
 
-    def task(self, name, cluster, *request, env=(), limit=None):
-        times = self.turns(cluster, *request, env=env, ours=[TASK_PROLOG], empty=[EMPTY])
+    def task(self, name, cluster, *request, limit=None):
+        times = self.turns(cluster, *request, ours=[TASK_PROLOG], empty=[EMPTY])
         self.ratio(name, times["ours"], times["empty"], limit)
 
     def tasks(self):
