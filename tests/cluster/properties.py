@@ -8,6 +8,8 @@ from referee import GRES_CONF, SLURM_CONF, Outcome
 MAX_ROUNDS = 6
 LAYOUT = "/tmp/layout.yaml"
 OWN_GRES = re.compile(r"a line of its own, with Gres=(\S*)")
+# AutoDetect=nvidia sees no slices. That goes well only while each GPU has just one, under a cgroup.
+WORKS_BY_LUCK = "whole, though it is in MIG mode"
 ERRORS_DESPITE_WORKING_JOBS = {
     "no-instances",  # A GPU has lost its slices, and Slurm happens to have none of them.
     "shared-multiple-files",  # 22.05 counts each file as a GPU, which goes well by luck for one slice.
@@ -53,6 +55,7 @@ class Trial:
         if self.outcome is Outcome.WORKS and not self.site.damage:
             # These warn of files that work today, and will not after a small change elsewhere.
             warns = {finding["rule"] for finding in self.findings} & {"autodetect-mixed", "unusable-cores"}
+            warns = warns or any(WORKS_BY_LUCK in finding["cause"] for finding in self.findings)
             assert warns or not differs, "--diff has changes for a working node"
 
     def require_that_corrected_lines_work(self):
@@ -130,6 +133,7 @@ class Trial:
         if outcome <= Outcome.BROKEN:
             assert errors, f"{outcome.name}, but check has no error"
             return
+        errors = errors_in(finding for finding in findings if WORKS_BY_LUCK not in finding["cause"])
         assert ERRORS_DESPITE_WORKING_JOBS.issuperset(errors), f"{outcome.name}, but check has {errors}"
         if outcome is not Outcome.WORKS:
             assert findings or self.site.withholds, f"{outcome.name}, but check finds nothing"

@@ -165,6 +165,18 @@ CASES = {
         "missing-file",
         site([SLICED], [SLICE.replace("nvidia-caps", "nvidia-cap", 1)]),
     ),
+    "an untyped Gres= leaves out a display card, beside a slice and a whole GPU": (
+        "24.11",
+        BROKEN,
+        "autodetect-unbound",
+        site([Gpu(slices=[Slice("3g.40gb")] * 2), Gpu(), Gpu(card=DISPLAY)], [NVML], "gpu:3"),
+    ),
+    "AutoDetect=nvidia takes a GPU that has only one slice": (
+        "24.11",
+        WORKS,
+        "autodetect-unbound",
+        site([SLICED, Gpu()], ["AutoDetect=nvidia"], "gpu:2"),
+    ),
     "a display card has taken a GPU's minor": (
         "24.11",
         BROKEN,

@@ -206,13 +206,18 @@ def _without_uuid(gpus: Sequence[_Gpu], files: GresFiles, hardware: Hardware) ->
     slices = [row for row in hardware.devices if row.is_slice]
     if not slices or not gpus:
         return
+    taken = {gpu.device for gpu in gpus}
     for row in (gpu.device for gpu in gpus):
         if row and not row.uuid and files.detection != BY_NVML:
             cause = f"AutoDetect={files.detection} takes GPU {row.minor} whole, though it is in MIG mode"
             yield Difference(Kind.UNBOUND, cause, _LIST_THE_GPUS)
             return
+    whole_is_taken = {row in taken for row in hardware.devices if not row.is_slice}
+    if files.detection == BY_NVML and not files.is_typed and not files.records and len(whole_is_taken) > 1:
+        cause = "Gres= has no Type and leaves out a whole GPU, so tasks on another whole GPU are refused"
+        yield Difference(Kind.UNBOUND, cause, _LIST_THE_GPUS)
+        return
     listed = {files.named_by(unit).device(hardware.instances) for one in files.records for unit in one.units}
-    taken = {gpu.device for gpu in gpus}
     has_all = all(row in taken or (row.minor, row.gi, row.ci) in listed for row in slices)
     if files.is_confined and has_all and len(gpus) > 1:  # The cgroup must deny a job something.
         return
