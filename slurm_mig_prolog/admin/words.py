@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 
-from ..errors import RUN_CHECK, Problem
+from ..errors import ASK_ADMIN, RUN_CHECK, Problem
 
 _LAST_NUMBER = re.compile(r"(.*?)([0-9]{1,9})")
 
@@ -13,7 +13,7 @@ _LAST_NUMBER = re.compile(r"(.*?)([0-9]{1,9})")
 def for_admin(problem: Problem) -> Problem:
     """The advice of the per-task path is worded for a job's user."""
     cure = 'see "nvidia-smi -L" and "dmesg"' if problem.cure == RUN_CHECK else problem.cure
-    return Problem(problem.cause, cure.removeprefix("ask your admin to "))
+    return Problem(problem.cause, cure.removeprefix(ASK_ADMIN))
 
 
 def counted(number: int, noun: str) -> str:

@@ -72,19 +72,20 @@ def _rows_in_use(survey: Survey, job_id: int) -> str:
                     return text
 
     listing = _as_loaded(survey, notes)
+    order, text = _order(listing), _as_text(listing)
     for note in running:
-        if note.order != _order(listing) and _has_changed_since(survey, note):
+        if note.order != order and _has_changed_since(survey, note):
             raise Problem(
                 f"the order of this node's devices has changed under job {note.job_id}",
                 "try again when that job has ended",
             )
     with contextlib.suppress(OSError):
-        path = f"{_note_path(job_id)}-{_order(listing)}"
-        write_atomically(path, _as_text(listing), durable=False)
+        path = f"{_note_path(job_id)}-{order}"
+        write_atomically(path, text, durable=False)
         for note in notes:
             if note.uid == os.getuid() and note.job_id not in started and note.path != path:
                 remove(note.path)
-    return _as_text(listing)
+    return text
 
 
 def _as_loaded(survey: Survey, notes: list[_Note]) -> NodeMap:
@@ -93,10 +94,11 @@ def _as_loaded(survey: Survey, notes: list[_Note]) -> NodeMap:
 
     def is_known(listing: NodeMap) -> bool:
         """Whether a job has had this order since slurmd read the files. Then no edit has touched it."""
-        agreeing = [note for note in notes if note.order == _order(listing)]
+        order = _order(listing)
+        agreeing = [note for note in notes if note.order == order]
         if changed:
             return bool(changed_since_loaded(survey, [note.path for note in agreeing]))
-        return any(note.written > _last_edit(survey) for note in agreeing)
+        return bool(agreeing) and max(note.written for note in agreeing) > _last_edit(survey)
 
     if is_known(survey.listing):
         return survey.listing

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from reordering import is_drained
 from test_node_map import reconfigure
 from testnode import REFERENCE, Nvml, cap_file, wait_until
 from testnode import REFERENCE_TABLE as TABLE
@@ -18,10 +19,6 @@ scancel --user=user
 real-scontrol "$@"
 touch /tmp/asked
 """
-
-
-def is_drained(cluster):
-    return "DRAIN" in cluster.node_field("State")
 
 
 def wait_for_requeue(job):

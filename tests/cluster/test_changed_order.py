@@ -1,20 +1,13 @@
 """Slurm's files are edited under running jobs. A task gets the right slice or a refusal, never a guess."""
 
 import pytest
+from reordering import REVERSED, SWAPPED, device, is_drained
 from testnode import REFERENCE, wait_until
 from testnode import REFERENCE_TABLE as TABLE
 
 ONE_1G = "--gres=gpu:H100_1g.10gb:1"
 THE_7G = "--gres=gpu:H100_7g.80gb:1"
 RUN = "/run/slurm-mig-prolog"
-FIRST, SECOND, *OTHER_LINES = REFERENCE.gres_conf().splitlines(keepends=True)
-SWAPPED = "".join([SECOND, FIRST, *OTHER_LINES])
-REVERSED = ",".join(reversed(REFERENCE.gres().split(",")))
-
-
-def device(cluster, *request):
-    ((uuid,),) = (task.devices for task in cluster.srun(*request))
-    return uuid
 
 
 def refusal(cluster, *request):
@@ -22,10 +15,6 @@ def refusal(cluster, *request):
     (line,) = tasks.stdout.splitlines()
     assert list(tasks) == []
     return line
-
-
-def is_drained(cluster):
-    return "DRAIN" in cluster.node_field("State")
 
 
 def without_a_map(boot, slurm, how):

@@ -3,6 +3,7 @@
 from collections import Counter
 
 import pytest
+from reordering import REVERSED, SWAPPED, device
 from testnode import FIFTY_SIX, REFERENCE, wait_until
 from testnode import REFERENCE_TABLE as TABLE
 
@@ -11,14 +12,6 @@ ONE_2G = "--gres=gpu:H100_2g.20gb:1"
 THE_7G = "--gres=gpu:H100_7g.80gb:1"
 RUN = "/run/slurm-mig-prolog"
 GRES_CONF = "/etc/slurm/gres.conf"
-FIRST, SECOND, *OTHER_LINES = REFERENCE.gres_conf().splitlines(keepends=True)
-SWAPPED = "".join([SECOND, FIRST, *OTHER_LINES])
-REVERSED = ",".join(reversed(REFERENCE.gres().split(",")))
-
-
-def device(cluster, *request):
-    ((uuid,),) = (task.devices for task in cluster.srun(*request))
-    return uuid
 
 
 def job_files(cluster):
