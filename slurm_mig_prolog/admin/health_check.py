@@ -5,8 +5,9 @@ from __future__ import annotations
 import time
 
 from ..errors import Problem
-from ..hooks import faults, stepping_aside, take_variables
+from ..hooks import faults, take_variables
 from ..hooks.faults import Fault
+from ..hooks.stepping_aside import waits_for_older_jobs
 from ..nodemap import store
 from ..nodemap.in_force import likely_loaded
 from ..nodemap.loaded_files import changed_since_loaded, gres_files, has_loaded
@@ -52,7 +53,9 @@ def _check(survey: Survey) -> None:
     elif fault:
         if drain.drain(survey.slurm, survey.node, PROGRAM, fault.cause, fault.cure):
             log(PROGRAM, WARNING, f"drained {survey.node}: {fault.cause}")
-    elif is_our_drain and not stepping_aside.waits_for_older_jobs(survey) and drain.lift(survey.slurm, node):
+    elif (
+        is_our_drain and not waits_for_older_jobs(survey.slurm, node.name) and drain.lift(survey.slurm, node)
+    ):
         log(PROGRAM, INFO, f"{survey.node} is healthy again, and back in service")
 
 

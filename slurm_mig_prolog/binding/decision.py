@@ -200,9 +200,9 @@ def _job_grant(survey: Survey, task: Task) -> list[int]:
     if not task.job_id:
         raise Problem("SLURM_JOB_ID is not set", "leave it as Slurm sets it")
     if task.is_login:
-        return own_running_grant(survey.machine, survey.slurm, task.job_id, survey.node)
+        return own_running_grant(survey.slurm, task.job_id, survey.node)
     prolog_time = survey.machine.ctime_ns(store.job_path(task.job_id))
-    return job_grant(survey.machine, survey.slurm, task.job_id, survey.node, prolog_time)
+    return job_grant(survey.slurm, task.job_id, survey.node, prolog_time)
 
 
 def _if_container_can_be_bound(survey: Survey, decision: Decision) -> Decision:

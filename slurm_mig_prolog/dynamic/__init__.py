@@ -14,37 +14,35 @@ from ..nodemap.survey import DYNAMIC_PATH, Survey
 from ..settings import Settings
 from ..system.machine import Machine
 
-Warn = Callable[[str], None]
-
 
 def is_set_up(machine: Machine) -> bool:
     """The Prolog then runs whatever Mode says, because a job has no slice without it."""
     return machine.exists(DYNAMIC_PATH)
 
 
-def fence_job(survey: Survey, job_id: int, warn: Warn) -> bool:
+def fence_job(survey: Survey, job_id: int) -> bool:
     """The first thing in a Prolog. False if the job must not run, and has been turned away."""
     if not is_set_up(survey.machine):
         return True
     from . import hooks
 
-    return hooks.fence_job(survey, job_id, warn)
+    return hooks.fence_job(survey, job_id)
 
 
-def create_slice(survey: Survey, job_id: int, node_map: NodeMap, warn: Warn) -> None:
+def create_slice(survey: Survey, job_id: int, node_map: NodeMap) -> None:
     """In a Prolog. It does nothing for a job that holds no dynamic GPU."""
     if is_set_up(survey.machine):
         from . import hooks
 
-        hooks.prolog(survey, job_id, node_map, warn)
+        hooks.prolog(survey, job_id, node_map)
 
 
-def destroy_slice(survey: Survey, job_id: int, warn: Warn) -> None:
+def destroy_slice(survey: Survey, job_id: int) -> None:
     """In an Epilog."""
     if is_set_up(survey.machine):
         from . import hooks
 
-        hooks.epilog(survey, job_id, warn)
+        hooks.epilog(survey, job_id)
 
 
 def files_of_jobs(survey: Survey) -> Callable[[str], bool]:

@@ -7,14 +7,14 @@ import contextlib
 from ..errors import ASK_ADMIN, Problem
 from ..nodemap.model import NodeMap
 from ..nodemap.survey import Survey
-from ..slurm import drain
-from ..slurm.grants import UnclearGrant, asks_for_gpus, job_grant, job_report, parse_shares
+from ..slurm.from_prolog import drain_node, holds_gpus, requeue_job, warn
+from ..slurm.grants import UnclearGrant, asks_for_gpus, job_report, parse_shares
 from ..slurm.gres_conf import PAD_PARTITION
+from ..slurm.installation import Installation
 from ..slurm.queue import listed_jobs, own_job
-from ..slurm.requeue import requeue_unstarted
 from ..system.files import RUN_DIR
 from ..system.machine import Machine
-from . import Warn, no_room
+from . import no_room
 from .claims import read_claims
 from .fence import NoFence, fence_of
 from .geometry import Size
@@ -25,56 +25,56 @@ from .node import DynamicNode, is_unfinished, repaired_node
 _ASK_FOR_A_SIZE = 'ask for one of the sizes that "mig-resolve avail" lists'
 
 
-def fence_job(survey: Survey, job_id: int, warn: Warn) -> bool:
+def fence_job(survey: Survey, job_id: int) -> bool:
     try:
         if not _is_pad(survey.machine):
             fence_of(survey, survey.dynamic_minors).enclose(job_id)
     except Problem as problem:
-        _refuse(job_id, problem, warn)
-        _drain_and_requeue(survey, job_id, NoFence(problem.cause, problem.cure), warn)
+        _refuse(job_id, problem)
+        _drain_and_requeue(survey, job_id, NoFence(problem.cause, problem.cure))
         return False
     return True
 
 
-def prolog(survey: Survey, job_id: int, node_map: NodeMap, warn: Warn) -> None:
+def prolog(survey: Survey, job_id: int, node_map: NodeMap) -> None:
     """A task on a dynamic GPU is refused unless we bind its job."""
     if _is_pad(survey.machine):
-        _start_pad(survey, job_id, warn)
+        _start_pad(survey, job_id)
         return
     try:
-        if _has_work(survey.machine, job_id) or _may_hold_gpus(survey, job_id):
-            with repaired_node(survey, job_id, warn) as node:
-                _serve(survey, node, job_id, node_map, warn)
+        if _has_work(survey.machine, job_id) or _may_hold_gpus(survey.slurm, job_id, survey.node):
+            with repaired_node(survey, job_id) as node:
+                _serve(survey, node, job_id, node_map)
     except NoFence as problem:
-        _refuse(job_id, problem, warn)
-        _drain_and_requeue(survey, job_id, problem, warn)
+        _refuse(job_id, problem)
+        _drain_and_requeue(survey, job_id, problem)
     except OSError as error:
         fault = Problem(f"cannot keep the records of dynamic slices: {error}", f"make room in {RUN_DIR}")
         warn(f"job={job_id} has no slice: {fault.cause}")
         if survey.settings.on_broken_device == "drain":
-            _drain_and_requeue(survey, job_id, fault, warn)
+            _drain_and_requeue(survey, job_id, fault)
     except Problem as problem:  # slurmctld did not answer, or the hooks before us took too long.
         if all(row.is_dynamic for row in node_map.rows):
-            _refuse(job_id, problem, warn)
+            _refuse(job_id, problem)
         else:  # A job on a fixed device can run all the same.
             warn(f"job={job_id} has no slice: {problem.cause}")
-        if survey.machine.getenv("SLURM_JOB_GPUS") and not isinstance(problem, UnclearGrant):
-            _requeue(survey, job_id, warn)
+        if not isinstance(problem, UnclearGrant):
+            requeue_job(survey.slurm, job_id, survey.node, problem.cause, only_with_gpus=True)
 
 
-def _start_pad(survey: Survey, job_id: int, warn: Warn) -> None:
+def _start_pad(survey: Survey, job_id: int) -> None:
     try:
         bind_job(job_id, [])
-        with repaired_node(survey, job_id, warn):  # This sets the pad's end, or cancels a needless one.
+        with repaired_node(survey, job_id):  # This sets the pad's end, or cancels a needless one.
             pass
     except (Problem, OSError) as error:
         warn(f"the pad {job_id} runs unchecked: {error}")
 
 
-def epilog(survey: Survey, job_id: int, warn: Warn) -> None:
+def epilog(survey: Survey, job_id: int) -> None:
     try:
         if _has_work(survey.machine, job_id):
-            with repaired_node(survey, job_id, warn):
+            with repaired_node(survey, job_id):
                 pass
         fence_of(survey, survey.dynamic_minors).release({job_id})
     except (Problem, OSError) as error:
@@ -86,21 +86,21 @@ def _is_pad(machine: Machine) -> bool:
 
 
 def _has_work(machine: Machine, job_id: int) -> bool:
-    """Just after slurmctld has restarted, a job's hooks may get no SLURM_JOB_GPUS (24.11, 26.05)."""
+    """As far as we can tell without slurmctld. A job with GPUs may lack SLURM_JOB_GPUS."""
     if machine.getenv("SLURM_JOB_GPUS") or is_unfinished(machine):
         return True
     return any(claim.job_id == job_id for claim in read_claims(machine))
 
 
-def _may_hold_gpus(survey: Survey, job_id: int) -> bool:
+def _may_hold_gpus(slurm: Installation, job_id: int, node: str) -> bool:
     """Without the lock, so that a job without GPUs never waits for the driver."""
     try:
-        return bool(job_grant(survey.machine, survey.slurm, job_id, survey.node))
+        return holds_gpus(slurm, job_id, node)
     except Problem:
         return True
 
 
-def _serve(survey: Survey, node: DynamicNode, job_id: int, node_map: NodeMap, warn: Warn) -> None:
+def _serve(survey: Survey, node: DynamicNode, job_id: int, node_map: NodeMap) -> None:
     job = node.jobs.get(job_id)
     if not job or job.state == "COMPLETING":
         return  # It was cancelled, and its Epilog may have run already.
@@ -129,11 +129,11 @@ def _serve(survey: Survey, node: DynamicNode, job_id: int, node_map: NodeMap, wa
         try:
             bind_job(job_id, [_create_slice(node, minor, size, survey.settings.on_broken_device == "drain")])
         except Problem as problem:
-            _refuse(job_id, problem, warn)
+            _refuse(job_id, problem)
             if isinstance(problem, NoRoom):
-                no_room.step_aside(survey, job_id, node.jobs, warn)
+                no_room.step_aside(survey, job_id, node.jobs, problem.cause)
             elif isinstance(problem, NoFence) or survey.settings.on_broken_device == "drain":
-                _drain_and_requeue(survey, job_id, problem, warn)
+                _drain_and_requeue(survey, job_id, problem)
 
 
 def _create_slice(node: DynamicNode, minor: int, size: Size, failure_drains: bool) -> str:
@@ -146,30 +146,18 @@ def _create_slice(node: DynamicNode, minor: int, size: Size, failure_drains: boo
     return node.create_slice(minor, size).uuid
 
 
-def _refuse(job_id: int, problem: Problem, warn: Warn) -> None:
+def _refuse(job_id: int, problem: Problem) -> None:
     warn(f"job={job_id} has no slice: {problem.cause}")
     with contextlib.suppress(OSError):  # Without the file, its tasks are refused too.
         refuse_job(job_id, problem)
 
 
-def _drain_and_requeue(survey: Survey, job_id: int, problem: Problem, warn: Warn) -> None:
-    slurm = survey.slurm
-    try:
-        if drain.drain(slurm, survey.node, drain.PROLOG, problem.cause, problem.cure.removeprefix(ASK_ADMIN)):
-            warn(f"drained {survey.node}: {problem.cause}")
-        would_run_unfenced = isinstance(problem, NoFence) and survey.settings.on_error != "fail"
-        if not _requeue(survey, job_id, warn) and would_run_unfenced:
-            slurm.run("scancel", own_job(listed_jobs(slurm, survey.node), job_id).name)
-    except Problem as failure:
-        warn(f"job={job_id} stays on {survey.node}: {failure.cause}")
-
-
-def _requeue(survey: Survey, job_id: int, warn: Warn) -> bool:
-    """Slurm can requeue only a batch job. The tasks of any other are refused."""
-    try:
-        if requeue_unstarted(survey.slurm, job_id, survey.node):
-            warn(f"job={job_id} is requeued")
-            return True
-    except Problem as failure:
-        warn(f"job={job_id} is not requeued: {failure.cause}")
-    return False
+def _drain_and_requeue(survey: Survey, job_id: int, problem: Problem) -> None:
+    slurm, node = survey.slurm, survey.node
+    drain_node(slurm, node, problem.cause, problem.cure.removeprefix(ASK_ADMIN))
+    would_run_unfenced = isinstance(problem, NoFence) and survey.settings.on_error != "fail"
+    if not requeue_job(slurm, job_id, node, problem.cause) and would_run_unfenced:
+        try:
+            slurm.run("scancel", own_job(listed_jobs(slurm, node), job_id).name)
+        except Problem as failure:
+            warn(f"job={job_id} stays on {node}: {failure.cause}")

@@ -8,13 +8,14 @@ as soon as the node needs no pad, which is at the latest when its jobs have ende
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+import contextlib
+from collections.abc import Collection
 
 from ..errors import Problem
 from ..nodemap.survey import Survey
 from ..slurm import drain
+from ..slurm.from_prolog import drain_node, requeue_job
 from ..slurm.node_record import NodeRecord, read_node
-from ..slurm.requeue import requeue_unstarted
 from ..system.files import RUN_DIR, remove, write_atomically
 from .pads import present_pads
 
@@ -25,34 +26,26 @@ _DRAIN_CAUSE = "a pad cannot start"
 _DRAIN_CURE = 'the drain ends when no pad is needed, or see "mig-resolve check"'
 
 
-def step_aside(
-    survey: Survey, job_id: int, jobs_on_node: Collection[int], warn: Callable[[str], None]
-) -> None:
+def step_aside(survey: Survey, job_id: int, jobs_on_node: Collection[int], cause: str) -> None:
     """For a job that has found no room. Call it under the lock."""
     first = survey.machine.read(PAD_IS_MISSING) if survey.machine.exists(PAD_IS_MISSING) else ""
     started_together = first in {str(other) for other in jobs_on_node if other != job_id}
-    try:
-        if not first:
-            write_atomically(PAD_IS_MISSING, str(job_id), durable=False)
-        elif not started_together:
-            waiting = [
-                pad.reason for pad in present_pads(survey.slurm, survey.node) if pad.state == "PENDING"
-            ]
-            drain_until_no_pad_is_needed(survey, waiting[0] if waiting else "there is none", warn)
-        if requeue_unstarted(survey.slurm, job_id, survey.node):
-            warn(f"job={job_id} is requeued")
-    except Problem as failure:
-        warn(f"job={job_id} is not requeued: {failure.cause}")
+    if not first:
+        write_atomically(PAD_IS_MISSING, str(job_id), durable=False)
+    elif not started_together:
+        with contextlib.suppress(Problem):
+            pads = present_pads(survey.slurm, survey.node)
+            reasons = (pad.reason for pad in pads if pad.state == "PENDING")
+            drain_until_no_pad_is_needed(survey, next(reasons, "there is none"))
+    requeue_job(survey.slurm, job_id, survey.node, cause)
 
 
-def drain_until_no_pad_is_needed(survey: Survey, why: str, warn: Callable[[str], None]) -> None:
+def drain_until_no_pad_is_needed(survey: Survey, why: str) -> None:
     if survey.settings.on_broken_device != "drain":
         return
     if not survey.machine.exists(PAD_IS_MISSING):
         write_atomically(PAD_IS_MISSING, "", durable=False)
-    cause = f"{_DRAIN_CAUSE} ({why})"
-    if drain.drain(survey.slurm, survey.node, drain.PROLOG, cause, _DRAIN_CURE):
-        warn(f"drained {survey.node}: {cause}")
+    drain_node(survey.slurm, survey.node, f"{_DRAIN_CAUSE} ({why})", _DRAIN_CURE)
 
 
 def no_pad_is_missing(survey: Survey) -> None:

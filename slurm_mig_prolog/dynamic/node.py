@@ -14,6 +14,7 @@ from ..errors import Problem
 from ..nodemap import store
 from ..nodemap.survey import Survey
 from ..nvidia import caps, procfs
+from ..slurm.from_prolog import warn
 from ..slurm.queue import QueuedJob, listed_jobs
 from ..system.files import RUN_DIR, remove, write_atomically
 from ..system.locks import only_one
@@ -45,13 +46,13 @@ def is_unfinished(machine: Machine) -> bool:
 
 
 @contextlib.contextmanager
-def repaired_node(survey: Survey, job_id: int, warn: Callable[[str], None]) -> Iterator[DynamicNode]:
+def repaired_node(survey: Survey, job_id: int) -> Iterator[DynamicNode]:
     """Hold the lock, with no slice left of this job or of any that has ended. Sets the pads at the end."""
     with only_one(LOCK, survey.settings.timeout * _PATIENCE):
         config = read_config(survey.machine)
         if not config:
             raise Problem("the node has just lost its dynamic GPUs", "submit the job again")
-        node = DynamicNode(survey, config, job_id, warn)
+        node = DynamicNode(survey, config, job_id)
         node.repair()
         try:
             yield node
@@ -62,9 +63,9 @@ def repaired_node(survey: Survey, job_id: int, warn: Callable[[str], None]) -> I
 
 
 class DynamicNode:
-    def __init__(self, survey: Survey, config: DynamicGpus, job_id: int, warn: Callable[[str], None]) -> None:
+    def __init__(self, survey: Survey, config: DynamicGpus, job_id: int) -> None:
         self._survey, self._machine, self._timeout = survey, survey.machine, survey.settings.timeout
-        self.config, self._job_id, self._warn = config, job_id, warn
+        self.config, self._job_id = config, job_id
         self._claims = read_claims(survey.machine)
         self._fence = fence_of(survey, config.minors)
         self._just_released: set[int] = set()  # the minors of GPUs where a job's slice has become free
@@ -120,10 +121,9 @@ class DynamicNode:
                 if all_run and all(claim.slice for claim in self._claims):
                     no_room.no_pad_is_missing(self._survey)
         except Problem as problem:
-            self._warn(f"cannot set the pads, so a job may find no room: {problem.cause}")
+            warn(f"cannot set the pads, so a job may find no room: {problem.cause}")
             if isinstance(problem, PadRefused):
-                with contextlib.suppress(Problem):
-                    no_room.drain_until_no_pad_is_needed(self._survey, problem.cause, self._warn)
+                no_room.drain_until_no_pad_is_needed(self._survey, problem.cause)
             return
         if not pads and not any(self._leftovers.values()):
             remove(UNFINISHED)
@@ -168,7 +168,7 @@ class DynamicNode:
             leftovers = [Leftover("", gi, _ALL_MEMORY_SLICES, problem.cause) for gi in unclaimed]
         for leftover in leftovers:
             if leftover.fault:
-                self._warn(f"cannot destroy {caps.describe(minor, leftover.gi)} yet: {leftover.fault}")
+                warn(f"cannot destroy {caps.describe(minor, leftover.gi)} yet: {leftover.fault}")
         return leftovers
 
     def _pad(self, minor: int) -> Pad:

@@ -15,20 +15,19 @@ from ..nodemap.in_force import Reordered
 from ..nodemap.model import NodeMap
 from ..nodemap.survey import Survey
 from ..settings import read_settings
-from ..slurm import shared_grant
+from ..slurm import drain, shared_grant
 from ..slurm.daemons import running_steps
+from ..slurm.from_prolog import warn
 from ..slurm.queue import listed_jobs
 from ..slurm.syntax import whole_number
 from ..system.child import ChildDied
 from ..system.files import RUN_DIR, remove
 from ..system.machine import Machine
-from ..system.syslog import ERROR, WARNING, log
+from ..system.syslog import ERROR, log
 from . import faults, stepping_aside, take_variables
 from .faults import Fault
 from .job_files import exporters
 from .refresh import DriverFailed, Refreshed, refresh
-
-PROGRAM = "mig-prolog"
 
 # bin/mig-prolog then marks the job as unchecked. Its tasks get our refusal, or work the map out themselves.
 NO_MAP = 3
@@ -56,14 +55,14 @@ def main() -> int:
         return _epilog(survey, job_id) if hook == "Epilog" else _prolog(survey, job_id)
     except _OutOfTime:
         cause = f"gave up at half of Slurm's time limit for the {hook}"
-        _warn(f"job={job_id}: {cause}")
+        warn(f"job={job_id}: {cause}")
         if hook == "Prolog":
             _step_aside_in_time(survey, job_id, cause, was_suspected)
     except Exception:  # bin/mig-prolog drains the node if we crash, and a job's text may be the cause.
         import traceback
 
         for line in [f"job={job_id}: Python failed:", *traceback.format_exc().splitlines()]:
-            log(PROGRAM, ERROR, line)
+            log(drain.PROLOG, ERROR, line)
     return NO_MAP
 
 
@@ -71,33 +70,33 @@ def _prolog(survey: Survey, job_id: int) -> int:
     settings = survey.settings
     if settings.mode == "off" and not dynamic.is_set_up(survey.machine):
         return NO_MAP
-    if not dynamic.fence_job(survey, job_id, _warn):
+    if not dynamic.fence_job(survey, job_id):
         return NO_MAP
     try:
         refreshed, fault = _look_at_node(survey, job_id)
     except Reordered as reordered:
-        stepping_aside.for_new_order(survey, job_id, reordered, _warn)
+        stepping_aside.for_new_order(survey, job_id, reordered)
         return NO_MAP
     except (Problem, OSError) as error:
-        _warn(f"job={job_id} has no map, so each task will work it out: {error}")
+        warn(f"job={job_id} has no map, so each task will work it out: {error}")
         if isinstance(error, Problem):  # Its tasks may well be refused.
-            stepping_aside.requeue(survey, job_id, error.cause, _warn)
+            stepping_aside.requeue(survey, job_id, error.cause)
         return NO_MAP
-    if fault and stepping_aside.drains(survey) and stepping_aside.for_fault(survey, job_id, fault, _warn):
+    if fault and stepping_aside.drains(survey.settings) and stepping_aside.for_fault(survey, job_id, fault):
         return NO_MAP
     if not refreshed:  # The stored listing is current, so the job's tasks can build on it.
         return 0
     node_map = refreshed.node_map
-    dynamic.create_slice(survey, job_id, node_map, _warn)
+    dynamic.create_slice(survey, job_id, node_map)
     if refreshed.write_error:
-        _warn(f"job={job_id} has no map, so each task will work it out: {refreshed.write_error}")
+        warn(f"job={job_id} has no map, so each task will work it out: {refreshed.write_error}")
         return NO_MAP
     if settings.job_files and settings.mode != "off":
         _add_job_files(survey, job_id, node_map)
     try:
         _remove_leftovers(survey)
     except (Problem, OSError) as error:
-        _warn(f"{RUN_DIR} keeps the files of ended jobs for now: {error}")
+        warn(f"{RUN_DIR} keeps the files of ended jobs for now: {error}")
     return 0
 
 
@@ -111,7 +110,7 @@ def _look_at_node(survey: Survey, job_id: int) -> tuple[Refreshed | None, Fault 
             refreshed = refresh(survey, job_id)
         except DriverFailed as problem:
             refreshed = None
-            _warn(f"job={job_id} has no map: {problem.cause}")
+            warn(f"job={job_id} has no map: {problem.cause}")
             # Inside the job's cgroup, its --mem can have us killed. That is no fault of the node.
             was_killed = isinstance(problem.__cause__, ChildDied)
             if was_killed and "runinjob" in survey.slurm_conf.value("prologflags").lower():
@@ -119,31 +118,31 @@ def _look_at_node(survey: Survey, job_id: int) -> tuple[Refreshed | None, Fault 
             return faults.driver_fault(problem)
         return refreshed.fault
 
-    fault = faults.confirmed_fault(look, lambda: True) if stepping_aside.drains(survey) else look()
+    fault = faults.confirmed_fault(look, lambda: True) if stepping_aside.drains(survey.settings) else look()
     return refreshed, fault
 
 
 def _step_aside_in_time(survey: Survey, job_id: int, cause: str, was_suspected: bool) -> None:
     """The job's tasks would wait for the same driver. If two Prologs in a row give up, drain the node."""
-    if not stepping_aside.drains(survey):
+    if not stepping_aside.drains(survey.settings):
         return
     if was_suspected:
         cure = 'see whether "nvidia-smi -L" answers, and raise PrologEpilogTimeout if it does'
-        stepping_aside.for_fault(survey, job_id, Fault(cause, cure), _warn)
+        stepping_aside.for_fault(survey, job_id, Fault(cause, cure))
     else:
         with contextlib.suppress(OSError):
             faults.SUSPECTED.write()
-        stepping_aside.requeue(survey, job_id, cause, _warn)
+        stepping_aside.requeue(survey, job_id, cause)
 
 
 def _epilog(survey: Survey, job_id: int) -> int:
-    stepping_aside.lift_after_new_order(survey, _warn)
+    stepping_aside.lift_after_new_order(survey)
     try:
         if survey.machine.exists(f"{store.job_path(job_id)}.files"):
             exporters.remove_job(job_id, survey.settings.timeout)
     except (Problem, OSError) as error:
-        _warn(f"job={job_id} keeps its job files until the next Prolog: {error}")
-    dynamic.destroy_slice(survey, job_id, _warn)
+        warn(f"job={job_id} keeps its job files until the next Prolog: {error}")
+    dynamic.destroy_slice(survey, job_id)
     return 0
 
 
@@ -167,9 +166,9 @@ def _add_job_files(survey: Survey, job_id: int, node_map: NodeMap) -> None:
     try:
         # The exporters want their files on nodes without MIG too.
         for fault in exporters.add_job(survey, job_id, node_map if node_map.has_mig else survey.node_map):
-            _warn(f"job={job_id} lacks some job files: {fault}")
+            warn(f"job={job_id} lacks some job files: {fault}")
     except (Problem, OSError) as error:
-        _warn(f"job={job_id} has no job files: {error}")
+        warn(f"job={job_id} has no job files: {error}")
 
 
 def _remove_leftovers(survey: Survey) -> None:
@@ -194,7 +193,3 @@ def _remove_leftovers(survey: Survey) -> None:
             remove(store.unchecked_path(job))
             remove(store.devices_path(job))
             remove(shared_grant.path_for(job))
-
-
-def _warn(message: str) -> None:
-    log(PROGRAM, WARNING, message)

@@ -134,7 +134,7 @@ def _with_devices(
 def _rows_of_job(survey: Survey, node_map: NodeMap, job_id: int) -> tuple[Row, ...]:
     """All of the node's, where we cannot tell."""
     try:
-        grant = job_grant(survey.machine, survey.slurm, job_id, survey.node)
+        grant = job_grant(survey.slurm, job_id, survey.node)
         if not node_map.detection:
             return node_map.at(grant)
     except Problem:

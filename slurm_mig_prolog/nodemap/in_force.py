@@ -116,7 +116,7 @@ def _require_free_in_either_order(survey: Survey, stored: NodeMap, on_disk: Node
     """An old slurmd may have loaded the files without a sign. The job's tasks would then be refused."""
     if not () < survey.slurm.version_if_known() < versions.RECONFIGURE_RESTARTS_DAEMONS:
         return
-    own = job_grant(survey.machine, survey.slurm, job_id, survey.node)
+    own = job_grant(survey.slurm, job_id, survey.node)
     devices = {_device(survey, row) for row in on_disk.rows if row.index in own}
     moved = {row.index for row in stored.rows if row.index not in own and _device(survey, row) in devices}
     others = store.prepared_jobs(survey.machine) - {job_id} if moved else set()
@@ -164,7 +164,7 @@ def _with_running_jobs_devices(
     survey: Survey, listing: NodeMap, stored: NodeMap, node: NodeRecord, job_id: int
 ) -> NodeMap:
     """An index keeps its stored device while a job that was bound by the stored map holds it."""
-    own = set(job_grant(survey.machine, survey.slurm, job_id, survey.node))
+    own = set(job_grant(survey.slurm, job_id, survey.node))
     others = store.prepared_jobs(survey.machine) - {job_id}
     if not others and sum(node.used_gpus.values()) <= len(own):
         return listing

@@ -12,7 +12,6 @@ import re
 from typing import Optional, TypedDict
 
 from ..errors import Problem
-from ..system.machine import Machine
 from . import hostlist
 from .installation import Installation
 from .queue import find_jobs, listed_jobs
@@ -43,9 +42,7 @@ class UnclearGrant(Problem):
     """slurmctld answered, but not with one line for this job and node."""
 
 
-def job_grant(
-    machine: Machine, slurm: Installation, job_id: int, node: str, prolog_time: int | None = None
-) -> list[int]:
+def job_grant(slurm: Installation, job_id: int, node: str, prolog_time: int | None = None) -> list[int]:
     """With the time of the job's Prolog, its tasks on this node share one answer."""
 
     def read() -> list[int]:
@@ -59,10 +56,10 @@ def job_grant(
     def read_shared() -> list[int]:
         return ask_once(job_id, prolog_time, slurm.timeout, read) if prolog_time else read()
 
-    return machine.ask("grant", f"{job_id} {node}", read_shared, list[int])
+    return slurm.machine.ask("grant", f"{job_id} {node}", read_shared, list[int])
 
 
-def own_running_grant(machine: Machine, slurm: Installation, job_id: int, node: str) -> list[int]:
+def own_running_grant(slurm: Installation, job_id: int, node: str) -> list[int]:
     """No indices unless the job is the caller's, and runs here. A shell can outlive its job."""
 
     def read() -> list[int]:
@@ -71,10 +68,10 @@ def own_running_grant(machine: Machine, slurm: Installation, job_id: int, node: 
                 return grant_by_name(slurm, job.name, job_id, node)
         return []
 
-    return machine.ask("own grant", f"{job_id} {node}", read, list[int])
+    return slurm.machine.ask("own grant", f"{job_id} {node}", read, list[int])
 
 
-def jobs_with_grants(machine: Machine, slurm: Installation, node: str) -> list[Job]:
+def jobs_with_grants(slurm: Installation, node: str) -> list[Job]:
     def read() -> list[Job]:
         jobs = []
         for job in listed_jobs(slurm, node):
@@ -89,7 +86,7 @@ def jobs_with_grants(machine: Machine, slurm: Installation, node: str) -> list[J
             )
         return jobs
 
-    return machine.ask("queue", node, read, list[Job])
+    return slurm.machine.ask("queue", node, read, list[Job])
 
 
 def grant_by_name(slurm: Installation, name: str, job_id: int, node: str) -> list[int]:

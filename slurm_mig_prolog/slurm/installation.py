@@ -23,14 +23,14 @@ _PLUGIN_DIRECTORIES = ("lib64/slurm", "lib/slurm", f"{_DEBIAN_LIB}/slurm-wlm", f
 
 class Installation:
     def __init__(self, machine: Machine, slurm_conf: str | None, timeout: float) -> None:
-        self._machine = machine
+        self.machine = machine
         self._slurm_conf = slurm_conf
         self.timeout = timeout
 
     @cached_property
     def _prefixes(self) -> list[str]:
         """The running slurmd's own comes first, since a node may hold several Slurms."""
-        slurmd = running_slurmd(self._machine)
+        slurmd = running_slurmd(self.machine)
         programs = [slurmd["program"] if slurmd else "", self._slurm_conf or ""]
         own = [os.path.dirname(os.path.dirname(path)) for path in programs if path.startswith("/")]
         return list(dict.fromkeys([*own, *_PREFIXES]))
@@ -44,7 +44,7 @@ class Installation:
         def within(directory: str) -> frozenset[str]:
             try:
                 return frozenset(
-                    self._machine.ask("plugins", directory, lambda: gpu_plugins(directory), list[str])
+                    self.machine.ask("plugins", directory, lambda: gpu_plugins(directory), list[str])
                 )
             except OSError:
                 return frozenset()
@@ -71,11 +71,11 @@ class Installation:
             except OSError:
                 return False
 
-        return self._machine.ask("library", library, lambda: in_child(loads, self.timeout, library), bool)
+        return self.machine.ask("library", library, lambda: in_child(loads, self.timeout, library), bool)
 
     @cached_property
     def _version_text(self) -> str:
-        return self._machine.ask("slurm version", "", lambda: self.run("scontrol", "--version"), str)
+        return self.machine.ask("slurm version", "", lambda: self.run("scontrol", "--version"), str)
 
     def is_debians(self) -> bool:
         return self._version_text.startswith("slurm-wlm")

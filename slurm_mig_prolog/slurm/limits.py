@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from typing import TypedDict
 
-from ..system.machine import Machine
 from .installation import Installation
 
 _COMMON_FIELDS = "GrpTRES,GrpTRESMins,GrpTRESRunMins,MaxTRES,MaxTRESPerNode,MaxTRESMins"
@@ -18,7 +17,7 @@ class Limit(TypedDict):
     tres: str  # such as "gres/gpu:a100,gres/gpu:1g.10gb"
 
 
-def read_limits(machine: Machine, slurm: Installation, cluster: str | None) -> list[Limit]:
+def read_limits(slurm: Installation, cluster: str | None) -> list[Limit]:
     """Those of each QOS. With a cluster's name, also those of its associations, taken together."""
 
     def rows(*query: str) -> list[str]:
@@ -32,4 +31,4 @@ def read_limits(machine: Machine, slurm: Installation, cluster: str | None) -> l
         typed = {owner: sorted(set(_TYPED_GRES.findall(text))) for owner, text in texts.items()}
         return [{"owner": owner, "tres": ",".join(names)} for owner, names in typed.items() if names]
 
-    return machine.ask("limits", cluster or "", read, list[Limit])
+    return slurm.machine.ask("limits", cluster or "", read, list[Limit])

@@ -21,14 +21,9 @@ touch /tmp/asked
 """
 
 
-def wait_for_requeue(job):
-    wait_until(lambda: (job.state, job.field("Restarts")) == ("PENDING", "1"), "the requeue")
-
-
 def start_again(cluster, job):
-    """Slurm keeps a requeued job waiting for as long as its old credential is valid."""
     wait_until(lambda: not is_drained(cluster), "the node to be back")
-    cluster.run(f"sleep 1; scontrol update JobId={job.id} StartTime=now", check=True)
+    job.make_eligible()
     return job.wait()
 
 
@@ -44,7 +39,7 @@ def test_a_job_that_forbids_a_requeue_waits_keeps_its_flag_and_runs_after_the_re
     cluster.run("mig-resolve layout save", check=True)
     cluster.driver.destroy(3, 0)
     job = cluster.sbatch(THE_7G, *([] if "=" in how else [how]))
-    wait_for_requeue(job)
+    job.wait_for_requeue()
     wait_until(lambda: job.field("Requeue") == "0", "the job's own flag")
     follow_the_reason(cluster)
     (task,) = start_again(cluster, job)
@@ -77,7 +72,7 @@ def test_a_broken_driver_or_installation_drains_the_node_and_the_job_waits(boot,
     cluster.srun(THE_7G)
     damage(cluster)
     job = cluster.sbatch(THE_7G, "--no-requeue")
-    wait_for_requeue(job)
+    job.wait_for_requeue()
     wait_until(lambda: job.field("Requeue") == "0", "the job's own flag")
     assert (is_drained(cluster), reason in cluster.node_field("Reason")) == (True, True)
 
@@ -168,7 +163,7 @@ def test_two_prologs_that_run_out_of_time_drain_the_node_and_both_jobs_wait(boot
     cluster = boot("24.11", hooks="all", slurm_conf="PrologEpilogTimeout=12")
     cluster.driver.hang("nvmlInit")
     for drained in (False, True):
-        wait_for_requeue(cluster.sbatch(THE_7G))
+        cluster.sbatch(THE_7G).wait_for_requeue()
         assert is_drained(cluster) == drained
 
 
@@ -182,7 +177,7 @@ def test_under_autodetect_a_slice_that_slurmd_has_lost_drains_the_node(boot, dam
     cluster = boot("24.11", hooks="all", **detected)
     cluster.srun("--gres=gpu:14")
     getattr(cluster.driver, damage)(3, 0)
-    wait_for_requeue(cluster.sbatch("--gres=gpu:14"))
+    cluster.sbatch("--gres=gpu:14").wait_for_requeue()
     cluster.run(HEALTH_CHECK, check=True)
     assert (is_drained(cluster), "restart slurmd" in cluster.node_field("Reason")) == (True, True)
 
@@ -290,7 +285,7 @@ def test_a_half_saved_file_drains_no_node_and_fails_no_job(boot, confinement):
     cluster.rewrite(gres_conf=REFERENCE.gres_conf()[:-8])
     cluster.run(HEALTH_CHECK, check=True)
     job = cluster.sbatch(THE_7G)
-    wait_for_requeue(job)
+    job.wait_for_requeue()
     cluster.rewrite(gres_conf=None)
     cluster.restart_slurmd()
     assert start_again(cluster, job)[0].devices == (TABLE[13],)
@@ -304,7 +299,7 @@ def test_a_full_run_directory_does_not_hide_a_dead_slice(boot):
     run = "/run/slurm-mig-prolog"
     cluster.run(f"mkdir {run}; mount -t tmpfs -o size=4k,mode=755 full {run}; cp /bin/sh {run}/filler")
     cluster.driver.destroy(3, 0)
-    wait_for_requeue(cluster.sbatch(THE_7G))
+    cluster.sbatch(THE_7G).wait_for_requeue()
     assert is_drained(cluster)
 
 

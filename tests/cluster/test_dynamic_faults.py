@@ -1,6 +1,7 @@
 """Faults around dynamic slices, on one A30: four places, for sizes of one, two and four."""
 
 import contextlib
+import fcntl
 import signal
 
 import pytest
@@ -24,10 +25,12 @@ from testnode import A30, Gpu, Hardware, Nvml, wait_until
 
 pytestmark = pytest.mark.not_on("22.05", **OLD_SLURM)
 
-# The Prolog and the Epilog, but for a pause while a file exists.
+# The Prolog and the Epilog, but for a pause while a file exists. Just after slurmctld has restarted, Slurm
+# may give them no SLURM_JOB_GPUS; another file makes that certain.
 HOOK = """\
 #!/bin/sh
 while [ -e /run/pause-$SLURM_SCRIPT_CONTEXT ]; do : > /run/paused; sleep 0.1; done
+[ ! -e /run/no-job-gpus ] || unset SLURM_JOB_GPUS
 exec /opt/mig/bin/mig-prolog
 """
 
@@ -49,6 +52,7 @@ def cluster(one_gpu):
     yield one_gpu
     assert "DRAIN" not in one_gpu.node_field("State")
     one_gpu.driver.heal()
+    one_gpu.remove("/run/no-job-gpus")
     one_gpu.settings()
     one_gpu.run("scancel -u user; scancel -u other")
     assert leftovers(one_gpu) == []
@@ -141,7 +145,7 @@ def test_a_broken_driver_drains_the_node_and_requeues_the_job(cluster):
     cluster.settings(OnBrokenDevice="drain")
     cluster.driver.fail("nvmlDeviceCreateGpuInstanceWithPlacement")
     job = cluster.sbatch(TWO)
-    wait_until(lambda: (job.state, job.field("Restarts")) == ("PENDING", "1"), "the requeue")
+    job.wait_for_requeue()
     assert "cannot create a 2g.12gb slice on GPU 0" in cluster.node_field("Reason")
     cluster.run("scontrol update NodeName=node01 State=RESUME", check=True)
 
@@ -204,7 +208,7 @@ def test_no_setting_leaves_slurms_number_to_a_task_whose_prolog_did_nothing(clus
 def test_a_job_waits_if_the_prolog_cannot_write_its_records(cluster):
     cluster.run(f"mkdir {RUN}/dynamic-unfinished", check=True)
     job = cluster.sbatch(TWO, "--no-requeue")
-    wait_until(lambda: (job.state, job.field("Restarts")) == ("PENDING", "1"), "the requeue")
+    job.wait_for_requeue()
     assert "cannot keep the records" in cluster.node_field("Reason")
     cluster.run(f"rmdir {RUN}/dynamic-unfinished; scontrol update NodeName=node01 State=RESUME", check=True)
 
@@ -272,18 +276,33 @@ def test_an_epilog_waits_for_slurmctld_and_still_sets_the_pad(cluster):
     assert set(slices_on(cluster)) == {uuid_of(jobs[0]), uuid_of(jobs[2])}
 
 
+def test_a_job_without_slurm_job_gpus_waits_if_its_prolog_cannot_get_the_lock(cluster):
+    cluster.write("/run/no-job-gpus", "")
+    cluster.settings(Timeout=1)
+    with cluster.path(f"{RUN}/change-of-dynamic-slices.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        job = cluster.sbatch(TWO)
+        job.wait_for_requeue()
+    cluster.settings()
+    job.make_eligible()
+    assert len(job.wait()[0].devices) == 1
+
+
 def test_a_prolog_that_slurmctld_never_answers_ends_the_job_with_one_line(cluster):
     neighbour = uuid_of(cluster.hold(ONE))
+    cluster.write("/run/no-job-gpus", "")
     cluster.settings(Timeout=1)
     with paused(cluster, "prolog") as reached:
         job = cluster.sbatch(TWO)
         reached()
         cluster.stop_slurmctld()
-    wait_until(
-        lambda: "is not requeued" in "".join(cluster.syslog.lines("mig-prolog")), "the Prolog to give up"
-    )
-    cluster.settings()
-    cluster.start_slurmctld()
+    try:
+        wait_until(
+            lambda: "is not requeued" in "".join(cluster.syslog.lines("mig-prolog")), "the Prolog to give up"
+        )
+    finally:
+        cluster.settings()
+        cluster.start_slurmctld()
     assert_ends_with_one_line(job.wait(check=False), "squeue")
     assert list(slices_on(cluster)) == [neighbour]
 

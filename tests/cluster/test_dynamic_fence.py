@@ -86,7 +86,7 @@ def open_to_a_step(cluster, job, *options):
 
 
 def requeued_and_drained(cluster, job):
-    wait_until(lambda: (job.state, job.field("Restarts")) == ("PENDING", "1"), "the requeue")
+    job.wait_for_requeue()
     assert "DRAIN" in cluster.node_field("State")
     return cluster.node_field("Reason")
 
@@ -226,7 +226,8 @@ def test_without_the_device_cgroup_a_job_waits_until_the_lines_of_setup_are_in_p
     (line,) = json.loads(cluster.run(SETUP, check=True).stdout)["cgroup_conf"]
     cluster.write("/etc/slurm/cgroup.conf", cluster.read("/etc/slurm/cgroup.conf") + f"{line}\n")
     cluster.restart_slurmd()
-    cluster.run(f"scontrol update NodeName=node01 State=RESUME; scontrol update JobId={job.id} StartTime=now")
+    cluster.run("scontrol update NodeName=node01 State=RESUME")
+    job.make_eligible()
     cluster.run("mig-resolve check", check=True)
     assert cluster.srun(ONE)[0].devices
 

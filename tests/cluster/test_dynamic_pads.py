@@ -80,16 +80,6 @@ def follow(cluster, finding):
     cluster.run(command.replace("sacctmgr", "sacctmgr -i"), check=True)
 
 
-def wait_for_requeue(job, times=1):
-    wait_until(lambda: (job.state, job.field("Restarts")) == ("PENDING", str(times)), "the requeue")
-
-
-def make_eligible(cluster, job):
-    """Slurm keeps a requeued job waiting for two minutes."""
-    settle(cluster)
-    cluster.run(f"scontrol update JobId={job.id} StartTime=now", check=True)
-
-
 @pytest.mark.parametrize(
     ("reservations", "options"),
     [
@@ -170,9 +160,10 @@ def test_without_a_pad_jobs_wait_and_do_not_loop(cluster):
     jobs = [cluster.sbatch(TWO) for _ in range(4)]
     wait_until(lambda: "DRAIN" in cluster.node_field("State"), "the drain")
     assert "a pad cannot start (PartitionDown)" in cluster.node_field("Reason")
-    wait_for_requeue(jobs[1])
+    jobs[1].wait_for_requeue()
     for job in jobs[:2]:
-        make_eligible(cluster, job)
+        settle(cluster)
+        job.make_eligible()
     cluster.run("mig-health-check", env={"SLURMD_NODENAME": "node01"}, check=True)
     assert "DRAIN" in cluster.node_field("State")
     first.cancel()

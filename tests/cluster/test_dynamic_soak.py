@@ -89,9 +89,8 @@ def queue(cluster, fields, *options):
 def wait_for_fewer(cluster, count, *options):
     def are_fewer():
         jobs = queue(cluster, "JobID,Reason", *options)
-        # Slurm keeps a requeued job waiting for two minutes.
         for job in (job for job, reason, *_ in jobs if reason == "BeginTime"):
-            cluster.run(f"scontrol update JobId={job} StartTime=now")
+            cluster.job(job).make_eligible()
         return len(jobs) < count
 
     wait_until(are_fewer, f"fewer than {count} jobs", PATIENCE)

@@ -8,7 +8,7 @@ import sys
 from slurm_mig_prolog.system.machine import Machine
 from slurm_mig_prolog.slurm.grants import job_grant
 from slurm_mig_prolog.slurm.installation import Installation
-print(job_grant(Machine(), Installation(Machine(), None, 30), int(sys.argv[1]), "node01"))
+print(job_grant(Installation(Machine(), None, 30), int(sys.argv[1]), "node01"))
 """
 
 

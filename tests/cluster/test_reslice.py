@@ -292,7 +292,7 @@ def test_it_repairs_and_resumes_a_node_that_our_own_hooks_drained(running):
     job = cluster.sbatch("--gres=gpu:H100_7g.80gb:1")
     wait_until(lambda: cluster.node_field("Reason").startswith("mig-prolog: "))
     assert reslice(cluster).returncode == 0
-    cluster.run(f"scontrol update JobId={job.id} StartTime=now")
+    job.make_eligible()
     wait_until(lambda: job.state == "COMPLETED")
 
     cluster.driver.destroy(1, 0)

@@ -72,10 +72,11 @@ def test_one_gpu_is_repaired_while_a_job_runs_on_another(node):
     for instance in node.hardware.gpu(1).slices:
         node.driver.destroy(1, instance.gi)
     waiting = node.sbatch(ON_GPU_1)
-    wait_until(lambda: "mig-resolve layout apply" in node.run("sinfo -R -o %E").stdout)
+    waiting.wait_for_requeue()
+    assert "mig-resolve layout apply" in node.run("sinfo -R -o %E").stdout
 
     follow(node, *blocks("Repair one GPU"))
-    wait_until(lambda: node.run(f"scontrol update JobId={waiting.id} StartTime=now").returncode == 0)
+    waiting.make_eligible()
     (repaired,) = (device.uuid for device in node.hardware.devices if device.profile == "2g.20gb")
     assert waiting.wait()[-1].devices == (repaired,)
     running.release()

@@ -179,7 +179,7 @@ def test_the_lines_for_the_health_check_lift_our_drain_after_a_repair(boot):
     wait_until(lambda: "DRAIN" in cluster.node_field("State") and job.state == "PENDING", "the drain")
     cluster.run("mig-resolve layout apply", check=True)
     wait_until(lambda: "DRAIN" not in cluster.node_field("State"), "the drain to be lifted")
-    cluster.run(["scontrol", "update", f"JobId={job.id}", "StartTime=now"])
+    job.make_eligible()
     assert set(job.wait()[-1].devices) == set(cluster.hardware.uuids)
 
 

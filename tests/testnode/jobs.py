@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
+import time
 from dataclasses import dataclass, field
 
 from .sandbox import TIMEOUT, wait_until
@@ -88,6 +89,18 @@ class Job:
     def cancel(self):
         self._cluster.run(["scancel", self.id], check=True)
         self.wait(check=False)
+
+    def wait_for_requeue(self):
+        wait_until(lambda: (self.state, self.field("Restarts")) == ("PENDING", "1"), "the requeue")
+
+    def make_eligible(self):
+        """Slurm keeps a requeued job waiting for two minutes, until its old credential has expired.
+
+        Started in the very second in which slurmd revoked that, the job would fail.
+        """
+        wait_until(lambda: self.state != "COMPLETING", f"job {self.id} to leave its node")
+        time.sleep(1)
+        self._cluster.run(["scontrol", "update", f"JobId={self.id}", "StartTime=now"])
 
     def wait(self, check=True, timeout=TIMEOUT):
         shown = wait_until(self._ended, f"job {self.id} to end", timeout)

@@ -173,7 +173,7 @@ def _limits(files: ClusterFiles, with_associations: bool) -> list[Limit]:
     if re.search("limits|safe|all", enforced):
         with contextlib.suppress(Problem):  # check needs no running daemon.
             cluster = survey.slurm_conf.value("clustername") if with_associations else None
-            return read_limits(survey.machine, survey.slurm, cluster)
+            return read_limits(survey.slurm, cluster)
     return []
 
 

@@ -90,7 +90,7 @@ def _gres_conf_faults(files: ClusterFiles) -> dict[FaultKind, list[Remark]]:
 def _other_files_faults(files: ClusterFiles) -> dict[FaultKind, list[Remark]]:
     slurm_conf, cgroup_conf = files.parsed("slurm.conf"), files.parsed("cgroup.conf")
     lines, path = slurm_conf.statements, files.path("slurm.conf")
-    complaints = slurm_conf_syntax.slurms_complaints(files.survey.machine, files.survey.slurm)
+    complaints = slurm_conf_syntax.slurms_complaints(files.survey.slurm)
     unreadable = [
         *bad_cgroup_values(files),
         *syntax_faults.byte_order_marks(slurm_conf.texts | cgroup_conf.texts),

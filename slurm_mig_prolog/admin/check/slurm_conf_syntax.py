@@ -15,7 +15,6 @@ from ...errors import quoted
 from ...slurm.files import Statement
 from ...slurm.installation import Installation
 from ...slurm.slurm_conf import NODE_KEYS
-from ...system.machine import Machine
 from .finding import Place, Remark, Remarks
 
 MAX_COMPLAINTS = 100
@@ -33,14 +32,18 @@ _COMPLAINT = re.compile(
 _STOPS = "so its daemons will not start"
 
 
-def slurms_complaints(machine: Machine, slurm: Installation) -> list[str]:
+def slurms_complaints(slurm: Installation) -> list[str]:
     """Each of Slurm's commands parses slurm.conf first, so one that tells its version has no complaint."""
 
     def ask() -> list[str]:
         said = slurm.attempt("scontrol", "--version").stderr.decode(errors="replace")
         return [found[0] for found in _COMPLAINT.finditer(said)][:MAX_COMPLAINTS]
 
-    return [] if slurm.version_if_known() else machine.ask_or([], "slurm.conf complaints", "", ask, list[str])
+    return (
+        []
+        if slurm.version_if_known()
+        else slurm.machine.ask_or([], "slurm.conf complaints", "", ask, list[str])
+    )
 
 
 def wrapped_node_lines(statements: Iterable[Statement]) -> Remarks:

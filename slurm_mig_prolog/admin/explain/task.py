@@ -14,7 +14,6 @@ from ...slurm.grants import has_gpus_without_indices, job_report
 from ...slurm.installation import Installation
 from ...slurm.queue import find_jobs
 from ...slurm.task import BATCH, EXTERN, STEP, Task
-from ...system.machine import Machine
 from .advice import ADD_GRES, THROUGH_EXEC, NextStep, after_overwriting, why_no_task_is_bound
 
 
@@ -123,11 +122,11 @@ def _without_gpus(survey: Survey, task: Task) -> NextStep:
             "You are not inside a job. Run this in your job's script, or with its --gres, as in:",
             "srun --gres=gpu:1 mig-resolve explain",
         )
-    asked = _asks_for_gpus(survey.machine, survey.slurm, task.job_id)
+    asked = _asks_for_gpus(survey.slurm, task.job_id)
     is_task = task.context in (STEP, BATCH) or (task.context is None and task.rank is not None)
     if asked is False or (asked is None and is_task):
         return ADD_GRES
-    if _holds_only_a_count(survey.machine, survey.slurm, task.job_id):
+    if _holds_only_a_count(survey.slurm, task.job_id):
         return NextStep(
             "Slurm granted this job its GPUs before it knew the node's devices, so it names none."
             " That happens on a cloud node with AutoDetect."
@@ -145,17 +144,17 @@ def _without_gpus(survey: Survey, task: Task) -> NextStep:
     )
 
 
-def _holds_only_a_count(machine: Machine, slurm: Installation, job_id: int) -> bool:
+def _holds_only_a_count(slurm: Installation, job_id: int) -> bool:
     def read() -> bool:
         return has_gpus_without_indices(job_report(slurm, str(job_id)))
 
-    return machine.ask_or(False, "holds only a count", str(job_id), read, bool)
+    return slurm.machine.ask_or(False, "holds only a count", str(job_id), read, bool)
 
 
-def _asks_for_gpus(machine: Machine, slurm: Installation, job_id: int) -> bool | None:
+def _asks_for_gpus(slurm: Installation, job_id: int) -> bool | None:
     """None if slurmctld does not answer, or a snapshot does not say."""
 
     def read() -> bool:
         return any(job.asks_for_gpus for job in find_jobs(slurm, str(job_id)))
 
-    return machine.ask_or(None, "asks for gpus", str(job_id), read, bool)
+    return slurm.machine.ask_or(None, "asks for gpus", str(job_id), read, bool)

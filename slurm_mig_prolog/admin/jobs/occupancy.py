@@ -68,7 +68,7 @@ def read_occupancy(survey: Survey, ask_slurmctld: bool = True) -> Occupancy:
     jobs: dict[int, Job] | None = None
     if ask_slurmctld and survey.conf_path:
         try:
-            jobs = {job["id"]: job for job in jobs_with_grants(survey.machine, survey.slurm, survey.node)}
+            jobs = {job["id"]: job for job in jobs_with_grants(survey.slurm, survey.node)}
             notices += [
                 f"{job['fault']}, so its devices are not known" for job in jobs.values() if job["fault"]
             ]

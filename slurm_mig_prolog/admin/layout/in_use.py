@@ -61,7 +61,7 @@ def _jobs(gpus: Sequence[GpuLayout], survey: Survey) -> Iterator[Problem]:
         return
     require_own_node(survey)
     try:
-        jobs = jobs_with_grants(survey.machine, survey.slurm, survey.node)
+        jobs = jobs_with_grants(survey.slurm, survey.node)
     except Problem as problem:
         # Without steps we ask only for the sake of an salloc that has not started one yet.
         if steps:

@@ -64,11 +64,11 @@ class ReslicePlan:
 def plan_reslice(request: ResliceRequest, survey: Survey) -> ReslicePlan:
     """Changes nothing, and refuses what it can foresee."""
     require_own_node(survey)
-    _refuse_own_job(survey.machine, survey.slurm, survey.node)
+    _refuse_own_job(survey.slurm, survey.node)
     node, is_dynamic_node = survey.node, survey.slurm_conf.node(survey.node) is None
     if survey.gres_conf.faults:
         raise survey.gres_conf.faults[0]
-    record = _record(survey.machine, survey.slurm, node, is_dynamic_node)
+    record = _record(survey.slurm, node, is_dynamic_node)
     old_gres = survey.gres_or(with_gpu_counts("", record.gpus if record else {}))
     detected = not lists_devices(survey)
     slices = plan_slices(survey, request.layout, request.gres_conf, old_gres, detected, is_new_node=False)
@@ -142,18 +142,18 @@ def require_deletable(record: NodeRecord, machine: Machine) -> None:
         )
 
 
-def _refuse_own_job(machine: Machine, slurm: Installation, node: str) -> None:
+def _refuse_own_job(slurm: Installation, node: str) -> None:
     """By the process, since sudo and ssh drop the job's variables."""
-    own = read_owners(machine, [os.getpid()])[os.getpid()]["job"]
+    own = read_owners(slurm.machine, [os.getpid()])[os.getpid()]["job"]
     if own and any(job.id == own for job in listed_jobs(slurm, node)):
         raise Problem(f"this is a job on {node}, and would wait for itself", "run it outside any job")
 
 
-def _record(machine: Machine, slurm: Installation, node: str, is_dynamic_node: bool) -> NodeRecord | None:
+def _record(slurm: Installation, node: str, is_dynamic_node: bool) -> NodeRecord | None:
     """None for a dynamic node whose reslice was killed between deleting it and starting slurmd."""
     try:
         return read_node(slurm, node)
     except UnknownNode:
-        if not is_dynamic_node or running_slurmd(machine):
+        if not is_dynamic_node or running_slurmd(slurm.machine):
             raise
         return None
