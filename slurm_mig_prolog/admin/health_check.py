@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 
+from ..dynamic.survey import DynamicSurvey
 from ..errors import Problem
 from ..hooks import faults, take_variables
 from ..hooks.faults import Fault
@@ -13,7 +14,6 @@ from ..nodemap.in_force import likely_loaded
 from ..nodemap.loaded_files import changed_since_loaded, gres_files, has_loaded
 from ..nodemap.model import NodeMap
 from ..nodemap.survey import Survey
-from ..settings import read_settings
 from ..slurm import drain
 from ..slurm.node_record import read_node
 from ..system.machine import Machine
@@ -28,8 +28,7 @@ _SECOND_LOOK_WITHIN_SECONDS = 15  # Slurm kills us after 60.
 
 def main() -> int:
     take_variables()
-    machine = Machine()
-    survey = Survey(machine, read_settings(machine))
+    survey = DynamicSurvey(Machine())
     try:
         if survey.settings.mode == "enforce":
             _check(survey)
@@ -45,7 +44,9 @@ def _check(survey: Survey) -> None:
         return
     deadline = time.monotonic() + _SECOND_LOOK_WITHIN_SECONDS
     for_finding = node.reason.startswith(PROGRAM) and "]; run " in node.reason  # It ends in a check's name.
-    fault = faults.confirmed_fault(lambda: _fault(survey, for_finding), lambda: time.monotonic() < deadline)
+    fault = faults.confirmed_fault(
+        lambda: _fault(survey.machine, for_finding), lambda: time.monotonic() < deadline
+    )
     if fault and is_our_drain:
         # A check's finding leaves the Prolog's reason: by it the hooks know a drain that they may lift.
         if node.reason.startswith(PROGRAM) or not fault.cause.endswith("]"):
@@ -59,9 +60,9 @@ def _check(survey: Survey) -> None:
         log(PROGRAM, INFO, f"{survey.node} is healthy again, and back in service")
 
 
-def _fault(earlier: Survey, must_check_files: bool) -> Fault | None:
+def _fault(machine: Machine, must_check_files: bool) -> Fault | None:
     """Raises a Problem where we can neither drain the node nor call it healthy."""
-    survey = Survey(earlier.machine, earlier.settings)
+    survey = DynamicSurvey(machine)
     try:
         hardware = survey.hardware
     except Problem as problem:

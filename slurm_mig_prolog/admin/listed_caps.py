@@ -9,6 +9,7 @@ from __future__ import annotations
 import glob
 import os
 
+from ..dynamic.survey import DynamicSurvey
 from ..errors import Problem
 from ..nodemap.survey import Survey
 from ..nvidia import caps
@@ -25,9 +26,7 @@ def make_files_of_lost_slices(survey: Survey) -> list[str]:
     """Returns the files that it made."""
     if not survey.conf_path:
         cached = [path for pattern in _CACHED_CONFS for path in glob.glob(pattern)]
-        survey = Survey(
-            survey.machine, survey.settings, None, max(cached, key=os.path.getmtime, default=None)
-        )
+        survey = DynamicSurvey(survey.machine, conf_path=max(cached, key=os.path.getmtime, default=None))
     try:
         listed = sorted({path for record in survey.gres_conf.records for path in record.paths})
     except Problem:

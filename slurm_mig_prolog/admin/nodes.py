@@ -7,16 +7,17 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from ..dynamic.offers import NodeOffers
 from ..errors import Problem, WrongCall, quoted
 from ..nodemap.survey import Survey
 from ..slurm import hostlist
 from ..slurm.daemons import running_slurmd
-from ..slurm.node_record import NodeRecord, UnknownNode
+from ..slurm.node_record import UnknownNode
 
 
 def node_name_mismatch(survey: Survey) -> str | None:
     """In words, where this machine is known to be another node than the one that was named."""
-    own = Survey(survey.machine, survey.settings, None, survey.conf_path)
+    own = Survey(survey.machine, conf_path=survey.conf_path)
     try:
         if own.node == survey.node:
             return None
@@ -35,8 +36,8 @@ def require_own_node(survey: Survey) -> None:
 
 
 def choose_gpu_nodes(
-    nodes: Mapping[str, NodeRecord], partition: str | None, nodelist: str | None
-) -> list[NodeRecord]:
+    nodes: Mapping[str, NodeOffers], partition: str | None, nodelist: str | None
+) -> list[NodeOffers]:
     """With both, the nodes must be in both. `partition` may name several, with commas between."""
     chosen = list(nodes.values()) if nodelist in (None, "ALL") else _named(nodes, nodelist or "")
     if partition is not None:
@@ -47,7 +48,7 @@ def choose_gpu_nodes(
     return [node for node in chosen if any(node.gpus.values())]
 
 
-def _named(nodes: Mapping[str, NodeRecord], nodelist: str) -> list[NodeRecord]:
+def _named(nodes: Mapping[str, NodeOffers], nodelist: str) -> list[NodeOffers]:
     try:
         names = dict.fromkeys(hostlist.expand(nodelist))
     except Problem as problem:

@@ -15,9 +15,9 @@ from typing import NoReturn
 from .. import __version__
 from ..admin.nodes import require_own_node
 from ..admin.words import for_admin, release
+from ..dynamic.survey import DynamicSurvey
 from ..errors import Problem, WrongCall
 from ..nodemap.survey import Survey
-from ..settings import read_settings
 from ..snapshot.replay import DamagedSnapshot, read_snapshot
 from ..system.machine import Machine
 from .commands import COMMANDS, add_common_options, load, resolve
@@ -132,8 +132,8 @@ def _run(name: str | None, words: list[str]) -> int:
         replay = read_snapshot(arguments.snapshot, local_config=bool(arguments.slurm_conf))
         survey = replay.survey(arguments.node, arguments.slurm_conf)
     else:
-        machine, slurm_conf = Machine(), arguments.slurm_conf and os.path.abspath(arguments.slurm_conf)
-        survey = Survey(machine, read_settings(machine), arguments.node, slurm_conf)
+        slurm_conf = arguments.slurm_conf and os.path.abspath(arguments.slurm_conf)
+        survey = DynamicSurvey(Machine(), arguments.node, slurm_conf)
     if arguments.version:
         return _print_versions(survey, arguments.json)
     if arguments.node and arguments.snapshot is None and not (command and command.takes_other_node):

@@ -10,14 +10,24 @@ from collections.abc import Callable
 
 from ..nodemap import store
 from ..nodemap.model import NodeMap, Row
-from ..nodemap.survey import DYNAMIC_PATH, Survey
+from ..nodemap.survey import Survey
 from ..settings import Settings
 from ..system.machine import Machine
+
+CONFIG_PATH = "/etc/mig-resolve/dynamic.json"
 
 
 def is_set_up(machine: Machine) -> bool:
     """The Prolog then runs whatever Mode says, because a job has no slice without it."""
-    return machine.exists(DYNAMIC_PATH)
+    return machine.exists(CONFIG_PATH)
+
+
+def survey_for_hook(machine: Machine, settings: Settings | None = None) -> Survey:
+    if not is_set_up(machine):
+        return Survey(machine, settings=settings, skip_other_nodes=True)
+    from .survey import DynamicSurvey
+
+    return DynamicSurvey(machine, settings=settings, skip_other_nodes=True)
 
 
 def fence_job(survey: Survey, job_id: int) -> bool:
@@ -45,13 +55,13 @@ def destroy_slice(survey: Survey, job_id: int) -> None:
         hooks.epilog(survey, job_id)
 
 
-def files_of_jobs(survey: Survey) -> Callable[[str], bool]:
+def files_of_jobs(machine: Machine) -> Callable[[str], bool]:
     """Tells the driver's files that come and go with jobs, and so are no sign that the node has changed."""
-    if not survey.dynamic_minors:
+    if not is_set_up(machine):
         return lambda path: False
     from . import job_slices
 
-    return lambda path: job_slices.gpu_of_slice_file(path) in survey.dynamic_minors
+    return job_slices.files_of_jobs(machine)
 
 
 def slices_of_job(survey: Survey, job_id: int) -> tuple[Row, ...] | None:
@@ -70,4 +80,4 @@ def settings_for_task(machine: Machine, settings: Settings, job_id: int | None) 
         return settings
     from . import job_slices
 
-    return strict if job_slices.is_on_a_dynamic_gpu(Survey(machine, settings), job_id) else settings
+    return strict if job_slices.is_on_a_dynamic_gpu(machine, job_id) else settings

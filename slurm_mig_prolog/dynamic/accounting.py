@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..slurm.gres_conf import PAD_PARTITION
 from ..slurm.slurm_conf import SlurmConf
+from .names import PAD_PARTITION
 from .pads import PAD_QOS
 from .slurm_conf import ConfiguredPartition, NeededSetting, missing_settings, partitions_with, words_of
 

@@ -9,15 +9,14 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from ..errors import Problem
-from ..nodemap.survey import DYNAMIC_PATH
 from ..system.files import ensure_root_owned_dir, remove, write_atomically
 from ..system.locks import only_one
 from ..system.machine import Machine
 from ..system.schema import as_data, parse
+from . import CONFIG_PATH
 from .fence import narrow_to
 from .geometry import Geometry
 
-PATH = DYNAMIC_PATH
 VERSION = 1
 LOCK = "change of dynamic slices"
 
@@ -34,20 +33,20 @@ class DynamicGpus(NamedTuple):
 
 def read_config(machine: Machine) -> DynamicGpus | None:
     """None on a node without dynamic GPUs."""
-    if not machine.exists(PATH):
+    if not machine.exists(CONFIG_PATH):
         return None
     cure = 'remove it, and run "mig-resolve layout apply"'
     try:
-        data = json.loads(machine.read_trusted(PATH))
+        data = json.loads(machine.read_trusted(CONFIG_PATH))
         if parse(_Header, data).version != VERSION:
-            raise Problem(f"{PATH} is not of version {VERSION}", f"upgrade mig-resolve, or {cure}")
+            raise Problem(f"{CONFIG_PATH} is not of version {VERSION}", f"upgrade mig-resolve, or {cure}")
         config: DynamicGpus = parse(DynamicGpus, data)
     except OSError as error:
-        raise Problem(f"cannot use {PATH}: {error.strerror}", cure) from None
+        raise Problem(f"cannot use {CONFIG_PATH}: {error.strerror}", cure) from None
     except (ValueError, RecursionError):
-        raise Problem(f"{PATH} is damaged", cure) from None
+        raise Problem(f"{CONFIG_PATH} is damaged", cure) from None
     if not _is_plausible(config):
-        raise Problem(f"{PATH} has impossible sizes", cure)
+        raise Problem(f"{CONFIG_PATH} has impossible sizes", cure)
     return config
 
 
@@ -63,17 +62,19 @@ def write_config(config: DynamicGpus | None) -> None:
     """Under the hooks' lock, so that none of them goes on with the old list of GPUs."""
     with only_one(LOCK, _LOCK_SECONDS):
         if config and config.minors:
-            ensure_root_owned_dir(os.path.dirname(PATH))
-            write_atomically(PATH, json.dumps({"version": VERSION, **as_data(config)}, indent=2) + "\n")
+            ensure_root_owned_dir(os.path.dirname(CONFIG_PATH))
+            write_atomically(
+                CONFIG_PATH, json.dumps({"version": VERSION, **as_data(config)}, indent=2) + "\n"
+            )
         else:
-            remove(PATH)
+            remove(CONFIG_PATH)
         narrow_to(config.minors if config else ())
 
 
 @contextlib.contextmanager
 def no_longer_dynamic(machine: Machine, minors: Collection[int]) -> Iterator[None]:
     """Around a change of these GPUs to fixed slices, which the next Prolog would otherwise destroy."""
-    if not machine.exists(PATH):
+    if not machine.exists(CONFIG_PATH):
         narrow_to(())  # Someone may have removed the file by hand.
     present = present_config(machine)
     if not present or set(minors).isdisjoint(present.minors):

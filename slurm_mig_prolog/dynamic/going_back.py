@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from ..slurm.gres_conf import dynamic_type
 from ..slurm.installation import Installation
 from ..slurm.order import wanted_counts
 from ..slurm.queue import read_jobs
 from .gres import offered_sizes
+from .names import dynamic_type
 
 
 def why_shards_must_stay(slurm: Installation, node: str, gres: str, fixed_minors: Iterable[int]) -> str:

@@ -16,10 +16,12 @@ from collections.abc import Iterator
 from ..errors import Problem
 from ..nodemap.model import Row
 from ..nvidia import caps
-from ..slurm.gres_conf import SIZE_GRES, GresConf, Record, dynamic_type, is_dynamic_type
+from ..slurm.gres_conf import GresConf, Record
 from ..slurm.order import wanted_counts
 from ..slurm.slurm_conf import SlurmConf
 from .config import DynamicGpus
+from .names import SIZE_GRES, dynamic_type, is_dynamic_type
+from .survey import is_dynamic
 
 
 def offered_sizes(gres: str) -> dict[str, int]:
@@ -75,7 +77,7 @@ def with_dynamic_gres(gres: str, config: DynamicGpus | None) -> str:
 
 def has_its_dynamic_type(kind: str, device: Row) -> bool:
     """A dynamic GPU has the Type that pads ask for, and no other device has such a Type."""
-    return kind == dynamic_type(device.minor or 0) if device.is_dynamic else not is_dynamic_type(kind)
+    return kind == dynamic_type(device.minor or 0) if is_dynamic(device) else not is_dynamic_type(kind)
 
 
 def shard_line_mismatches(conf: GresConf, config: DynamicGpus | None) -> Iterator[tuple[Record | None, str]]:

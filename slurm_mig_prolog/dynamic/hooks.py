@@ -9,7 +9,6 @@ from ..nodemap.model import NodeMap
 from ..nodemap.survey import Survey
 from ..slurm.from_prolog import drain_node, holds_gpus, requeue_job, warn
 from ..slurm.grants import UnclearGrant, asks_for_gpus, job_report, parse_shares
-from ..slurm.gres_conf import PAD_PARTITION
 from ..slurm.installation import Installation
 from ..slurm.queue import listed_jobs, own_job
 from ..system.files import RUN_DIR
@@ -20,7 +19,9 @@ from .fence import NoFence, fence_of
 from .geometry import Size
 from .instances import NoRoom
 from .job_slices import bind_job, refuse_job
+from .names import PAD_PARTITION
 from .node import DynamicNode, is_unfinished, repaired_node
+from .survey import dynamic_minors, is_dynamic
 
 _ASK_FOR_A_SIZE = 'ask for one of the sizes that "mig-resolve avail" lists'
 
@@ -28,7 +29,7 @@ _ASK_FOR_A_SIZE = 'ask for one of the sizes that "mig-resolve avail" lists'
 def fence_job(survey: Survey, job_id: int) -> bool:
     try:
         if not _is_pad(survey.machine):
-            fence_of(survey, survey.dynamic_minors).enclose(job_id)
+            fence_of(survey, dynamic_minors(survey.machine)).enclose(job_id)
     except Problem as problem:
         _refuse(job_id, problem)
         _drain_and_requeue(survey, job_id, NoFence(problem.cause, problem.cure))
@@ -54,7 +55,7 @@ def prolog(survey: Survey, job_id: int, node_map: NodeMap) -> None:
         if survey.settings.on_broken_device == "drain":
             _drain_and_requeue(survey, job_id, fault)
     except Problem as problem:  # slurmctld did not answer, or the hooks before us took too long.
-        if all(row.is_dynamic for row in node_map.rows):
+        if all(is_dynamic(row) for row in node_map.rows):
             _refuse(job_id, problem)
         else:  # A job on a fixed device can run all the same.
             warn(f"job={job_id} has no slice: {problem.cause}")
@@ -76,7 +77,7 @@ def epilog(survey: Survey, job_id: int) -> None:
         if _has_work(survey.machine, job_id):
             with repaired_node(survey, job_id):
                 pass
-        fence_of(survey, survey.dynamic_minors).release({job_id})
+        fence_of(survey, dynamic_minors(survey.machine)).release({job_id})
     except (Problem, OSError) as error:
         warn(f"job={job_id} keeps its slice until the next Prolog or Epilog: {error}")
 
@@ -110,7 +111,7 @@ def _serve(survey: Survey, node: DynamicNode, job_id: int, node_map: NodeMap) ->
     held = {
         row.minor: geometry.shards if shards is None else shards
         for row, shards in zip(node_map.at(list(shares)), shares.values())
-        if row.is_dynamic and row.minor is not None
+        if is_dynamic(row) and row.minor is not None
     }
     if not held:
         return

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ..errors import Problem, one_line
-from ..nodemap.join import Hardware
 from ..nodemap.model import Row
 from ..nodemap.store import devices_path
 from ..nodemap.survey import Survey
 from ..nvidia import caps, procfs
 from ..system.files import RUN_DIR, ensure_root_owned_dir, write_atomically
-from ..system.machine import DENIED
+from ..system.machine import DENIED, Machine
 from ..system.schema import from_json, to_json
+from .survey import dynamic_minors, live_slices
 
 _REFUSED = "refused: "
 
@@ -43,13 +43,12 @@ def slices_of(survey: Survey, job_id: int) -> tuple[Row, ...]:
     return rows
 
 
-def live_slices(survey: Survey) -> tuple[Row, ...]:
-    """The slices that the dynamic GPUs have now. The node map leaves them out."""
-    hardware = Hardware(survey.machine, procfs.instances(survey.machine), lambda: survey.whole_inventory)
-    return tuple(row for row in hardware.device_rows() if row.is_slice and row.minor in survey.dynamic_minors)
+def files_of_jobs(machine: Machine) -> Callable[[str], bool]:
+    minors = dynamic_minors(machine)
+    return lambda path: _gpu_of_slice_file(path) in minors
 
 
-def gpu_of_slice_file(path: str) -> int | None:
+def _gpu_of_slice_file(path: str) -> int | None:
     if entry := re.match(f"{procfs.CAPABILITIES}/gpu([0-9]+)/", path):
         return int(entry[1])
     cap = re.fullmatch(f"{caps.DIRECTORY}/nvidia-cap([0-9]+)", path)
@@ -57,8 +56,8 @@ def gpu_of_slice_file(path: str) -> int | None:
     return address[0] if address else None
 
 
-def is_on_a_dynamic_gpu(survey: Survey, job_id: int | None) -> bool:
+def is_on_a_dynamic_gpu(machine: Machine, job_id: int | None) -> bool:
     """For a task. If its Prolog failed, only its cgroup tells."""
-    if job_id and survey.machine.exists(devices_path(job_id)):
+    if job_id and machine.exists(devices_path(job_id)):
         return True
-    return any(survey.machine.probe(caps.gpu_path(minor)) != DENIED for minor in survey.dynamic_minors)
+    return any(machine.probe(caps.gpu_path(minor)) != DENIED for minor in dynamic_minors(machine))

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from ..errors import Problem, quoted
 from ..nodemap.survey import Survey
 from ..slurm.daemons import running_slurmd
-from ..slurm.gres_conf import PAD_PARTITION
 from ..slurm.installation import Installation
 from ..slurm.node_record import read_node
 from .accounting import CREATE_PAD_QOS, enforces_limits
+from .names import PAD_PARTITION
 from .no_room import PAD_IS_MISSING, is_drained_for_a_pad
 from .pads import PAD_QOS, lacks_qos, pad_options, present_pads
 

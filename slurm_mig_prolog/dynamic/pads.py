@@ -11,9 +11,9 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from ..errors import Problem
-from ..slurm.gres_conf import PAD_PARTITION, dynamic_type
 from ..slurm.installation import Installation
 from ..slurm.queue import QueuedJob, read_jobs
+from .names import PAD_PARTITION, dynamic_type
 from .reservations import reservations_to_try, seconds
 
 PAD_QOS = "migpad"

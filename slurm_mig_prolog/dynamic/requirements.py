@@ -6,9 +6,10 @@ from ..errors import Problem
 from ..nodemap.survey import Survey
 from ..slurm import versions
 from ..slurm.daemons import running_slurmd
-from ..slurm.gres_conf import SHARED, is_dynamic_type
+from ..slurm.gres_conf import SHARED
 from .fence import CONFINE, UNCONFINED, kernel_fault
 from .gres import offered_sizes
+from .names import is_dynamic_type
 
 
 def refuse_unfit_node(survey: Survey, old_gres: str, detected: bool, in_service: bool) -> None:

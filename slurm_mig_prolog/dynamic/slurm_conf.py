@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from ..slurm import hostlist
 from ..slurm.files import Statement
-from ..slurm.gres_conf import PAD_PARTITION, SIZE_GRES
 from ..slurm.slurm_conf import SlurmConf
+from .names import PAD_PARTITION, SIZE_GRES
 
 PAD_TIER = 65533  # the highest that Slurm takes
 

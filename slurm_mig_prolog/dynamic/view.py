@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from ..nodemap.model import Row
 from ..nodemap.survey import Survey
+from ..system.machine import Machine
 from .claims import read_claims
 from .config import read_config
 from .gres import own_sizes
-from .job_slices import live_slices
+from .survey import dynamic_minors, is_dynamic, live_slices
 
 
 @dataclass(frozen=True)
@@ -18,18 +19,18 @@ class HeldSlice:
     job_id: int | None  # None for one that waits to be destroyed
 
 
-def size_names(survey: Survey) -> list[str]:
-    config = read_config(survey.machine) if survey.dynamic_minors else None
+def size_names(machine: Machine) -> list[str]:
+    config = read_config(machine) if dynamic_minors(machine) else None
     return list(own_sizes(config)) if config else []
 
 
 def held_slices(survey: Survey, gpu_rows: tuple[Row, ...]) -> list[HeldSlice]:
     """The driver shows a job only its own slice, so the Prolog's records describe the others."""
-    config = read_config(survey.machine) if survey.dynamic_minors else None
+    config = read_config(survey.machine) if dynamic_minors(survey.machine) else None
     if not config:
         return []
     claims = {(claim.minor, claim.slice.gi): claim for claim in read_claims(survey.machine) if claim.slice}
-    gpus = {row.minor: row for row in gpu_rows if row.is_dynamic}
+    gpus = {row.minor: row for row in gpu_rows if is_dynamic(row)}
     held = []
     for row in live_slices(survey):
         claim, gpu = claims.get((row.minor or 0, row.gi or 0)), gpus.get(row.minor, row)

@@ -11,7 +11,7 @@ import os
 import re
 from collections.abc import Callable, Iterable
 
-from ..nodemap.survey import DYNAMIC_PATH
+from .. import dynamic
 from ..nvidia import caps, nvml, procfs
 
 HARDWARE = (
@@ -23,7 +23,7 @@ HARDWARE = (
     # An upgrade of the driver replaces its library, which then does not match the module that runs.
     *nvml.LIBRARY_PATHS,
     "/etc/ld.so.cache",
-    DYNAMIC_PATH,
+    dynamic.CONFIG_PATH,
 )
 
 

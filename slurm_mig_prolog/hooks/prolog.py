@@ -14,7 +14,6 @@ from ..nodemap import store
 from ..nodemap.in_force import Reordered
 from ..nodemap.model import NodeMap
 from ..nodemap.survey import Survey
-from ..settings import read_settings
 from ..slurm import drain, shared_grant
 from ..slurm.daemons import running_steps
 from ..slurm.from_prolog import warn
@@ -48,7 +47,7 @@ def main() -> int:
     if not job_id:
         return NO_MAP
     hook = "Epilog" if machine.getenv("SLURM_SCRIPT_CONTEXT") == "epilog_slurmd" else "Prolog"
-    survey = Survey(machine, read_settings(machine), skip_other_nodes=True)
+    survey = dynamic.survey_for_hook(machine)
     was_suspected = faults.SUSPECTED.exists()
     try:
         _leave_before_slurms_limit(survey, hook)

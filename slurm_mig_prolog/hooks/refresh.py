@@ -18,7 +18,6 @@ from ..nodemap.model import NodeMap, Row
 from ..nodemap.survey import Survey
 from ..nvidia import caps, confirming, procfs
 from ..settings import PATH as SETTINGS_PATH
-from ..settings import read_settings
 from ..slurm.daemons import running_slurmd
 from ..slurm.grants import job_grant
 from ..system.files import RUN_DIR, remove, write_atomically
@@ -56,11 +55,11 @@ def refresh(survey: Survey, job_id: int) -> Refreshed:
         remove(FINGERPRINT)
         # Everything is read after this moment, so that no change can slip in unseen.
         hardware, started = (
-            fingerprint.take(fingerprint.HARDWARE, dynamic.files_of_jobs(survey)),
+            fingerprint.take(fingerprint.HARDWARE, dynamic.files_of_jobs(survey.machine)),
             time.time_ns(),
         )
         settings_time = _modified(SETTINGS_PATH)
-        survey = Survey(survey.machine, read_settings(survey.machine), skip_other_nodes=True)
+        survey = dynamic.survey_for_hook(survey.machine)
         choice = choose_listing(survey, stored.node_map if stored else None, job_id)
         built = _build(survey, choice.listing, stored, hardware, job_id)
         fault = device_fault(survey, built.node_map, built.detected)
@@ -213,9 +212,9 @@ def _write_fingerprint(survey: Survey, slurmd_pid: int | None, hardware: str, st
 def _is_unchanged(survey: Survey) -> bool:
     try:
         patterns = [_prolog_script(), *survey.machine.read_trusted(WATCHED).splitlines()]
-        return fingerprint.take(patterns, dynamic.files_of_jobs(survey)) == survey.machine.read_trusted(
-            FINGERPRINT
-        )
+        return fingerprint.take(
+            patterns, dynamic.files_of_jobs(survey.machine)
+        ) == survey.machine.read_trusted(FINGERPRINT)
     except OSError:
         return False
 

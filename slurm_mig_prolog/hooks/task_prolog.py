@@ -8,7 +8,6 @@ from .. import dynamic
 from ..binding.decision import Decision, decide
 from ..binding.model import Outcome
 from ..errors import one_line
-from ..nodemap.survey import Survey
 from ..settings import read_settings
 from ..slurm.task import read_task
 from ..system.machine import Machine
@@ -32,7 +31,7 @@ def bind_this_task() -> int:
     settings = dynamic.settings_for_task(machine, read_settings(machine), task.job_id)
     if settings.mode == "off":
         return 0
-    decision = decide(Survey(machine, settings, skip_other_nodes=True), task)
+    decision = decide(dynamic.survey_for_hook(machine, settings), task)
     if not decision.task.may_hold_gpus or decision.binding.outcome is Outcome.UNTOUCHED:
         return 0
     for message in settings.messages:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from ..nvidia import caps
 from ..nvidia.caps import Address
@@ -32,18 +32,13 @@ class Hardware:
     """The instances that procfs lists, and what the driver says of them."""
 
     def __init__(
-        self,
-        machine: Machine,
-        instances: dict[tuple[int, int], list[int]],
-        read_inventory: Callable[[], Inventory],
-        dynamic_minors: Collection[int] = (),
+        self, machine: Machine, instances: dict[tuple[int, int], list[int]], inventory: Inventory
     ) -> None:
-        self._dynamic_minors = dynamic_minors
         self._machine = machine
         self._major = caps.caps_major(machine)
         self._instances = instances
         self._listed: set[Address] = {(minor, gi, ci) for (minor, gi), cis in instances.items() for ci in cis}
-        self._inventory = read_inventory()
+        self._inventory = inventory
         self._gpus = {gpu["minor"]: gpu for gpu in self._inventory["gpus"]}
         self._slices = {
             (minor, piece["gi"], piece["ci"]): piece
@@ -71,20 +66,21 @@ class Hardware:
 
     def device_rows(self, without: Collection[object] = ()) -> tuple[Row, ...]:
         """A row for each live device, including those that our cgroup hides. `without` has addresses."""
-        addresses: set[Address] = {*self._listed, *self._slices}
-        sliced = {minor for minor, _ in self._instances}
-        addresses.update((minor, None, None) for minor, gpu in self._gpus.items() if not gpu["mig"])
-        addresses.update((minor, None, None) for minor in self._dynamic_minors if minor in self._gpus)
-        addresses.update(
-            (minor, None, None)
-            for minor in caps.gpu_minors(self._machine)
-            if minor not in sliced and self._machine.probe(caps.gpu_path(minor)) == DENIED
-        )
         in_order = sorted(
-            addresses.difference(without),
+            self._addresses().difference(without),
             key=lambda address: [-1 if part is None else part for part in address],
         )
         return tuple(self._described(Row(caps.needed_files(*address)), *address) for address in in_order)
+
+    def _addresses(self) -> set[Address]:
+        sliced = {minor for minor, _ in self._instances}
+        whole = [minor for minor, gpu in self._gpus.items() if not gpu["mig"]]
+        whole += [
+            minor
+            for minor in caps.gpu_minors(self._machine)
+            if minor not in sliced and self._machine.probe(caps.gpu_path(minor)) == DENIED
+        ]
+        return {*self._listed, *self._slices, *((minor, None, None) for minor in whole)}
 
     def _joined(self, listed: Row) -> Row:
         row = Row(listed.files, listed.index, listed.type, listed.source, listed.typed_uuid, listed.cores)
@@ -108,22 +104,26 @@ class Hardware:
 
     def _described(self, row: Row, minor: int, gi: int | None, ci: int | None) -> Row:
         row = row._replace(minor=minor, gi=gi, ci=ci, needs=caps.needed_files(minor, gi, ci))
-        name, gpu = caps.describe(minor, gi, ci), self._gpus.get(minor)
         if gi is None or ci is None:
-            row = row._replace(is_dynamic=minor in self._dynamic_minors)
-            if not gpu:
-                return self._unseen(row, name)
-            if row.is_dynamic and not gpu["mig"]:
-                return row._replace(fault=f"is {name}, which is to have dynamic slices but has MIG off")
-            if gpu["mig"] and not row.is_dynamic:
-                return row._replace(fault=f"is {name}, which is in MIG mode and cannot be used whole")
-            return row._replace(uuid=gpu["uuid"], model=gpu["name"], memory_mib=gpu["memory_mib"])
+            return self._whole_gpu(row, minor)
+        name = caps.describe(minor, gi, ci)
         if piece := self._slices.get((minor, gi, ci)):
             return row._replace(uuid=piece["uuid"], profile=piece["profile"], memory_mib=piece["memory_mib"])
         if (minor, gi, ci) in self._listed:
             return self._unseen(row, name)
         why = "has no compute instance" if self._instances.get((minor, gi)) == [] else "no longer exists"
         return row._replace(fault=f"is {name}, which {why}")
+
+    def _whole_gpu(self, row: Row, minor: int) -> Row:
+        name, gpu = caps.describe(minor), self._gpus.get(minor)
+        if not gpu:
+            return self._unseen(row, name)
+        if why := self._wrong_mode(minor, gpu["mig"]):
+            return row._replace(fault=f"is {name}, which {why}")
+        return row._replace(uuid=gpu["uuid"], model=gpu["name"], memory_mib=gpu["memory_mib"])
+
+    def _wrong_mode(self, minor: int, mig: bool) -> str:
+        return "is in MIG mode and cannot be used whole" if mig else ""
 
     def _unseen(self, row: Row, name: str) -> Row:
         if any(self._machine.probe(path) == DENIED for path in row.needs):

@@ -15,7 +15,7 @@ from .model import NodeMap
 from .survey import Survey
 
 MAP_PATH = f"{RUN_DIR}/node-map.json"
-VERSION = 2
+VERSION = 3
 
 
 class StoredMap(NamedTuple):

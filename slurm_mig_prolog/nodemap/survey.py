@@ -10,7 +10,7 @@ from ..errors import Problem, quoted
 from ..nvidia import caps, procfs
 from ..nvidia.inventory import Inventory, read_inventory
 from ..settings import PATH as SETTINGS_PATH
-from ..settings import Settings
+from ..settings import Settings, read_settings
 from ..slurm import autodetect, daemons, slurm_conf
 from ..slurm.files import Reader, Statement, is_for_other_nodes
 from ..slurm.gres_conf import MAX_DEVICE_FILES, GresConf, lines_by_node
@@ -18,13 +18,10 @@ from ..slurm.installation import Installation
 from ..slurm.order import Unit, first_shortfall, in_index_order, wanted_counts
 from ..slurm.slurm_conf import SlurmConf
 from ..system.machine import NOT_A_DEVICE, Machine
-from ..system.schema import from_json, parse
 from .join import Hardware, device_files, rows_of
 from .model import BY_NVML, BY_UNKNOWN, NO_SLURM, NodeMap
 
 Value = TypeVar("Value")
-
-DYNAMIC_PATH = "/etc/mig-resolve/dynamic.json"
 
 
 class read_once(Generic[Value]):
@@ -35,7 +32,7 @@ class read_once(Generic[Value]):
 
     def __get__(self, owner: object, _: type) -> Value:
         results: dict[str, Value | Problem] = vars(owner)
-        name = f"_{self._read.__name__}"
+        name = self._read.__qualname__  # A subclass may build on the value of its base.
         if name not in results:
             try:
                 results[name] = self._read(owner)
@@ -56,15 +53,15 @@ class Survey:
     def __init__(
         self,
         machine: Machine,
-        settings: Settings,
         node: str | None = None,
         conf_path: str | None = None,
+        settings: Settings | None = None,
         skip_other_nodes: bool = False,
     ) -> None:
         self.machine = machine
-        self.settings = settings
+        self.settings = settings or read_settings(machine)
         self.conf_path = conf_path or slurm_conf.find(machine)
-        self.slurm = Installation(machine, self.conf_path, settings.timeout)
+        self.slurm = Installation(machine, self.conf_path, self.settings.timeout)
         self.overridden = bool(node or conf_path)
         self._readers: list[Reader] = []
         self._given_node = node or machine.getenv("SLURMD_NODENAME")
@@ -76,7 +73,7 @@ class Survey:
             node: str | None = self.node
         except Problem:
             node = self._given_node
-        return Survey(self.machine, self.settings, node, self.conf_path, bool(self._only_node))
+        return type(self)(self.machine, node, self.conf_path, self.settings, bool(self._only_node))
 
     @property
     def files_read(self) -> list[str]:
@@ -175,43 +172,23 @@ class Survey:
     # The driver's side
 
     @read_once
-    def dynamic_minors(self) -> frozenset[int]:
-        """Each of these GPUs counts as one device. If the file is damaged, they count as broken devices."""
-        try:
-            config = from_json(Any, self.machine.read_trusted(DYNAMIC_PATH))
-            return frozenset(parse(list[int], config["minors"]))
-        except (OSError, ValueError, LookupError, TypeError, RecursionError):
-            return frozenset()
-
-    @read_once
     def instances(self) -> dict[tuple[int, int], list[int]]:
-        """Without those that are made for jobs, as are `inventory` and `hardware`."""
-        found = procfs.instances(self.machine)
-        return {(minor, gi): cis for (minor, gi), cis in found.items() if minor not in self.dynamic_minors}
-
-    @read_once
-    def whole_inventory(self) -> Inventory:
-        return read_inventory(self.machine, self.settings.timeout)
+        return procfs.instances(self.machine)
 
     @read_once
     def inventory(self) -> Inventory:
-        inventory = self.whole_inventory.copy()
-        inventory["gpus"] = [gpu.copy() for gpu in inventory["gpus"]]
-        for gpu in inventory["gpus"]:
-            if gpu["minor"] in self.dynamic_minors:
-                gpu["slices"] = []
-        return inventory
+        return read_inventory(self.machine, self.settings.timeout)
 
     @read_once
     def hardware(self) -> Hardware:
-        return Hardware(self.machine, self.instances, lambda: self.inventory, self.dynamic_minors)
+        return Hardware(self.machine, self.instances, self.inventory)
 
     # Both
 
     @read_once
     def has_mig(self) -> bool:
         """Whether procfs or gres.conf has a slice. Cap files prove nothing: old ones linger."""
-        return bool(self.instances or self.dynamic_minors) or bool(self._slice_units())
+        return bool(self.instances or self._slice_units())
 
     def _slice_units(self) -> list[Unit]:
         try:

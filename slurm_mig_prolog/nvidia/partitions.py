@@ -5,14 +5,11 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import itertools
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Optional
 
 from ..errors import Problem
-from ..system.machine import Machine
-from ..system.schema import WrongSchema, parse
-from . import caps, procfs
-from .nvml import Nvml, with_driver
+from .nvml import Nvml
 
 
 class ComputeInstance(NamedTuple):
@@ -43,71 +40,12 @@ class Profile(NamedTuple):
     memory_mib: Optional[int] = None  # older snapshots lack it
 
 
-class GpuLayout(NamedTuple):
-    position: int  # NVML's index: PCI order, as nvidia-smi counts
-    minor: int
-    uuid: str
-    bus_id: str
-    model: str
-    mig: Optional[bool]  # None on a card without MIG
-    pending: Optional[bool]  # the mode after the next reset
-    profiles: dict[str, Profile]  # many drivers list none while MIG is off
-    instances: tuple[GpuInstance, ...]
-    is_dynamic: bool = False  # its instances belong to jobs, and are left out
-
-    @property
-    def name(self) -> str:
-        return f"GPU {self.minor}" + (
-            "" if self.minor == self.position else f" (nvidia-smi's {self.position})"
-        )
-
-
 SEE_DMESG = 'look for the reason in "dmesg"'
 
 # How many NVML_*_INSTANCE_PROFILE_* constants API 13 has. These "kinds" are not the profiles' ids.
 _GI_KINDS, _CI_KINDS = 18, 9
 _MEDIA_KINDS = (7, 8)
 _MAX_ITEMS = 64  # far more than any of the driver's lists holds
-
-
-def read_working_gpus(
-    machine: Machine, timeout: float, dynamic_minors: Collection[int]
-) -> tuple[list[GpuLayout], list[Problem]]:
-    """The GPUs that the driver describes in full, and a Problem for each of the others."""
-    if caps.some_gpu_is_denied(machine):
-        raise Problem("a device cgroup hides GPUs from this process", "run the command outside any job")
-
-    def read() -> list[dict[str, Any]]:
-        return with_driver(lambda nvml: _walk(nvml, dynamic_minors), timeout)
-
-    report = machine.ask("partitions", "", read, list[dict[str, Any]])
-    problems = [Problem(str(data["cause"]), str(data.get("cure"))) for data in report if "cause" in data]
-    gpus = [_gpu(data) for data in report if "cause" not in data]
-    known = {
-        (gpu.minor, instance.id, ci)
-        for gpu in gpus
-        for instance in gpu.instances
-        for ci in (None, *(part.id for part in instance.compute or ()))
-    }
-    unlisted: dict[int, Problem] = {}
-    for (minor, gi), cis in procfs.instances(machine).items():
-        for ci in (None, *cis):
-            if (minor, gi, ci) not in known and minor not in dynamic_minors:
-                what = ("" if ci is None else f"compute instance {ci} of ") + caps.describe(minor, gi)
-                unlisted.setdefault(
-                    minor, Problem(f"NVML does not list {what}, which procfs has", "try again")
-                )
-    return [gpu for gpu in gpus if gpu.minor not in unlisted], [*problems, *unlisted.values()]
-
-
-def _gpu(data: dict[str, Any]) -> GpuLayout:
-    """In the driver's report, and so in a snapshot, the profiles are a list."""
-    try:
-        profiles = {profile.name: profile._asdict() for profile in parse(list[Profile], data.get("profiles"))}
-        gpu: GpuLayout = parse(GpuLayout, {**data, "profiles": profiles})
-    except WrongSchema:
-        raise Problem("the record of the GPUs' layout is damaged", "take the snapshot again") from None
-    return gpu
 
 
 @contextlib.contextmanager
@@ -126,52 +64,11 @@ def doing(nvml: Nvml, what: str) -> Iterator[None]:
         raise Problem(cause, SEE_DMESG) from None
 
 
-def _walk(nvml: Nvml, dynamic_minors: Collection[int]) -> list[dict[str, Any]]:
-    gpus = []
-    for position in range(nvml.nvmlDeviceGetCount()):
-        try:
-            with doing(nvml, f"read the layout of nvidia-smi's GPU {position}"):
-                gpus.append(_read_gpu(nvml, position, dynamic_minors))
-        except Problem as problem:
-            gpus.append({"cause": problem.cause, "cure": problem.cure})
-    return gpus
-
-
-def _read_gpu(nvml: Nvml, position: int, dynamic_minors: Collection[int]) -> dict[str, Any]:
-    handle = nvml.nvmlDeviceGetHandleByIndex(position)
-    minor = nvml.nvmlDeviceGetMinorNumber(handle)
-    pci = nvml.nvmlDeviceGetPciInfo(handle)
-    modes = _if_offered(nvml, nvml.nvmlDeviceGetMigMode, handle)
-    mig, pending = map(bool, modes) if modes else (None, None)
-    profiles = profiles_of(nvml, handle) if modes else []
-    instances = [
-        instance._replace(compute=tuple(part for _, part in compute_instances(nvml, gi)))
-        for gi, instance in (
-            gpu_instances(nvml, handle, profiles) if mig and minor not in dynamic_minors else []
-        )
-    ]
-    return {
-        "position": position,
-        "minor": minor,
-        "is_dynamic": minor in dynamic_minors,
-        "uuid": nvml.nvmlDeviceGetUUID(handle),
-        "bus_id": f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0",
-        "model": nvml.nvmlDeviceGetName(handle),
-        "mig": mig,
-        "pending": pending,
-        "profiles": [profile._asdict() for profile in profiles],
-        "instances": [
-            {**instance._asdict(), "compute": [part._asdict() for part in instance.compute or ()]}
-            for instance in instances
-        ],
-    }
-
-
 def profiles_of(nvml: Nvml, gpu: object) -> list[Profile]:
     profiles = []
     for kind, info in _kinds(nvml, lambda kind: _profile_info(nvml, gpu, kind), _GI_KINDS):
         call, place = nvml.nvmlDeviceGetGpuInstancePossiblePlacements, nvml.c_nvmlGpuInstancePlacement_t
-        if places := _if_offered(nvml, listed, call, gpu, info.id, place):
+        if places := if_offered(nvml, listed, call, gpu, info.id, place):
             name = getattr(info, "name", "").removeprefix("MIG ") or (
                 f"{info.sliceCount}g.{-(-info.memorySizeMB // 1024)}gb" + "+me" * (kind in _MEDIA_KINDS)
             )
@@ -249,7 +146,7 @@ def _kinds(nvml: Nvml, ask: Callable[[int], Any], known: int) -> Iterator[tuple[
                 return
 
 
-def _if_offered(nvml: Nvml, call: Callable[..., Any], *arguments: object) -> Any:
+def if_offered(nvml: Nvml, call: Callable[..., Any], *arguments: object) -> Any:
     try:
         return call(*arguments)
     except (nvml.NVMLError_NotSupported, nvml.NVMLError_InvalidArgument):

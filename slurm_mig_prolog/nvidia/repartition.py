@@ -1,6 +1,6 @@
 """Changing a GPU: its MIG mode, and its instances. Root only.
 
-A GPU is found by its UUID, because a change of mode can give it another minor.
+A GPU is found by its UUID, because a change of mode can give it another minor. Its name is for messages.
 """
 
 from __future__ import annotations
@@ -19,7 +19,6 @@ from .partitions import (
     SEE_DMESG,
     ComputeInstance,
     GpuInstance,
-    GpuLayout,
     Profile,
     compute_instances,
     compute_profiles,
@@ -42,19 +41,19 @@ class PendingReason(Enum):
     IN_USE = auto()  # by any client of the driver, such as DCGM, which no list of processes shows
 
 
-def set_mode(gpu: GpuLayout, mig: bool, timeout: float) -> PendingReason | None:
+def set_mode(uuid: str, name: str, mig: bool, timeout: float) -> PendingReason | None:
     """None if the mode took hold."""
-    what = f"turn MIG {'on' if mig else 'off'} for {gpu.name}"
+    what = f"turn MIG {'on' if mig else 'off'} for {name}"
 
     def modes(nvml: Nvml) -> list[bool]:
         with doing(nvml, what):
-            return list(map(bool, nvml.nvmlDeviceGetMigMode(nvml.nvmlDeviceGetHandleByUUID(gpu.uuid))))
+            return list(map(bool, nvml.nvmlDeviceGetMigMode(nvml.nvmlDeviceGetHandleByUUID(uuid))))
 
     def switch(nvml: Nvml) -> bool:
         if modes(nvml) == [mig, mig]:
             return False
         with doing(nvml, what):
-            activation = nvml.nvmlDeviceSetMigMode(nvml.nvmlDeviceGetHandleByUUID(gpu.uuid), int(mig))
+            activation = nvml.nvmlDeviceSetMigMode(nvml.nvmlDeviceGetHandleByUUID(uuid), int(mig))
         return bool(activation == nvml.NVML_ERROR_IN_USE)
 
     in_use = with_driver(switch, timeout * _TIMEOUT_FACTOR)
@@ -65,14 +64,14 @@ def set_mode(gpu: GpuLayout, mig: bool, timeout: float) -> PendingReason | None:
     return None if current == mig else PendingReason.IN_USE if in_use else PendingReason.NEEDS_RESET
 
 
-def set_instances(gpu: GpuLayout, wanted: Sequence[GpuInstance], timeout: float) -> None:
+def set_instances(uuid: str, name: str, wanted: Sequence[GpuInstance], timeout: float) -> None:
     """Leave a GPU with just these instances, which are placed. With MIG off there is none to remove."""
 
     def work(nvml: Nvml) -> None:
-        with doing(nvml, f"read the layout of {gpu.name}"):
-            handle = nvml.nvmlDeviceGetHandleByUUID(gpu.uuid)
+        with doing(nvml, f"read the layout of {name}"):
+            handle = nvml.nvmlDeviceGetHandleByUUID(uuid)
             if wanted or nvml.nvmlDeviceGetMigMode(handle)[0]:
-                _replace_instances(nvml, gpu.name, handle, wanted)
+                _replace_instances(nvml, name, handle, wanted)
 
     with_driver(work, timeout * _TIMEOUT_FACTOR)
 

@@ -15,8 +15,6 @@ from .syntax import WHITESPACE, whole_number
 
 MAX_DEVICE_FILES = 8192
 SHARED = ("mps", "shard")  # the resources that divide a GPU further
-SIZE_GRES = "migsize"  # the resource whose Types are a node's sizes of dynamic slices
-PAD_PARTITION = "migpad"  # only for root's jobs that hold the shards of a fragmented dynamic GPU
 
 _KEYS_OF_26_11 = frozenset(("uuid", "chunksizes", "chunkorder", "dmemregion"))
 RECORD_KEYS = _KEYS_OF_26_11.union((
@@ -312,12 +310,3 @@ def _record_of(statement: Statement) -> Record:
         detail = f"the line has Count={quoted(count)} but names {len(record.units)} GPUs"
         raise Fault(FaultKind.RECORD, statement, detail, "remove Count=")
     return record
-
-
-def dynamic_type(minor: int) -> str:
-    """The Type of a GPU with dynamic slices, and of its shards."""
-    return f"dynamic{minor}"
-
-
-def is_dynamic_type(kind: str) -> bool:
-    return kind.startswith("dynamic") and kind.removeprefix("dynamic").isdecimal()

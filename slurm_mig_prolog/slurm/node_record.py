@@ -5,12 +5,10 @@ from __future__ import annotations
 import contextlib
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from types import MappingProxyType
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from ..errors import Problem, quoted
-from .gres_conf import PAD_PARTITION, SIZE_GRES, is_dynamic_type
 from .installation import Installation
 from .order import UNTYPED, wanted_counts
 from .task import parse_indices
@@ -45,19 +43,19 @@ class UnknownNode(Problem):
 class NodeRecord(NamedTuple):
     name: str
     state: str  # such as "IDLE+DRAIN"
+    gres: str
     gpus: dict[str, int]  # by Type, in slurmctld's order
-    partitions: str  # those for users' jobs
+    partitions: str
     memory_mib: int
     reason: str  # why it is drained or down, without who said so and when
     slurmd_started: str  # empty until it registers
     # The GPUs that jobs hold, or hold shards of. All of them where slurmctld only gives a count.
-    used_indices: frozenset[int] = frozenset()
-    used_gpus: Mapping[str, int] = MappingProxyType({})  # how many those really are, by Type
-    drained_gpus: Mapping[str, int] = MappingProxyType({})  # that no job holds, by Type
-    free_cpus: int = 0
-    free_memory_mib: int = 0
-    sizes: Mapping[str, int] = MappingProxyType({})  # the shards of each size of dynamic slice
-    free_shards: tuple[int, ...] = ()  # of each dynamic GPU
+    used_indices: frozenset[int]
+    used_gpus: Counter[str]  # how many those really are, by Type
+    gres_used: dict[tuple[str, str], int]  # by resource and Type, as in ("shard", "a100")
+    drained_indices: frozenset[int]
+    free_cpus: int
+    free_memory_mib: int
 
     @property
     def flags(self) -> set[str]:
@@ -88,24 +86,14 @@ class NodeRecord(NamedTuple):
         return self.free_cpus <= 0 or self.free_memory_mib <= 0
 
     @property
-    def offered_gpus(self) -> dict[str, int]:
-        """By the Types that users ask for. Dynamic GPUs count once for each size, as if cut into that."""
-        fixed = {
-            kind: count for kind, count in self.gpus.items() if not (self.sizes and is_dynamic_type(kind))
-        }
-        return fixed | self._as_slices([max(self.sizes.values(), default=0)] * len(self.free_shards))
+    def drained_gpus(self) -> Counter[str]:
+        """Those that no job holds, by Type."""
+        return self.types_at(self.drained_indices - self.used_indices)
 
-    @property
-    def unused_gpus(self) -> dict[str, int]:
-        """Those that a new job can get."""
-        taken = Counter(self.used_gpus) + Counter(self.drained_gpus)
-        unused = {kind: max(count - taken[kind], 0) for kind, count in self.offered_gpus.items()}
-        return unused | self._as_slices(self.free_shards)
-
-    def _as_slices(self, shards_by_gpu: Sequence[int]) -> dict[str, int]:
-        return {
-            kind: sum(shards // each for shards in shards_by_gpu) for kind, each in self.sizes.items() if each
-        }
+    def types_at(self, indices: Collection[int]) -> Counter[str]:
+        """The indices run through the Types in the order of Gres=."""
+        types = enumerate(Counter(self.gpus).elements()) if indices else ()
+        return Counter(kind for index, kind in types if index in indices)
 
 
 def read_node(slurm: Installation, name: str) -> NodeRecord:
@@ -167,27 +155,24 @@ def _parse(report: str) -> NodeRecord:
     for kind, count, indices in _gpus_in_use(gres_used):
         used_gpus[UNTYPED if UNTYPED in gpus else kind] += count
         used_indices.update(indices or range(sum(gpus.values())))
-    sizes = wanted_counts(fields.get("Gres", ""), SIZE_GRES)
-    drained_gpus = _drained_gpus(fields.get("DrainedTRES", ""), gpus, used_indices)
+    drained = _DRAINED.findall(fields.get("DrainedTRES", ""))
     return NodeRecord(
         name=fields.get("NodeName", ""),
         state=fields.get("State", ""),
+        gres=fields.get("Gres", ""),
         gpus=gpus,
-        partitions=",".join(
-            name for name in fields.get("Partitions", "").split(",") if name != PAD_PARTITION
-        ),
+        partitions=fields.get("Partitions", ""),
         memory_mib=number("RealMemory"),
         reason=fields.get("Reason", ""),
         slurmd_started=fields.get("SlurmdStartTime", "").removeprefix("None"),
         used_indices=frozenset(used_indices),
         used_gpus=used_gpus,
-        drained_gpus=drained_gpus,
+        gres_used={
+            (entry["name"], entry["type"]): int(entry["count"]) for entry in _IN_USE.finditer(gres_used)
+        },
+        drained_indices=frozenset(index for ranges in drained for index in parse_indices(ranges)),
         free_cpus=(number("CPUEfctv") or number("CPUTot")) - number("CPUAlloc"),
         free_memory_mib=number("RealMemory") - number("MemSpecLimit") - number("AllocMem"),
-        sizes=sizes,
-        free_shards=tuple(_free_shards(gres_used, gpus, fields.get("DrainedTRES", ""), max(sizes.values())))
-        if sizes
-        else (),
     )
 
 
@@ -206,21 +191,3 @@ def _gpus_in_use(gres_used: str) -> Iterator[tuple[str, int, list[int]]]:
         if int(entry["count"]):
             count = int(entry["count"]) if entry["name"] == "gpu" else len(indices) or 1
             yield entry["type"] or UNTYPED, count, indices
-
-
-def _drained_gpus(drained_tres: str, gpus: Mapping[str, int], left_out: Collection[int] = ()) -> Counter[str]:
-    """By Type. slurmctld gives only indices, which run through the Types in the order of Gres=."""
-    drained = {index for ranges in _DRAINED.findall(drained_tres) for index in parse_indices(ranges)}
-    types = enumerate(Counter(gpus).elements()) if drained else ()
-    return Counter(kind for index, kind in types if index in drained and index not in left_out)
-
-
-def _free_shards(
-    gres_used: str, gpus: Mapping[str, int], drained_tres: str, shards_of_a_gpu: int
-) -> Iterator[int]:
-    used = {(entry["name"], entry["type"]): int(entry["count"]) for entry in _IN_USE.finditer(gres_used)}
-    drained = _drained_gpus(drained_tres, gpus)
-    for kind in filter(is_dynamic_type, gpus):
-        yield (
-            0 if used.get(("gpu", kind)) or drained[kind] else shards_of_a_gpu - used.get(("shard", kind), 0)
-        )

@@ -29,7 +29,7 @@ _FIELDS = (
     "tres-per-socket",
 )
 # Such as "gres:gpu:2" in 22.05, and later "gres/gpu:a100:2" or "gres/gpu:a100=2".
-_GPU_REQUEST = re.compile(r"(?:gres[:/])?(?:gpu|migsize)(?::([^:=]+?))??(?:[:=][0-9]+)?")
+_REQUEST = re.compile(r"(?:gres[:/])?(\w+)(?::([^:=]+?))??(?:[:=][0-9]+)?")
 
 
 class QueuedJob(NamedTuple):
@@ -54,10 +54,10 @@ class QueuedJob(NamedTuple):
         except KeyError:
             return str(self.uid)
 
-    @property
-    def gpu_types(self) -> frozenset[str]:
-        """The empty Type stands for a request that names none."""
-        return frozenset(match[1] or "" for match in map(_GPU_REQUEST.fullmatch, self.requests) if match)
+    def types_of(self, *resources: str) -> frozenset[str]:
+        """Those that it asks for. The empty Type stands for a request that names none."""
+        requests = filter(None, map(_REQUEST.fullmatch, self.requests))
+        return frozenset(request[2] or "" for request in requests if request[1] in resources)
 
     @property
     def asks_for_gpus(self) -> bool:
@@ -81,11 +81,6 @@ def read_jobs(slurm: Installation, *filters: str) -> list[QueuedJob]:
 def listed_jobs(slurm: Installation, node: str) -> list[QueuedJob]:
     """The jobs on a node."""
     return read_jobs(slurm, f"--nodelist={node}")
-
-
-def waiting_jobs(slurm: Installation) -> list[QueuedJob]:
-    """The pending jobs that ask for GPUs, held ones too. Each task of an array is a job: 7_1, 7_2."""
-    return [job for job in read_jobs(slurm, "--states=PD", "--array") if job.gpu_types]
 
 
 def find_jobs(slurm: Installation, name: str) -> list[QueuedJob]:

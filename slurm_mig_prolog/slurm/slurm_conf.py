@@ -16,7 +16,7 @@ from .files import Statement
 # All that we read of these files, and so all that a snapshot keeps.
 _HOOK_KEYS = ("epilog", "epilogtimeout", "prolog", "prologepilogtimeout", "prologtimeout", "taskprolog")
 _PARTITION_KEYS = ("nodes", "nodeset", "oversubscribe", "partitionname", "priority", "prioritytier", "state")
-_DYNAMIC_SLICE_KEYS = (
+_POLICY_KEYS = (
     "accountingstoragetype",
     "clifilterparameters",
     "clifilterplugins",
@@ -40,7 +40,7 @@ SINGLE_KEYS = frozenset(
         "taskplugin",
     )
 ).union(_HOOK_KEYS, _ACCOUNTING_KEYS, _SITE_SCRIPT_KEYS)
-CLUSTER_KEYS = SINGLE_KEYS.union(_PARTITION_KEYS, _DYNAMIC_SLICE_KEYS)
+CLUSTER_KEYS = SINGLE_KEYS.union(_PARTITION_KEYS, _POLICY_KEYS)
 _GEOMETRY_KEYS = ("boards", "corespersocket", "cpus", "procs", "sockets", "socketsperboard", "threadspercore")
 NODE_KEYS = frozenset(("nodename", "nodehostname", "gres", "state", *_GEOMETRY_KEYS))
 CGROUP_KEYS = frozenset(("cgroupjobidpaths", "cgroupmountpoint", "cgroupslice", "constraindevices"))

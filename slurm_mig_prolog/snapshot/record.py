@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from .. import __version__
+from ..dynamic.survey import DynamicSurvey
 from ..errors import Problem
 from ..nodemap.survey import Survey
 from ..nvidia import caps
-from ..settings import read_settings
 from ..slurm.autodetect import NVML_LINK
 from ..system.machine import Machine
 from . import FORMAT, VERSION
@@ -24,7 +24,7 @@ def take_snapshot(
 ) -> dict[str, Any]:
     """Each of `command_readers` asks for the facts that one command needs."""
     recorder = Recorder()
-    survey = Survey(recorder, read_settings(recorder), node, slurm_conf)
+    survey = DynamicSurvey(recorder, node, slurm_conf)
     readers: list[Callable[[Survey], object]] = [
         lambda survey: survey.machine.hostname(),
         lambda survey: survey.slurm.version(),

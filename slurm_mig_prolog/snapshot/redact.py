@@ -9,8 +9,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from ..dynamic.names import PAD_PARTITION
 from ..slurm.files import Statement, included_name
-from ..slurm.gres_conf import PAD_PARTITION
 from ..slurm.slurm_conf import CGROUP_KEYS, CLUSTER_KEYS, NODE_KEYS
 from ..slurm.syntax import MAX_LINES, MAX_SETTINGS, escape, is_utf16, join_pairs, logical_lines
 

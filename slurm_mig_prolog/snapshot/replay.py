@@ -9,9 +9,9 @@ import sys
 from collections.abc import Callable
 from typing import Any, Optional, TypedDict, TypeVar
 
+from ..dynamic.survey import DynamicSurvey
 from ..errors import Problem, quoted
 from ..nodemap.survey import Survey
-from ..settings import read_settings
 from ..system.machine import MAX_FILE_BYTES, Machine
 from ..system.schema import WrongSchema, parse
 from . import FORMAT, VERSION
@@ -89,7 +89,7 @@ class Replay(Machine):
     def survey(self, node: str | None = None, slurm_conf: str | None = None) -> Survey:
         """By default with the --node and --slurm-conf that the snapshot was taken with."""
         conf_path = os.path.abspath(slurm_conf) if slurm_conf else self.slurm_conf
-        return Survey(self, read_settings(self), node or self.node, conf_path)
+        return DynamicSurvey(self, node or self.node, conf_path)
 
     def ask(self, kind: str, subject: str, reader: Callable[[], Fact], schema: object) -> Fact:
         is_config = kind in _SLURM_FILES or (

@@ -6,11 +6,12 @@ from watching import ON_SMALL
 
 READ = """
 import json
+from slurm_mig_prolog.dynamic.offers import asked_types, waiting_jobs
 from slurm_mig_prolog.slurm.installation import Installation
-from slurm_mig_prolog.slurm.queue import listed_jobs, waiting_jobs
+from slurm_mig_prolog.slurm.queue import listed_jobs
 from slurm_mig_prolog.system.machine import Machine
 jobs = {}
-print(json.dumps([dict(job._asdict(), user=job.user, gpu_types=sorted(job.gpu_types)) for job in jobs]))
+print(json.dumps([dict(job._asdict(), user=job.user, gpu_types=sorted(asked_types(job))) for job in jobs]))
 """
 SLURM = "Installation(Machine(), None, 30)"
 

@@ -35,8 +35,7 @@ def test_we_know_whether_a_flag_turns_slurms_variable_off(boot, slurm):
     cluster = boot(slurm, hardware=Hardware([Gpu()]), gres="gpu:1", gres_conf=gres_conf, hooks=None)
     (task,) = cluster.srun("--gres=gpu:1")
     ask = (
-        "from slurm_mig_prolog.nodemap.survey import *\n"
-        "print(int(Survey(Machine(), Settings()).listing.slurm_sets_cuda))"
+        "from slurm_mig_prolog.nodemap.survey import *\nprint(int(Survey(Machine()).listing.slurm_sets_cuda))"
     )
     ours = cluster.run(["/opt/mig/bin/python", "-c", ask], check=True).stdout
     assert int(ours) == ("CUDA_VISIBLE_DEVICES" in task.env)

@@ -16,10 +16,9 @@ from testnode import REFERENCE, cap_file, cap_minor
 
 from slurm_mig_prolog.binding.decision import decide
 from slurm_mig_prolog.cli import main
+from slurm_mig_prolog.dynamic.survey import DynamicSurvey
 from slurm_mig_prolog.errors import Problem
-from slurm_mig_prolog.nodemap.survey import Survey
 from slurm_mig_prolog.settings import PATH as SETTINGS
-from slurm_mig_prolog.settings import read_settings
 from slurm_mig_prolog.system.machine import Machine
 
 PLUGINS = "/usr/lib64/slurm"
@@ -93,7 +92,7 @@ class FakeMachine(Machine):
         }
 
     def survey(self, **overrides):
-        return Survey(self, read_settings(self), **overrides)
+        return DynamicSurvey(self, **overrides)
 
     def decide(self):
         return decide(self.survey())

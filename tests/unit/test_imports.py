@@ -1,5 +1,6 @@
 """What a hook's Python loads, it loads for every task or job of the node."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -32,3 +33,15 @@ def test_the_hooks_of_dynamic_slices_load_neither_dataclasses_nor_pathlib():
     command = [sys.executable, "-S", "-c", code]
     loaded = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True).split()
     assert {"dataclasses", "pathlib"}.intersection(loaded) == set()
+
+
+def test_the_code_that_binds_fixed_slices_says_nothing_of_dynamic_ones():
+    """Slurm's dynamic nodes, those of slurmd -Z, are another thing."""
+    words = re.compile(
+        r"dynamic[ _](slice|gpu|minor|type)|is_dynamic|dynamic\.json|migsize|migpad", re.IGNORECASE
+    )
+    package = Path(__file__).parents[2] / "slurm_mig_prolog"
+    layers = ("hooks", "binding", "nodemap", "slurm", "nvidia", "system")
+    paths = [path for layer in layers for path in (package / layer).rglob("*.py")]
+    assert paths
+    assert [path for path in paths if words.search(path.read_text())] == []

@@ -10,11 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from testnode import A30, H100_80, REFERENCE, V100, Gpu, Hardware, Slice
 
+from slurm_mig_prolog.admin.layout.live import GpuLayout
 from slurm_mig_prolog.admin.layout.placing import place
 from slurm_mig_prolog.admin.layout.reading import parse_layout
 from slurm_mig_prolog.admin.layout.saving import with_live_entries
 from slurm_mig_prolog.errors import Problem
-from slurm_mig_prolog.nvidia.partitions import GpuInstance, GpuLayout, Profile
+from slurm_mig_prolog.nvidia.partitions import GpuInstance, Profile
 
 from .fakes import FakeMachine
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from slurm_mig_prolog.dynamic.offers import offers_of
 from slurm_mig_prolog.errors import Problem
 from slurm_mig_prolog.slurm.node_record import UnknownNode, read_node, read_nodes
 
@@ -60,7 +61,7 @@ def test_a_record_has_the_types_in_order_and_the_indices_in_use():
     ids=["typed", "shard-22.05", "shard", "typed-shard", "other-gres", "only-a-count", "whole-beside-shards"],
 )
 def test_gpus_and_their_shards_count_as_in_use(gres, used, indices, unused):
-    record = read_node(Controller(gres=gres, used=used), "node01")
+    record = offers_of(Controller(gres=gres, used=used), "node01")
     assert (record.used_indices, record.unused_gpus) == (indices, unused)
 
 
@@ -83,7 +84,7 @@ def test_gpus_and_their_shards_count_as_in_use(gres, used, indices, unused):
 def test_a_drained_device_is_not_free(gres, used, drained, unused):
     """The forms are those in the GRES guide of Slurm 26.11."""
     controller = Controller("MIXED+DEGRADED", gres=gres, used=f"{used}\n   DrainedTRES={drained}")
-    record = read_node(controller, "node01")
+    record = offers_of(controller, "node01")
     assert (record.takes_jobs, record.unused_gpus) == (True, unused)
 
 
@@ -91,7 +92,7 @@ def test_a_drained_device_is_not_free(gres, used, drained, unused):
 def test_a_drained_device_after_a_comment_counts_only_on_a_degraded_node(state, free):
     controller = Controller(state)
     controller.report = controller.report.rstrip() + "\n   DrainedTRES=gres/gpu(IDX:1)(ecc)\n"
-    assert read_node(controller, "node01").unused_gpus["H100"] == free
+    assert offers_of(controller, "node01").unused_gpus["H100"] == free
 
 
 def test_a_comment_does_not_change_a_record():

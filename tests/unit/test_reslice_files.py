@@ -8,7 +8,6 @@ from slurm_mig_prolog.admin.gres_conf.render import FileChange
 from slurm_mig_prolog.admin.reslice import files
 from slurm_mig_prolog.errors import WrongCall
 from slurm_mig_prolog.nodemap.survey import Survey
-from slurm_mig_prolog.settings import read_settings
 from slurm_mig_prolog.system.machine import Machine
 
 
@@ -17,7 +16,7 @@ def site(tmp_path):
     def make(gres_conf):
         (tmp_path / "slurm.conf").write_text("NodeName=gpu1")
         (tmp_path / "gres.conf").write_text(gres_conf)
-        survey = Survey(Machine(), read_settings(Machine()), "gpu1", str(tmp_path / "slurm.conf"))
+        survey = Survey(Machine(), "gpu1", str(tmp_path / "slurm.conf"))
         return str(tmp_path / "gres.conf"), survey
 
     return make

@@ -9,16 +9,17 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from ...dynamic.geometry import Geometry, Size, derive_geometry
+from ...dynamic.survey import dynamic_minors
 from ...errors import Problem
 from ...nodemap.survey import Survey
 from ...nvidia import caps
 from ...nvidia.inventory import Gpu
-from ...nvidia.partitions import GpuInstance, GpuLayout, Profile
+from ...nvidia.partitions import GpuInstance, Profile
 from ..gres_conf.edits import present_naming
 from ..gres_conf.reading import compare_node
 from ..gres_conf.type_names import Naming
+from ..layout.live import GpuLayout, live_gpus
 from ..layout.placing import place
-from ..layout.plan import live_gpus
 from .replay import DynamicModel
 
 WHOLE = "whole"  # in place of a profile, for a GPU with MIG off
@@ -61,9 +62,9 @@ def read_node(survey: Survey) -> Node:
     if caps.some_gpu_is_denied(survey.machine):
         raise Problem("a device cgroup hides some GPUs", "take the snapshot outside any job")
     try:
-        gpus, assumes_profiles = live_gpus(survey), False
+        gpus, assumes_profiles = live_gpus(survey.machine, survey.settings.timeout), False
     except Problem:  # The driver shows the profiles to root alone.
-        gpus = [_as_users_see_it(gpu, survey.dynamic_minors) for gpu in survey.inventory["gpus"]]
+        gpus = [_as_users_see_it(gpu, dynamic_minors(survey.machine)) for gpu in survey.inventory["gpus"]]
         assumes_profiles = True
     naming, rows = present_naming(compare_node(survey)), survey.hardware.device_rows()
     today, unusual = [], set()

@@ -6,13 +6,13 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
+from ...dynamic.offers import NodeOffers, asked_types, offers_by_node, waiting_jobs
 from ...errors import Problem
 from ...slurm import hostlist
 from ...slurm.installation import Installation
-from ...slurm.node_record import NodeRecord, read_nodes
 from ...slurm.order import UNTYPED
 from ...slurm.partitions import SlurmPartition, read_partitions
-from ...slurm.queue import QueuedJob, waiting_jobs
+from ...slurm.queue import QueuedJob
 from ..nodes import choose_gpu_nodes
 
 _SLICE_SIZE = re.compile(r"[0-9]g[._]?([0-9]{1,4})gb", re.IGNORECASE)
@@ -39,7 +39,7 @@ class Availability:
 
 
 def read_availability(slurm: Installation, partition: str | None, nodelist: str | None) -> Availability:
-    chosen = choose_gpu_nodes(read_nodes(slurm), partition, nodelist)
+    chosen = choose_gpu_nodes(offers_by_node(slurm), partition, nodelist)
     partitions = read_partitions(slurm, with_hidden=partition is not None or nodelist is not None)
     if partition is not None:
         partitions = [each for each in partitions if each.name in partition.split(",")]
@@ -53,7 +53,7 @@ def read_availability(slurm: Installation, partition: str | None, nodelist: str 
         for gpu_type in filter(node.offered_gpus.get, node.offered_gpus):
             nodes_by_type[gpu_type].append(node)
     for job in waiting_jobs(slurm):
-        for gpu_type in job.gpu_types:
+        for gpu_type in asked_types(job):
             jobs_by_type[gpu_type].append(job)
     offers = [_offer(kind, nodes_by_type[kind], partitions, jobs_by_type[kind]) for kind in nodes_by_type]
     offers.sort(key=lambda offer: (offer.memory_mib is None, offer.memory_mib or 0, offer.type or ""))
@@ -67,7 +67,7 @@ def memory_in_name(gpu_type: str) -> int | None:
 
 
 def _offer(
-    gpu_type: str, nodes: list[NodeRecord], partitions: list[SlurmPartition], jobs: list[QueuedJob]
+    gpu_type: str, nodes: list[NodeOffers], partitions: list[SlurmPartition], jobs: list[QueuedJob]
 ) -> Offer:
     running = {partition.name for partition in partitions if partition.is_up}
     free = 0
@@ -95,7 +95,7 @@ def _offer(
     )
 
 
-def _count_waiting(jobs: list[QueuedJob], nodes: list[NodeRecord], partitions: list[SlurmPartition]) -> int:
+def _count_waiting(jobs: list[QueuedJob], nodes: list[NodeOffers], partitions: list[SlurmPartition]) -> int:
     """The jobs that could start on one of these nodes."""
     names = {node.name for node in nodes}
     queues = {each.name for each in partitions} & {name for node in nodes for name in node.partition_names}

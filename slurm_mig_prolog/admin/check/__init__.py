@@ -1,6 +1,6 @@
 """Compare a node's configuration with its hardware. docs/check.md explains each check.
 
-Each checks_*.py module registers its checks with the decorators of registry.py.
+Each checks_*.py module, and ../dynamic/checks.py, registers its checks with the decorators of registry.py.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from itertools import islice
 from ...errors import Problem
 from ...nodemap.survey import Survey
 from ...slurm.autodetect import NVML_LINK
+from ..dynamic import checks as checks_dynamic  # noqa: F401
 from ..words import for_admin
 from . import (  # noqa: F401
     checks_autodetect,
@@ -19,7 +20,6 @@ from . import (  # noqa: F401
     checks_cluster,
     checks_cores,
     checks_devices,
-    checks_dynamic,
     checks_files,
     checks_gres,
     checks_hooks,

@@ -7,10 +7,11 @@ import functools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from ...dynamic.names import SIZE_GRES
 from ...errors import Problem, quoted
 from ...slurm import hostlist
 from ...slurm.files import Statement
-from ...slurm.gres_conf import SHARED, SIZE_GRES
+from ...slurm.gres_conf import SHARED
 from ...slurm.limits import Limit, read_limits
 from ...slurm.type_ids import collisions
 from ..gres_conf.text import counts_in

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ...dynamic.survey import dynamic_minors
 from ...errors import quoted
 from ...nvidia import caps
 from ...slurm.gres_conf import SHARED
@@ -22,7 +23,7 @@ def driver_fault(node: CheckContext) -> Remarks:
 def no_instances(node: CheckContext) -> Remarks:
     sliced = {minor for minor, _ in node.survey.instances}
     for minor, gpu in node.gpus.items():
-        if gpu["mig"] and minor not in sliced and minor not in node.survey.dynamic_minors:
+        if gpu["mig"] and minor not in sliced and minor not in dynamic_minors(node.machine):
             cause = f"GPU {minor} is in MIG mode but has no instances, as after a reboot"
             yield Remark(None, cause, APPLY_LAYOUT)
 
@@ -31,7 +32,7 @@ def no_instances(node: CheckContext) -> Remarks:
 def mig_off(node: CheckContext) -> Remarks:
     for first in {one.cause: one for one in reversed(node.differences(Kind.MIG_OFF))}.values():
         yield Remark(first.record and first.record.statement, first.cause, first.cure)
-    for minor in sorted(node.survey.dynamic_minors & node.gpus.keys()):
+    for minor in sorted(dynamic_minors(node.machine) & node.gpus.keys()):
         if not node.gpus[minor]["mig"]:
             cause = f"GPU {minor} is dynamic, but its MIG mode is off, as after a reboot"
             yield Remark(None, cause, APPLY_LAYOUT)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from ...dynamic.survey import dynamic_minors
 from ...errors import Problem, quoted
 from ...nodemap.model import BY_NVML
 from ...settings import PATH as SETTINGS_PATH
@@ -84,7 +85,9 @@ def not_enforcing(node: CheckContext) -> Remarks:
 @node_check("no-saved-layout", NOTE, "No layout is saved, so a reboot loses the slices.")
 def no_saved_layout(node: CheckContext) -> Remarks:
     directory, name = os.path.split(layout.DEFAULT_PATH)
-    if (node.survey.instances or node.survey.dynamic_minors) and name not in node.machine.listdir(directory):
+    if (node.survey.instances or dynamic_minors(node.machine)) and name not in node.machine.listdir(
+        directory
+    ):
         cause = "no layout is saved, and slices do not survive a reboot"
         yield Remark(None, cause, 'unless something else makes them, run "mig-resolve layout save"')
 

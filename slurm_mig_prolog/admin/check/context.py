@@ -27,7 +27,8 @@ from ..gres_conf.repair import RepairedLine
 from ..gres_conf.text import counts_in, node_names
 from ..gres_conf.type_names import Naming
 from ..layout import DEFAULT_PATH
-from ..layout.plan import GpuPlan, live_gpus, plan_working_gpus
+from ..layout.live import live_gpus
+from ..layout.plan import GpuPlan, plan_working_gpus
 from ..layout.reading import read_layout
 from .cluster_files import ClusterFiles
 from .finding import Remark
@@ -221,7 +222,7 @@ class CheckContext(NodeFiles):
         if not (self.gpus and self.machine.exists(DEFAULT_PATH)):
             return [], []
         try:
-            gpus = live_gpus(self.survey)
+            gpus = live_gpus(self.survey.machine, self.survey.settings.timeout)
         except Problem:
             return [], []
         try:

@@ -7,16 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from ...dynamic.gres import (
-    has_its_dynamic_type,
-    has_its_shards_and_sizes,
-    shard_line_mismatches,
-)
+from ...dynamic.survey import is_dynamic
 from ...nodemap.model import BY_NVML, Row
 from ...slurm import autodetect
 from ...slurm.files import Statement
 from ...slurm.gres_conf import SHARED, Record
 from ...slurm.order import UNTYPED
+from ..dynamic.differences import dynamic_differences
 from . import counts
 from .detection import detect
 from .device_rules import device_differences, device_name
@@ -25,7 +22,6 @@ from .line_rules import line_differences
 from .model import Difference, GresFiles, Hardware, Intent, Kind, is_display_card
 from .type_names import may_stand_for, share_out
 
-OTHER_SHARDS = "Gres= has other shards or sizes than the dynamic GPUs"
 _NO_WORD = Intent()
 
 
@@ -98,7 +94,7 @@ def compare(files: GresFiles, hardware: Hardware | None, intent: Intent = _NO_WO
         found.append(Difference(Kind.AUTODETECT, "AutoDetect is on beside hand-written slices"))
     if files.lacks_plugin and hardware.gpus:
         found.append(Difference(Kind.AUTODETECT, "slurmd lacks the plugin for AutoDetect=nvml"))
-    found += _dynamic_gpus(entries, files, hardware)
+    found += dynamic_differences(entries, files, hardware)
     return Comparison(
         files, hardware, intent, entries, found, lacking, unlisted, left_out + on_purpose, types, other_names
     )
@@ -131,7 +127,7 @@ def _withheld(
     site_knows = Kind.UNLISTED in intent.ignored or bool(files.detection and Kind.UNCOUNTED in intent.ignored)
 
     def is_withheld(device: Row) -> bool:
-        if device.is_dynamic or device.minor in intent.for_jobs or device.minor in stale_minors:
+        if is_dynamic(device) or device.minor in intent.for_jobs or device.minor in stale_minors:
             return False
         if files.detection and not files.is_typed:  # Nobody can tell which device Slurm leaves out.
             return site_knows
@@ -165,16 +161,3 @@ def _without_lines(devices: list[Row], entries: Sequence[Entry], files: GresFile
         if device.minor not in bare:
             cause = f"no line has {device_name(device)}, so Slurm never grants it and every job can open it"
             yield Difference(Kind.UNLISTED, cause, device=device)
-
-
-def _dynamic_gpus(entries: Sequence[Entry], files: GresFiles, hardware: Hardware) -> Iterator[Difference]:
-    for entry in entries:
-        if (device := entry.stands_for) and not has_its_dynamic_type(entry.record.type, device):
-            cause = (
-                f"GPU {device.minor} is {'' if device.is_dynamic else 'not '}dynamic, unlike the line's Type"
-            )
-            yield Difference(Kind.DYNAMIC, cause, record=entry.record)
-    for record, cause in shard_line_mismatches(files.conf, hardware.dynamic):
-        yield Difference(Kind.DYNAMIC, cause, record=record)
-    if not has_its_shards_and_sizes(files.gres, hardware.dynamic):
-        yield Difference(Kind.DYNAMIC, OTHER_SHARDS)

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ...dynamic.gres import has_its_dynamic_type, missing_shard_lines, stale_shard_records, with_dynamic_gres
+from ...dynamic.names import SIZE_GRES
 from ...dynamic.size_names import site_types_of_sizes
 from ...errors import Problem, quoted
 from ...nodemap.model import Row
-from ...slurm.gres_conf import SIZE_GRES, Record
+from ...slurm.gres_conf import Record
 from ...slurm.order import UNTYPED
 from ...slurm.syntax import split_pairs
 from .compare import Comparison

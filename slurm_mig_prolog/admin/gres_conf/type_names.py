@@ -9,10 +9,11 @@ from collections import ChainMap, Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from ...dynamic.names import dynamic_type, is_dynamic_type
+from ...dynamic.survey import is_dynamic
 from ...errors import WrongCall, quoted
 from ...nodemap.model import Row
 from ...slurm import versions
-from ...slurm.gres_conf import dynamic_type, is_dynamic_type
 from ...slurm.order import UNTYPED
 from ...slurm.type_ids import type_id
 from .model import Hardware, is_display_card
@@ -53,7 +54,7 @@ class Naming:
         return Naming(self.slices, pattern, kept, in_use)
 
     def type_for(self, gpu_name: str, device: Row) -> str:
-        if device.is_dynamic:
+        if is_dynamic(device):
             return dynamic_type(device.minor or 0)
         return self.in_use.get((device.uuid, device.profile)) or self.type_of(gpu_name, device.profile)
 

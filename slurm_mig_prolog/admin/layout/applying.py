@@ -11,15 +11,18 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 
 from ...dynamic.config import no_longer_dynamic, write_config
+from ...dynamic.survey import dynamic_minors
 from ...errors import Problem
 from ...nodemap.survey import Survey
 from ...nvidia.cap_files import make_cap_files
-from ...nvidia.partitions import SEE_DMESG, GpuLayout, read_working_gpus
+from ...nvidia.partitions import SEE_DMESG
 from ...nvidia.repartition import PendingReason, set_instances, set_mode
 from ...system.files import RUN_DIR, write_atomically
 from ...system.locks import only_one
-from .dynamic_gpus import config_for
+from ...system.machine import Machine
+from ..dynamic.sizes import config_for
 from .in_use import require_free
+from .live import GpuLayout, read_working_gpus
 from .plan import GpuPlan, changing, plan_gpu, plan_working_gpus, summary
 from .reading import LayoutEntry
 from .writing import layout_text
@@ -42,7 +45,7 @@ def apply_layout(
     """
     machine, timeout = survey.machine, survey.settings.timeout
     with only_one("layout apply", timeout, say):
-        gpus, unreadable = read_working_gpus(machine, timeout, survey.reread().dynamic_minors)
+        gpus, unreadable = read_working_gpus(machine, timeout)
         before, unfit = plan_working_gpus(entries, gpus, rebuild)
         problems = unreadable + unfit
         todo = [plan for plan in before if plan.differs and not (problems and plan.gpu.instances)]
@@ -56,13 +59,12 @@ def apply_layout(
         leaving = {plan.gpu.minor for plan in todo if not plan.is_dynamic}
         try:
             with no_longer_dynamic(machine, leaving):
-                changed = _LayoutChange(survey.reread(), say, problems).run(todo)
+                changed = _LayoutChange(machine, timeout, say, problems).run(todo)
         except KeyboardInterrupt:
             say("interrupted, and a GPU may be half done; run the command again to finish")
             raise
         after = [changed.get(plan.gpu.uuid, plan) for plan in before]
-        dynamic_minors = {plan.gpu.minor for plan in after if plan.is_dynamic}
-        if dynamic_minors != survey.reread().dynamic_minors:
+        if {plan.gpu.minor for plan in after if plan.is_dynamic} != dynamic_minors(machine):
             write_config(config_for(after, survey.reread()))
         if any(plan.gpu.mig for plan in after) and (withheld := make_cap_files(machine).withheld):
             say(f'{withheld[0]} is missing, and the driver forbids making it; see "mig-resolve make-caps"')
@@ -72,9 +74,10 @@ def apply_layout(
 class _LayoutChange:
     """All its dictionaries are by the GPU's UUID."""
 
-    def __init__(self, survey: Survey, say: Callable[[str], None], problems: Sequence[Problem]) -> None:
-        self._machine, self._timeout, self._say = survey.machine, survey.settings.timeout, say
-        self._dynamic_minors = survey.dynamic_minors
+    def __init__(
+        self, machine: Machine, timeout: float, say: Callable[[str], None], problems: Sequence[Problem]
+    ) -> None:
+        self._machine, self._timeout, self._say = machine, timeout, say
         self._problems = list(problems)
         self._touched: dict[str, GpuLayout] = {}  # each as it was
         self._pending: dict[str, PendingReason] = {}
@@ -120,7 +123,7 @@ class _LayoutChange:
 
     def _set_mode(self, plan: GpuPlan) -> None:
         self._touched.setdefault(plan.gpu.uuid, plan.gpu)
-        if reason := set_mode(plan.gpu, plan.mig, self._timeout):
+        if reason := set_mode(plan.gpu.uuid, plan.gpu.name, plan.mig, self._timeout):
             self._pending[plan.gpu.uuid] = reason
             self._failed.add(plan.gpu.uuid)
 
@@ -128,7 +131,7 @@ class _LayoutChange:
         self._touched.setdefault(plan.gpu.uuid, plan.gpu)
         doing = f"making {summary(True, plan.slices, plan.is_dynamic)}" if plan.mig else "turning MIG off"
         self._say(f"{plan.gpu.name}: {doing}")
-        set_instances(plan.gpu, plan.slices, self._timeout)
+        set_instances(plan.gpu.uuid, plan.gpu.name, plan.slices, self._timeout)
         if not plan.mig:
             self._set_mode(plan)
 
@@ -150,7 +153,7 @@ class _LayoutChange:
 
     def _read(self) -> tuple[dict[str, GpuLayout], list[Problem]]:
         try:
-            gpus, unreadable = read_working_gpus(self._machine, self._timeout, self._dynamic_minors)
+            gpus, unreadable = read_working_gpus(self._machine, self._timeout)
         except Problem as problem:
             return {}, [problem]
         return {gpu.uuid: gpu for gpu in gpus}, unreadable
@@ -172,10 +175,10 @@ class _LayoutChange:
             # Whether this worked is read from the hardware below.
             with contextlib.suppress(Problem):
                 if gpu.mig and gpu.uuid not in self._pending:
-                    set_mode(gpu, True, self._timeout)
-                set_instances(gpu, gpu.instances, self._timeout)
+                    set_mode(gpu.uuid, gpu.name, True, self._timeout)
+                set_instances(gpu.uuid, gpu.name, gpu.instances, self._timeout)
                 if gpu.uuid not in self._pending:
-                    set_mode(gpu, bool(gpu.pending), self._timeout)
+                    set_mode(gpu.uuid, gpu.name, bool(gpu.pending), self._timeout)
         with contextlib.suppress(Problem):
             make_cap_files(self._machine)
         now = {uuid: (gpu.mig, gpu.instances) for uuid, gpu in self._read()[0].items()}

@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 from ...errors import Problem
 from ...nodemap.loaded_files import changed_since_loaded
 from ...nodemap.survey import Survey
-from ...nvidia.partitions import GpuLayout
 from ...nvidia.processes import Usage, read_usage
 from ...slurm.daemons import running_slurmd, running_steps
 from ...slurm.grants import Job, jobs_with_grants
 from ...slurm.node_record import UnknownNode, read_node
 from ..nodes import require_own_node
 from ..words import first_of
+from .live import GpuLayout
 
 
 def require_free(gpus: Sequence[GpuLayout], survey: Survey) -> None:

@@ -7,14 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from ...errors import Problem
-from ...nodemap.survey import Survey
-from ...nvidia.partitions import (
-    ComputeInstance,
-    GpuInstance,
-    GpuLayout,
-    Profile,
-    read_working_gpus,
-)
+from ...nvidia.partitions import ComputeInstance, GpuInstance, Profile
+from .live import GpuLayout
 from .placing import place, with_compute, with_profile_names
 from .reading import ALL, LayoutEntry
 
@@ -40,14 +34,6 @@ class GpuPlan(NamedTuple):
     def has_other_ids(self) -> bool:
         """Ids never make a GPU differ: where the driver will not give them, each run would start over."""
         return bool(self.entry and not self.differs and not _matches(self.gpu, self.entry, ids=True))
-
-
-def live_gpus(survey: Survey) -> list[GpuLayout]:
-    """All GPUs or a Problem: a part would shift their numbers, or be saved as if it were the whole."""
-    gpus, problems = read_working_gpus(survey.machine, survey.settings.timeout, survey.dynamic_minors)
-    if problems:
-        raise problems[0]
-    return gpus
 
 
 def plan_gpus(

@@ -9,10 +9,10 @@ import textwrap
 from collections.abc import Collection, Sequence
 
 from ...errors import Problem
-from ...nvidia.partitions import GpuLayout
 from ...system.machine import read_text
 from . import DEFAULT_PATH
 from .document import in_block_style, read_document
+from .live import GpuLayout
 from .plan import GpuPlan, names_of, plan_working_gpus
 from .reading import LayoutEntry, parse_layout
 from .writing import entries_text, layout_text

@@ -8,8 +8,9 @@ import textwrap
 from collections.abc import Sequence
 
 from ...errors import Problem, one_line
-from ...nvidia.partitions import ComputeInstance, GpuInstance, GpuLayout
+from ...nvidia.partitions import ComputeInstance, GpuInstance
 from . import VERSION
+from .live import GpuLayout
 from .reading import DYNAMIC
 
 _HEADER = f"""\

@@ -9,12 +9,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from ...dynamic.names import dynamic_type
 from ...errors import Problem
 from ...nodemap.survey import Survey
 from ...nvidia.inventory import Inventory
 from ...slurm import versions
-from ...slurm.gres_conf import dynamic_type
 from ...slurm.order import UNTYPED, wanted_counts
+from ..dynamic.sizes import config_for
 from ..gres_conf.compare import Comparison, compare
 from ..gres_conf.edits import Plan, Wishes, plan_edits, present_naming
 from ..gres_conf.model import Intent
@@ -22,7 +23,6 @@ from ..gres_conf.reading import read_files, read_hardware
 from ..gres_conf.render import FileChange, gres_conf_changes, names_node, whole_file
 from ..gres_conf.topology import cores_near_gpus
 from ..gres_conf.type_names import PROFILE, Naming, fields_of, without_collisions
-from ..layout.dynamic_gpus import config_for
 from ..layout.plan import GpuPlan, device_profiles
 from . import files
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from ...dynamic.offers import NodeOffers, asked_types, offers_by_node, waiting_jobs
 from ...slurm import hostlist
 from ...slurm.installation import Installation
-from ...slurm.node_record import NodeRecord, read_nodes
 from ...slurm.order import UNTYPED
-from ...slurm.queue import QueuedJob, listed_jobs, waiting_jobs
+from ...slurm.queue import QueuedJob, listed_jobs
 from ..words import counted, first_of
 
 MOST_NAMED = 8
@@ -27,20 +27,20 @@ def owner_and_end(job: QueuedJob) -> str:
     return f"job {job.name} of {job.user} {end}"
 
 
-def stranded_jobs(slurm: Installation, node: NodeRecord, new_counts: Mapping[str, int]) -> list[str]:
+def stranded_jobs(slurm: Installation, node: NodeOffers, new_counts: Mapping[str, int]) -> list[str]:
     """A warning for each Type that waiting jobs ask for, and will find on no node that they can use."""
     new_types = {kind.lower() for kind in new_counts}
     ending = [kind for kind in node.offered_gpus if kind != UNTYPED and kind.lower() not in new_types]
     if not ending:
         return []
     waiting = waiting_jobs(slurm)
-    others = [other for other in read_nodes(slurm).values() if other.name != node.name]
+    others = [other for other in offers_by_node(slurm).values() if other.name != node.name]
     warnings = []
     for kind in ending:
         partitions = {
             name for other in others if other.offered_gpus.get(kind) for name in other.partition_names
         }
-        jobs = [job for job in waiting if kind in job.gpu_types and _needs(job, node, partitions)]
+        jobs = [job for job in waiting if kind in asked_types(job) and _needs(job, node, partitions)]
         if jobs:
             names = first_of([f"{job.name} ({job.user})" for job in jobs], MOST_NAMED)
             warnings.append(
@@ -50,7 +50,7 @@ def stranded_jobs(slurm: Installation, node: NodeRecord, new_counts: Mapping[str
     return warnings
 
 
-def _needs(job: QueuedJob, node: NodeRecord, other_partitions: set[str]) -> bool:
+def _needs(job: QueuedJob, node: NodeOffers, other_partitions: set[str]) -> bool:
     """Whether the job can get its Type only on this node."""
     if job.required_nodes and hostlist.position(job.required_nodes, node.name) is not None:
         return True

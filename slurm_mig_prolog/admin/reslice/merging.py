@@ -10,9 +10,10 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from ...dynamic.names import SIZE_GRES
 from ...errors import Problem, quoted
 from ...slurm.files import Statement
-from ...slurm.gres_conf import SHARED, SIZE_GRES
+from ...slurm.gres_conf import SHARED
 from ...slurm.slurm_conf import SlurmConf, expand
 from ...slurm.syntax import logical_lines
 from ...system import schema

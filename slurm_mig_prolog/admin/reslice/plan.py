@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ...dynamic.going_back import types_for_waiting_jobs
 from ...dynamic.gres import same_sizes
+from ...dynamic.offers import NodeOffers
 from ...errors import Problem, quoted
 from ...nodemap.survey import Survey
 from ...slurm.daemons import running_slurmd
@@ -96,7 +97,7 @@ def plan_reslice(request: ResliceRequest, survey: Survey) -> ReslicePlan:
         )
         if slices.new_gres:
             usable = types_for_waiting_jobs(old_gres, slices.new_gres, counts)
-            warnings += stranded_jobs(survey.slurm, record, usable)
+            warnings += stranded_jobs(survey.slurm, NodeOffers.of(record), usable)
     if slices.gres.needs_new_lines and slices.why_not_written:
         text = f"stop for you to edit gres.conf, as {slices.why_not_written}"
         steps.append(Step(Action.ASK_FOR_GRES_CONF, text))

@@ -16,13 +16,13 @@ from ...slurm.queue import listed_jobs
 from ...system.waiting import wait_for
 from ..check import findings
 from ..check.finding import ERROR, WARNING
+from ..dynamic.site import DynamicSite
 from ..gres_conf.edits import plan_edits
 from ..gres_conf.reading import compare_node
 from ..gres_conf.render import whole_file
 from ..gres_conf.text import with_gpu_counts
 from . import files, trial
 from .drain import Drain, is_invalid
-from .dynamic_slices import DynamicSite
 from .gres import lists_devices, same_counts
 from .markers import REORDERED
 from .plan import AGAIN, ReslicePlan, require_deletable

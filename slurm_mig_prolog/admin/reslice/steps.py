@@ -10,22 +10,25 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
+from ...dynamic import CONFIG_PATH
 from ...dynamic.config import DynamicGpus, present_config, write_config
 from ...dynamic.gres import with_dynamic_gres
 from ...dynamic.requirements import refuse_unfit_node
+from ...dynamic.survey import dynamic_minors
 from ...errors import Problem
-from ...nodemap.survey import DYNAMIC_PATH, Survey
+from ...nodemap.survey import Survey
 from ...nvidia.cap_files import cap_changes, make_cap_files
-from ...nvidia.partitions import GpuLayout
 from ...system.machine import Machine
+from ..dynamic.site import EXPERIMENTAL, DynamicSite
 from ..gres_conf.text import with_gpu_counts
 from ..layout import DEFAULT_PATH
 from ..layout.applying import apply_layout
-from ..layout.plan import GpuPlan, changing, live_gpus, plan_gpus, unverified
+from ..layout.live import GpuLayout, live_gpus
+from ..layout.plan import GpuPlan, changing, plan_gpus, unverified
 from ..layout.reading import LayoutEntry, read_layout
 from ..layout.saving import make_directory, updated_saved_layout
 from ..replacing import replace_file
-from . import at_boot, dynamic_slices, files
+from . import at_boot, files
 from .gres import GresChange, GresEdit
 
 
@@ -84,7 +87,7 @@ def plan_slices(
 ) -> SlicePlan:
     """With `detected`, Slurm finds the devices itself. A new node always gets a saved layout."""
     entries = read_layout(survey.machine, layout)
-    gpus = plan_gpus(entries, live_gpus(survey))
+    gpus = plan_gpus(entries, live_gpus(survey.machine, survey.settings.timeout))
     if not any(plan.slices or plan.is_dynamic or not plan.mig for plan in gpus):
         raise Problem(f"{layout} leaves this node no device", "give some GPU slices")
     if any(plan.is_dynamic for plan in gpus):
@@ -97,18 +100,18 @@ def plan_slices(
         steps.append(Step(Action.APPLY_LAYOUT, "apply the layout, and make the cap files"))
     elif any(plan.mig for plan in gpus) and _lacks_cap_files(survey.machine):
         steps.append(Step(Action.MAKE_CAPS, "make the cap files"))
-    if survey.dynamic_minors and gres.foreseen_dynamic not in (None, present_config(survey.machine)):
-        steps.append(Step(Action.RENAME_SIZES, f"write the dynamic sizes in {DYNAMIC_PATH}"))
+    if dynamic_minors(survey.machine) and gres.foreseen_dynamic not in (None, present_config(survey.machine)):
+        steps.append(Step(Action.RENAME_SIZES, f"write the dynamic sizes in {CONFIG_PATH}"))
     if any(plan.is_dynamic and plan.differs for plan in gpus):
-        warnings.append(dynamic_slices.EXPERIMENTAL)
+        warnings.append(EXPERIMENTAL)
     saving, boot_warnings = _plan_saving(layout, gpus, survey.node, survey.settings.ignore_rules, is_new_node)
     steps += saving
     warnings += boot_warnings
     if gres.needs_new_lines and own_file:
         steps.append(Step(Action.WRITE_GRES_CONF, f"write {own_file}"))
     plan = SlicePlan(entries, gpus, old_gres, gres, own_file, why_not_written, steps, warnings)
-    if own_file and (survey.dynamic_minors or any(gpu.is_dynamic for gpu in gpus)):
-        site = dynamic_slices.DynamicSite.of(survey, own_file)
+    if own_file and (dynamic_minors(survey.machine) or any(gpu.is_dynamic for gpu in gpus)):
+        site = DynamicSite.of(survey, own_file)
         path, is_outdated = site.filter_path, plan.new_gres is None or site.outdated_filter(plan.new_gres)
         if is_outdated and not files.why_unwritable(path, survey.node):
             return replace(plan, steps=[*steps, Step(Action.WRITE_CLI_FILTER, f"write {path}")])
@@ -182,7 +185,7 @@ class SliceSteps:
 
     def _save_layout(self) -> None:
         survey = self._survey.reread()
-        live = live_gpus(survey)
+        live = live_gpus(survey.machine, survey.settings.timeout)
         if text := _text_to_save(self._plan.gpus, live, not os.path.exists(DEFAULT_PATH)):
             make_directory()
             write_and_say(DEFAULT_PATH, text, self._say)
@@ -194,7 +197,7 @@ class SliceSteps:
 
     def _write_cli_filter(self) -> None:
         survey = self._survey.reread()
-        site = dynamic_slices.DynamicSite.of(survey, self._plan.gres_conf)
+        site = DynamicSite.of(survey, self._plan.gres_conf)
         gres = self._plan.gres_with(self._plan.gres.counts(survey), present_config(survey.machine))
         if text := site.outdated_filter(gres):
             write_and_say(site.filter_path, text, self._say)

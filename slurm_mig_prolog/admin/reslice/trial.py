@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
+from ...dynamic.offers import offers_of
 from ...slurm.installation import Installation
 from ...slurm.node_record import read_node
 from ...system.waiting import wait_for
@@ -34,7 +35,7 @@ def reserved(slurm: Installation, node: str) -> Iterator[None]:
 
 def selftest_faults(slurm: Installation, conf_path: str | None, node: str) -> list[str]:
     wait_for(lambda: read_node(slurm, node).takes_jobs, _SECONDS)
-    record = read_node(slurm, node)
+    record = offers_of(slurm, node)
     options = {"reservation": _reservation(node), "partition": record.partitions}
     (result,) = Selftest(slurm, conf_path, options, _SECONDS, lambda *_: None).run([node])
     # A dynamic node takes jobs as soon as it registers again, and they may hold all its devices.

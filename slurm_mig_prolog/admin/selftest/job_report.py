@@ -10,13 +10,12 @@ from typing import Optional
 
 from ...binding.autodetect import counted_rows
 from ...binding.decision import VARIABLE
+from ...dynamic.survey import DynamicSurvey
 from ...dynamic.view import held_slices
 from ...errors import Problem
 from ...nodemap.model import Row
 from ...nodemap.store import map_in_force
-from ...nodemap.survey import Survey
 from ...nvidia.cuda import opened_devices
-from ...settings import read_settings
 from ...system.machine import Machine
 from ...system.schema import parse, to_json
 from .. import spank
@@ -40,7 +39,7 @@ class JobReport:
 
 
 def read_report(machine: Machine) -> JobReport:
-    survey = Survey(machine, read_settings(machine))
+    survey = DynamicSurvey(machine)
     report = JobReport(
         int(machine.getenv("SLURM_JOB_ID") or 0), machine.getenv(VARIABLE), survey.settings.mode
     )

@@ -12,6 +12,7 @@ import subprocess
 import time
 from typing import Any
 
+from ...dynamic.offers import asked_types
 from ...errors import Problem
 from ...slurm.installation import Installation
 from ...slurm.queue import read_jobs
@@ -87,7 +88,7 @@ class SrunGroup:
     def waiting(self) -> list[tuple[str, str]]:
         """The Type of each job that is pending, and Slurm's reason."""
         jobs = read_jobs(self._slurm, *self._own_jobs, "--states=PD")
-        return [(gpu_type, job.reason) for job in jobs for gpu_type in job.gpu_types]
+        return [(gpu_type, job.reason) for job in jobs for gpu_type in asked_types(job)]
 
     def close(self) -> None:
         """Let the tasks that run finish, and cancel the rest."""

@@ -8,11 +8,12 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from ...dynamic.offers import NodeOffers, offers_of
 from ...errors import Problem
 from ...slurm.grants import grant_by_name
 from ...slurm.installation import Installation
-from ...slurm.node_record import NodeRecord, read_node
 from ...system.waiting import noted_signals
+from ..dynamic.selftest import rounds_of, to_test
 from ..nodes import choose_gpu_nodes
 from .jobs import Srun, SrunGroup
 from .verdicts import Verdict, judge, with_distinctness
@@ -50,7 +51,7 @@ def have_passed(results: list[NodeResult]) -> bool:
 
 
 def nodes_to_test(
-    nodes: Mapping[str, NodeRecord], this_node: str, partition: str | None, nodelist: str | None
+    nodes: Mapping[str, NodeOffers], this_node: str, partition: str | None, nodelist: str | None
 ) -> list[str]:
     """A partition alone means all its nodes, except on one of them: there it only says where the jobs go."""
     if nodelist is None:
@@ -80,25 +81,25 @@ class Selftest:
 
     def run(self, nodes: list[str]) -> list[NodeResult]:
         """After a signal it ends its jobs, and then the process."""
-        return [self._test(read_node(self.slurm, name), needs_mig=len(nodes) == 1) for name in nodes]
+        return [self._test(offers_of(self.slurm, name), needs_mig=len(nodes) == 1) for name in nodes]
 
-    def _test(self, node: NodeRecord, needs_mig: bool) -> NodeResult:
+    def _test(self, node: NodeOffers, needs_mig: bool) -> NodeResult:
         if reason := _why_untestable(node):
-            return NodeResult(node.name, [], _skipped(_to_test(node, node.offered_gpus), reason))
+            return NodeResult(node.name, [], _skipped(to_test(node, node.offered_gpus), reason))
         verdicts, has_mig = [], True
-        for types in _rounds(node):
+        for types in rounds_of(node):
             if types := types[: 0 if node.is_full else node.free_cpus]:
                 more, has_mig = self._run_jobs(node, types)
                 verdicts += more
         if not (has_mig or needs_mig):
             return NodeResult(node.name, [], _skipped(Counter(node.gpus), "the node has no MIG slice"))
-        drained = Counter(node.drained_gpus) & Counter(node.offered_gpus)
-        busy = _to_test(node, node.offered_gpus) - _to_test(node, node.unused_gpus) - drained
-        untested = _to_test(node, node.unused_gpus) - Counter(verdict.type or "" for verdict in verdicts)
+        drained = node.drained_gpus & Counter(node.offered_gpus)
+        busy = to_test(node, node.offered_gpus) - to_test(node, node.unused_gpus) - drained
+        untested = to_test(node, node.unused_gpus) - Counter(verdict.type or "" for verdict in verdicts)
         skipped = _skipped(busy, "in use by other jobs") + _skipped(untested, "the node is busy or reserved")
         return NodeResult(node.name, verdicts, skipped + _skipped(drained, "drained"))
 
-    def _run_jobs(self, node: NodeRecord, types: list[str]) -> tuple[list[Verdict], bool]:
+    def _run_jobs(self, node: NodeOffers, types: list[str]) -> tuple[list[Verdict], bool]:
         """The verdicts, and whether the node may have slices."""
         options, deadline = self._job_options(node, len(types)), time.monotonic() + self.timeout
         jobs = SrunGroup(self.slurm, self.conf_path)
@@ -114,7 +115,7 @@ class Selftest:
             raise SystemExit(128 + caught[0])
         return verdicts, all(srun.report.has_mig for srun in jobs.sruns if srun.report)
 
-    def _job_options(self, node: NodeRecord, count: int) -> list[str]:
+    def _job_options(self, node: NodeOffers, count: int) -> list[str]:
         given = self.srun_options
         options = {
             **given,
@@ -140,7 +141,7 @@ class Selftest:
 
     def _late_verdicts(self, name: str, jobs: SrunGroup) -> list[Verdict]:
         """A job that still waits has not failed if other jobs, or a reservation, have taken its place."""
-        node, waiting = read_node(self.slurm, name), jobs.waiting()
+        node, waiting = offers_of(self.slurm, name), jobs.waiting()
         is_closed = node.is_full or (node.is_reserved and not self.srun_options["reservation"])
         late = Counter(srun.gpu_type for srun in jobs.sruns if not srun.has_answered)
         late -= Counter(
@@ -155,27 +156,7 @@ class Selftest:
         return [Verdict(gpu_type or None, faults=(fault,)) for gpu_type in late.elements()]
 
 
-def _to_test(node: NodeRecord, counts: Mapping[str, int]) -> Counter[str]:
-    """Every fixed device, and one dynamic slice of each size. The largest size tests each GPU."""
-    smaller = sorted(node.sizes, key=node.sizes.__getitem__)[:-1]
-    return Counter({kind: min(count, 1) if kind in smaller else count for kind, count in counts.items()})
-
-
-def _rounds(node: NodeRecord) -> list[list[str]]:
-    """The Types of the jobs that run at once. The smaller dynamic sizes follow, as they fit on one GPU."""
-    wanted = _to_test(node, node.unused_gpus)
-    smaller = [kind for kind in sorted(node.sizes, key=node.sizes.__getitem__)[:-1] if wanted.pop(kind)]
-    rounds, room = [list(wanted.elements())], 0
-    for kind in reversed(smaller):
-        if node.sizes[kind] > room:
-            rounds.append([])
-            room = max(node.free_shards)
-        rounds[-1].append(kind)
-        room -= node.sizes[kind]
-    return rounds
-
-
-def _why_untestable(node: NodeRecord) -> str | None:
+def _why_untestable(node: NodeOffers) -> str | None:
     if not node.takes_jobs:
         return f"the node is {node.state}; resume it, inside a reservation to keep users out"
     if sum(node.gpus.values()) > _MAX_JOBS:

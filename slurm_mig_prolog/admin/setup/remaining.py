@@ -16,9 +16,9 @@ from ...slurm.daemons import running_slurmd
 from ...slurm.slurm_conf import SlurmConf, expand
 from .. import spank
 from ..check import facts
+from ..dynamic.site import DynamicSite
 from ..gres_conf.text import node_prefix
 from ..reslice import at_boot
-from ..reslice.dynamic_slices import DynamicSite
 from ..reslice.slurm_lines import MissingLine, line_for, same_gres, setting_line
 
 UNITS = (at_boot.LAYOUT_UNIT, "mig-resolve-caps", "mig-resolve-check")

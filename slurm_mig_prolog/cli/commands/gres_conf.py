@@ -34,6 +34,7 @@ from ...admin.gres_conf.topology import cores_near_gpus
 from ...admin.gres_conf.type_names import Naming
 from ...admin.nodes import node_name_mismatch
 from ...admin.words import release
+from ...dynamic.survey import dynamic_minors
 from ...errors import Problem, WrongCall
 from ...nodemap.survey import Survey
 from ...slurm import versions
@@ -106,7 +107,7 @@ def _plan(arguments: argparse.Namespace, survey: Survey, new_types: Collection[s
     """`new_types` are those that other nodes get in this run."""
     naming = None if arguments.type is None else Naming(arguments.type)
     all_devices(survey)  # It refuses a node that cannot be seen whole.
-    remarks, hardware = left_out(survey.inventory, survey.dynamic_minors), read_hardware(survey)
+    remarks, hardware = left_out(survey.inventory, dynamic_minors(survey.machine)), read_hardware(survey)
     try:
         files = read_files(survey)
     except Problem as problem:  # Broken files are a reason to write new ones.

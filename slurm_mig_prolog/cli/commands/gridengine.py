@@ -12,6 +12,7 @@ import re
 from ...admin.devices import left_out
 from ...admin.gridengine.resource_maps import resource_maps
 from ...binding.gridengine import host_map
+from ...dynamic.survey import dynamic_minors
 from ...errors import WrongCall, quoted
 from ...nodemap.survey import Survey
 from ..output import say, show, show_json
@@ -42,7 +43,7 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
     host = survey.machine.hostname()
     maps = resource_maps(survey, arguments.complex, arguments.per_size)
     values = [rsmap.value(arguments.plain) for rsmap in maps]
-    for remark in left_out(survey.inventory, survey.dynamic_minors):
+    for remark in left_out(survey.inventory, dynamic_minors(survey.machine)):
         say(remark)
     if arguments.json:
         complexes = [

@@ -23,16 +23,9 @@ from ...admin.layout import DEFAULT_PATH
 from ...admin.layout.agreement import gres_conf_verdict, refuse_breaking_change
 from ...admin.layout.applying import apply_layout
 from ...admin.layout.in_use import require_free
+from ...admin.layout.live import live_gpus
 from ...admin.layout.placing import by_size
-from ...admin.layout.plan import (
-    GpuPlan,
-    changing,
-    live_gpus,
-    offered_profiles,
-    other_ids,
-    plan_gpus,
-    unverified,
-)
+from ...admin.layout.plan import GpuPlan, changing, offered_profiles, other_ids, plan_gpus, unverified
 from ...admin.layout.reading import read_layout
 from ...admin.layout.saving import make_directory
 from ...admin.layout.writing import layout_text
@@ -106,13 +99,13 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
 def record(survey: Survey) -> None:
     with contextlib.suppress(Problem):
         read_layout(survey.machine, None)
-    for gpu in live_gpus(survey):
+    for gpu in live_gpus(survey.machine, survey.settings.timeout):
         with contextlib.suppress(Problem):
             require_free([gpu], survey)
 
 
 def _profiles(arguments: argparse.Namespace, survey: Survey) -> int:
-    gpus = live_gpus(survey)
+    gpus = live_gpus(survey.machine, survey.settings.timeout)
     offers = [(gpu, by_size(offered_profiles(gpu, gpus))) for gpu in gpus]
     if arguments.json:
         show_json({"gpus": profiles_json(offers)})
@@ -125,7 +118,7 @@ def _save(arguments: argparse.Namespace, survey: Survey) -> int:
     path = DEFAULT_PATH if arguments.file is None else arguments.file
     if arguments.snapshot is not None and path != "-":
         raise WrongCall("layout save writes no file from a snapshot", 'give "-" as FILE, to print it')
-    gpus = live_gpus(survey)
+    gpus = live_gpus(survey.machine, survey.settings.timeout)
     text = layout_text(gpus)
     for gpu in gpus:
         if gpu.pending != gpu.mig:
@@ -205,4 +198,4 @@ def _try_out(arguments: argparse.Namespace, survey: Survey) -> int:
 
 def _plan(arguments: argparse.Namespace, survey: Survey, rebuild: bool = False) -> list[GpuPlan]:
     entries = read_layout(survey.machine, arguments.file)
-    return plan_gpus(entries, live_gpus(survey), rebuild)
+    return plan_gpus(entries, live_gpus(survey.machine, survey.settings.timeout), rebuild)

@@ -64,7 +64,7 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
         )
     with _progress() as progress:
         nodes = _read_nodes(arguments, survey, progress)
-        history = _read_history(arguments, survey, nodes, progress)
+        history = _read_history(arguments, nodes, progress)
         if not history.jobs:
             raise no_jobs(nodes, history)
         advice = advise(nodes, history, progress)
@@ -105,7 +105,7 @@ def _read_nodes(arguments: argparse.Namespace, survey: Survey, progress: Callabl
 
 
 def _read_history(
-    arguments: argparse.Namespace, survey: Survey, nodes: Sequence[Node], progress: Callable[[str], None]
+    arguments: argparse.Namespace, nodes: Sequence[Node], progress: Callable[[str], None]
 ) -> History:
     since = arguments.since or (0 if arguments.sacct else _since(_DEFAULT_SINCE))
     history = History([node.name for node in nodes], since)
@@ -114,7 +114,7 @@ def _read_history(
     else:
         progress("Waiting for sacct")
         # A snapshot says nothing of this machine's Slurm.
-        here = Survey(Machine(), survey.settings, None, arguments.slurm_conf)
+        here = Survey(Machine(), conf_path=arguments.slurm_conf)
         with contextlib.suppress(Problem):
             if os.geteuid() and "jobs" in here.slurm.shown_value("config", "PrivateData"):
                 say("PrivateData=jobs hides other users' jobs, unless you are a Slurm operator or admin")

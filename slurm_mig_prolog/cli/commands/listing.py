@@ -12,13 +12,14 @@ import argparse
 import re
 
 from ...admin.devices import files_have_changed, hidden_notice, is_hidden
+from ...admin.layout.live import read_working_gpus
+from ...dynamic.survey import is_dynamic
 from ...dynamic.view import held_slices, size_names
 from ...errors import Problem
 from ...nodemap.model import NO_SLURM, NodeMap, Row
 from ...nodemap.store import map_in_force
 from ...nodemap.survey import Survey
 from ...nvidia.inventory import Gpu
-from ...nvidia.partitions import read_working_gpus
 from ..output import say, show, show_json, show_table, show_wrapped
 from ..render.bars import Bar, Segment, show_bars
 from ..render.rows import memory_text, profile_text, row_json
@@ -31,7 +32,7 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
     node_map = map_in_force(survey)
     unlisted = node_map.unlisted
     job_slices = [held.row for held in held_slices(survey, node_map.rows)]
-    sizes = size_names(survey)
+    sizes = size_names(survey.machine)
     if arguments.json:
         show_json(
             {
@@ -47,7 +48,7 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
         return _report_shortfall(node_map)
     everything: list[Row] = []
     for row in node_map.rows + unlisted:
-        everything += [row, *(piece for piece in job_slices if row.is_dynamic and piece.minor == row.minor)]
+        everything += [row, *(piece for piece in job_slices if is_dynamic(row) and piece.minor == row.minor)]
     rows = [row for row in everything if not is_hidden(survey.machine, row)]
     # To a job, the other slices of its GPU would look like free space.
     if len(rows) == len(everything) and survey.inventory["gpus"]:
@@ -95,7 +96,7 @@ def _placements(survey: Survey) -> dict[tuple[int, int | None], int]:
     if not is_mixed or inventory["faults"]:
         return {}
     try:
-        gpus, _ = read_working_gpus(survey.machine, survey.settings.timeout, survey.dynamic_minors)
+        gpus, _ = read_working_gpus(survey.machine, survey.settings.timeout)
     except Problem:
         return {}
     return {(gpu.minor, instance.id): instance.start or 0 for gpu in gpus for instance in gpu.instances}

@@ -29,9 +29,9 @@ from dataclasses import asdict
 from ...admin.selftest.runner import NodeResult, Progress, Selftest, have_passed, nodes_to_test
 from ...admin.selftest.verdicts import Comparison
 from ...admin.words import counted, fold
+from ...dynamic.offers import offers_by_node
 from ...errors import quoted
 from ...nodemap.survey import Survey
-from ...slurm.node_record import read_nodes
 from ...slurm.syntax import whole_number
 from ..output import say, show, show_json, show_table, show_wrapped
 
@@ -63,7 +63,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, survey: Survey) -> int:
-    nodes = nodes_to_test(read_nodes(survey.slurm), survey.node, arguments.partition, arguments.nodelist)
+    nodes = nodes_to_test(offers_by_node(survey.slurm), survey.node, arguments.partition, arguments.nodelist)
     srun_options = {name: getattr(arguments, name) for name in _PASSED_ON}
     with _progress() as progress:
         results = Selftest(survey.slurm, survey.conf_path, srun_options, arguments.timeout, progress).run(

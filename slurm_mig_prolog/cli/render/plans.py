@@ -7,11 +7,12 @@ import os
 import sys
 from collections.abc import Sequence
 
+from ...admin.layout.live import GpuLayout
 from ...admin.layout.placing import memory_units
 from ...admin.layout.plan import GpuPlan, label, summary
 from ...admin.reslice.steps import SlicePlan, Step
 from ...errors import Problem, WrongCall
-from ...nvidia.partitions import GpuInstance, GpuLayout
+from ...nvidia.partitions import GpuInstance
 from ..output import show, show_wrapped
 from .bars import Bar, Segment, show_bars
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ...admin.layout.live import GpuLayout
 from ...admin.words import as_ranges
-from ...nvidia.partitions import GpuLayout, Profile
+from ...nvidia.partitions import Profile
 from ..output import show, show_table, show_wrapped
 from .plans import gpu_json
 

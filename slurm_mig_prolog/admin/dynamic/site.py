@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from ...dynamic import cli_filter
 from ...dynamic.accounting import pad_qos_notes, settings_to_add
 from ...dynamic.gres import gres_by_node, offered_sizes
+from ...dynamic.names import PAD_PARTITION
 from ...dynamic.slurm_conf import partition_line, why_pads_cannot_start
 from ...nodemap.survey import Survey
-from ...slurm.gres_conf import PAD_PARTITION
 from ...slurm.slurm_conf import SlurmConf
 from ...system.machine import text_or_empty
+from ..reslice.slurm_lines import MissingLine, replacing, setting_line
 from ..words import fold
-from .slurm_lines import MissingLine, replacing, setting_line
 
 EXPERIMENTAL = "dynamic slices are experimental: they have not run on real cards yet"
 

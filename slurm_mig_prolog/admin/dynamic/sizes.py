@@ -14,7 +14,7 @@ from ...slurm.order import wanted_counts
 from ..gres_conf.edits import present_naming
 from ..gres_conf.reading import compare_node
 from ..gres_conf.type_names import PROFILE, fields_of
-from .plan import GpuPlan
+from ..layout.plan import GpuPlan
 
 
 def config_for(plans: Sequence[GpuPlan], survey: Survey) -> DynamicGpus | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from ...dynamic import cli_filter, fence
+from ...dynamic import CONFIG_PATH, cli_filter, fence
 from ...dynamic.accounting import missing_tres, unbilled
 from ...dynamic.config import read_config
 from ...dynamic.gres import (
@@ -12,19 +12,20 @@ from ...dynamic.gres import (
     meanings_in,
     with_dynamic_gres,
 )
+from ...dynamic.names import PAD_PARTITION, SIZE_GRES, is_dynamic_type
 from ...dynamic.pad_faults import drain_reason, pad_faults
 from ...dynamic.slurm_conf import missing_settings, partitions_with, why_pads_cannot_start, words_of
+from ...dynamic.survey import dynamic_minors
 from ...errors import Problem
-from ...nodemap.survey import DYNAMIC_PATH
 from ...slurm import versions
-from ...slurm.gres_conf import PAD_PARTITION, SHARED, SIZE_GRES, is_dynamic_type
-from ..gres_conf.compare import OTHER_SHARDS
+from ...slurm.gres_conf import SHARED
+from ..check import facts
+from ..check.checks_hooks import runs
+from ..check.context import CheckContext, NodeFiles
+from ..check.finding import ERROR, SEE_DIFF, WARNING, Place, Remark, Remarks
+from ..check.registry import file_check, node_check
 from ..gres_conf.model import Kind
-from . import facts
-from .checks_hooks import runs
-from .context import CheckContext, NodeFiles
-from .finding import ERROR, SEE_DIFF, WARNING, Place, Remark, Remarks
-from .registry import file_check, node_check
+from .differences import OTHER_SHARDS
 
 RUN_SETUP = '"mig-resolve setup" with the node\'s layout prints what is missing'
 
@@ -86,7 +87,7 @@ def dynamic_slurm_conf(node: NodeFiles) -> Remarks:
 
 @node_check("dynamic-no-hook", ERROR, "The node has dynamic GPUs, but one of our three hooks does not run.")
 def dynamic_no_hook(node: CheckContext) -> Remarks:
-    for key, program in facts.HOOKS.items() if node.survey.dynamic_minors else ():
+    for key, program in facts.HOOKS.items() if dynamic_minors(node.machine) else ():
         if not runs(node, key, program):
             cause = f"dynamic slices need all three hooks, but the {key} does not run {program}"
             yield Remark(node.files.place_of(key.lower()), cause, f"make it the {key}, or call it from yours")
@@ -100,7 +101,7 @@ def dynamic_unconfined(node: NodeFiles) -> Remarks:
 
 @node_check("dynamic-fence", ERROR, "The kernel cannot fence dynamic slices.")
 def dynamic_fence(node: CheckContext) -> Remarks:
-    if node.survey.dynamic_minors and (fault := fence.kernel_fault(node.survey)):
+    if dynamic_minors(node.machine) and (fault := fence.kernel_fault(node.survey)):
         yield Remark(None, fault.cause, fault.cure)
 
 
@@ -147,7 +148,7 @@ def dynamic_mismatch(node: CheckContext) -> Remarks:
         yield Remark(None, problem.cause, problem.cure)
         return
     if not config and _is_dynamic(node):
-        yield Remark(node.gres_place, f"Gres= has dynamic GPUs, but {DYNAMIC_PATH} is missing", RUN_SETUP)
+        yield Remark(node.gres_place, f"Gres= has dynamic GPUs, but {CONFIG_PATH} is missing", RUN_SETUP)
         return
     for one in node.differences(Kind.DYNAMIC):
         if one.cause == OTHER_SHARDS:

@@ -1,0 +1,1 @@
+"""The parts of the admin commands that are only for dynamic slices."""
