@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
+
 ASK_ADMIN = "ask your admin to "
 RUN_CHECK = f'{ASK_ADMIN}run "mig-resolve check"'
 
@@ -18,6 +21,25 @@ class Problem(Exception):
 
 class WrongCall(Problem):
     """The command line itself is at fault."""
+
+
+@contextlib.contextmanager
+def located(where: str) -> Iterator[None]:
+    """Say in which file, or on which line, a Problem lies."""
+    try:
+        yield
+    except Problem as problem:
+        kind = WrongCall if isinstance(problem, WrongCall) else Problem
+        raise kind(f"{where}: {problem.cause}", problem.cure) from None
+
+
+@contextlib.contextmanager
+def trying_to(what: str, cure: str) -> Iterator[None]:
+    """Turn an OSError into a Problem."""
+    try:
+        yield
+    except OSError as error:
+        raise Problem(f"cannot {what}: {error.strerror}", cure) from None
 
 
 def one_line(text: str) -> str:

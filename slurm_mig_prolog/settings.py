@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .errors import Problem, quoted
 from .slurm.syntax import logical_lines, split_pairs, whole_number
@@ -54,6 +54,9 @@ class Settings(NamedTuple):
         ]
 
 
+_FIELDS = {field.replace("_", ""): field for field in Settings._fields}
+
+
 def read_settings(machine: Machine) -> Settings:
     try:
         return parse_settings(machine.read(PATH, "settings"))
@@ -91,16 +94,11 @@ def _with_setting(settings: Settings, key_as_written: str, value: str) -> Settin
         word = YES_OR_NO.get(word, word)
     if key in CHOICES and word not in CHOICES[key]:
         raise Problem(bad, f"use one of {', '.join(CHOICES[key])}")
-    if key == "mode":
-        return settings._replace(mode=word)
-    if key == "onerror":
-        return settings._replace(on_error=word)
-    if key == "onbrokendevice":
-        return settings._replace(on_broken_device=word)
-    if key == "format":
-        return settings._replace(format=word)
     if key == "spread":
         return settings._replace(spread=word == "yes")
+    if key in CHOICES:
+        field: dict[str, Any] = {_FIELDS[key]: word}
+        return settings._replace(**field)
     if key == "alsoexport":
         if not all(item.isascii() and item.isidentifier() for item in items):
             raise Problem(bad, "list variable names, with commas between them")

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from ..binding.decision import bind_even_without_mig, decide
 from ..binding.model import Rule
 from ..errors import Problem
+from ..nodemap.join import Hardware
 from ..nodemap.model import NodeMap, Row
 from ..nodemap.survey import Survey
 from ..nvidia.inventory import Inventory
@@ -41,10 +42,8 @@ def is_uuid(value: str | None) -> bool:
     return (value or "").startswith(("MIG-", "GPU-"))
 
 
-def files_have_changed(survey: Survey, in_force: NodeMap) -> bool:
-    try:
-        on_disk = survey.listing
-    except Problem:
+def files_have_changed(on_disk: NodeMap | None, in_force: NodeMap) -> bool:
+    if not on_disk:
         return True
     return not in_force.detection and [r.files for r in on_disk.rows] != [r.files for r in in_force.rows]
 
@@ -55,10 +54,10 @@ def hidden_notice(hidden: int, total: int) -> str:
     return f"this job cannot see the node's other {counted(hidden, 'device')}; run this outside a job for all"
 
 
-def all_devices(survey: Survey) -> tuple[Row, ...]:
+def all_devices(hardware: Hardware, inventory: Inventory) -> tuple[Row, ...]:
     """Or a Problem: a list with gaps would silently leave devices idle."""
-    rows = survey.hardware.device_rows()
-    if faults := survey.inventory["faults"] + [f"{row.name} {row.fault}" for row in rows if row.fault]:
+    rows = hardware.device_rows()
+    if faults := inventory["faults"] + [f"{row.name} {row.fault}" for row in rows if row.fault]:
         raise Problem(faults[0], 'run this outside any job, when "nvidia-smi -L" shows every device')
     if not rows:
         raise Problem("the driver shows neither a slice nor a whole GPU", "make the slices first")

@@ -67,7 +67,7 @@ def _fault(machine: Machine, must_check_files: bool) -> Fault | None:
         hardware = survey.hardware
     except Problem as problem:
         return faults.driver_fault(problem)
-    stored = store.stored_for_running_slurmd(survey)
+    stored = store.stored_for_running_slurmd(machine, survey.node)
     if stored and has_loaded(survey, [store.MAP_PATH]):  # No job has come since slurmd read its files again.
         stored = None
     detected = stored.detected if stored else ()
@@ -89,10 +89,7 @@ def _fault(machine: Machine, must_check_files: bool) -> Fault | None:
 
 def _loaded_listing(survey: Survey, stored: NodeMap | None) -> tuple[NodeMap | None, list[str]]:
     """The devices that slurmd has loaded, if we know them, and the files that have changed since."""
-    try:
-        on_disk = survey.listing
-    except Problem:
-        on_disk = None
+    on_disk = survey.listing_if_readable
     edited = changed_since_loaded(survey, survey.files_read, cautious=True) or []
     if not edited:
         return on_disk, []

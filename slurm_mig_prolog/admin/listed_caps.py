@@ -10,7 +10,7 @@ import glob
 import os
 
 from ..dynamic.survey import DynamicSurvey
-from ..errors import Problem
+from ..errors import Problem, trying_to
 from ..nodemap.survey import Survey
 from ..nvidia import caps
 from ..nvidia.cap_files import make_instance_files
@@ -39,9 +39,7 @@ def make_files_of_lost_slices(survey: Survey) -> list[str]:
             continue
         live_cis = survey.instances.get((minor, gi))
         if live_cis is None or (ci is not None and ci not in live_cis):
-            try:
+            with trying_to(f"make {path}", "run this as root"):
                 make_instance_files(survey.machine, minor, gi, [] if ci is None else [ci])
-            except OSError as error:
-                raise Problem(f"cannot make {path}: {error.strerror}", "run this as root") from None
             made.append(path)
     return made

@@ -9,7 +9,7 @@ import stat
 import time
 from collections.abc import Iterator
 
-from ..errors import Problem
+from ..errors import Problem, trying_to
 from ..system.files import write_atomically
 from ..system.machine import read_text
 
@@ -45,7 +45,7 @@ def replace_file(path: str, text: str) -> str | None:
 def _writing(path: str) -> Iterator[str]:
     """The file behind a path. Another user's link, as in node_exporter's directory, must not steer root."""
     target = path
-    try:
+    with trying_to(f"write {path}", "fix that and run the command again"):
         for _ in range(_MAX_LINKS):
             if not os.path.islink(target):
                 break
@@ -55,7 +55,3 @@ def _writing(path: str) -> Iterator[str]:
         if os.path.lexists(target) and not os.path.isfile(target):
             raise Problem(f"{path} is not a plain file", "name another")
         yield target
-    except OSError as error:
-        raise Problem(
-            f"cannot write {path}: {error.strerror}", "fix that and run the command again"
-        ) from None

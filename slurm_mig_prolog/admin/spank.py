@@ -9,7 +9,7 @@ from typing import Optional
 
 from ..errors import Problem
 from ..nodemap.survey import Survey
-from ..slurm.plugstack import PlugstackLine, read_plugstack
+from ..slurm.plugstack import read_plugstack
 from ..system.machine import read_text
 from ..system.schema import parse
 
@@ -75,9 +75,10 @@ def _read(survey: Survey) -> Plugstack:
     except Problem as problem:
         return Plugstack([], fault=[problem.cause, problem.cure])
     ours, pyxis = [], None
+    directories = survey.slurm.plugin_directories(survey.slurm_conf.value("plugindir"))
     for line in lines:
         if any("spank_mig_resolve" in word for word in line.words[:2]):
-            file = _find(survey, line) if line.is_valid else ""
+            file = _find(line.words[1], directories) if line.is_valid else ""
             arguments = line.words[2:]
             ours.append(
                 PluginLine(
@@ -89,10 +90,8 @@ def _read(survey: Survey) -> Plugstack:
     return Plugstack(ours, pyxis)
 
 
-def _find(survey: Survey, line: PlugstackLine) -> str:
-    name = line.words[1]
+def _find(name: str, directories: list[str]) -> str:
     if not os.path.isabs(name):
-        directories = survey.slurm.plugin_directories(survey.slurm_conf.value("plugindir"))
         paths = (os.path.join(directory, name) for directory in directories)
         name = next(filter(os.path.exists, paths), name)
     return os.path.realpath(name) if os.path.isabs(name) else name

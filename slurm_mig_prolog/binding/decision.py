@@ -20,6 +20,7 @@ from ..nodemap.without_map import listing_in_use
 from ..nvidia import caps, procfs
 from ..settings import Settings
 from ..slurm import versions
+from ..slurm.installation import Installation
 from ..slurm.task import Task, read_task
 from ..system.machine import DENIED, Machine
 from .model import CONTAINER_VARIABLES, Access, Binding, Outcome, Refusal, Rule, bound, refused
@@ -95,7 +96,7 @@ def decide(survey: Survey, task: Task | None = None) -> Decision:
     if not (task.gpu_count or task.context) and (decision := _under_grid_engine(survey, task)):
         return decision
     try:
-        return _if_container_can_be_bound(survey, _under_slurm(survey, task))
+        return _if_container_can_be_bound(survey.slurm, _under_slurm(survey, task))
     except (Problem, OSError) as error:
         problem = error if isinstance(error, Problem) else Problem(f"cannot look at this node: {error}")
         if task.may_hold_gpus or task.is_login:
@@ -185,7 +186,9 @@ def _with_map(survey: Survey, task: Task, node_map: NodeMap) -> Decision:
     binding = bind(node_map, task, access, survey.settings)
     if isinstance(binding.refusal, GrantNeeded):
         try:
-            binding = bind(node_map, task, access, survey.settings, _job_grant(survey, task))
+            binding = bind(
+                node_map, task, access, survey.settings, _job_grant(survey.slurm, survey.node, task)
+            )
         except Problem as problem:
             if binding.rule in (Rule.JOB_GRANT, Rule.OUTSIDE_TASK):
                 binding = refused(
@@ -194,23 +197,23 @@ def _with_map(survey: Survey, task: Task, node_map: NodeMap) -> Decision:
     return Decision(task, survey.settings, binding, node_map, access)
 
 
-def _job_grant(survey: Survey, task: Task) -> list[int]:
+def _job_grant(slurm: Installation, node: str, task: Task) -> list[int]:
     from ..slurm.grants import job_grant, own_running_grant  # Few tasks need it.
 
     if not task.job_id:
         raise Problem("SLURM_JOB_ID is not set", "leave it as Slurm sets it")
     if task.is_login:
-        return own_running_grant(survey.slurm, task.job_id, survey.node)
-    prolog_time = survey.machine.ctime_ns(store.job_path(task.job_id))
-    return job_grant(survey.slurm, task.job_id, survey.node, prolog_time)
+        return own_running_grant(slurm, task.job_id, node)
+    prolog_time = slurm.machine.ctime_ns(store.job_path(task.job_id))
+    return job_grant(slurm, task.job_id, node, prolog_time)
 
 
-def _if_container_can_be_bound(survey: Survey, decision: Decision) -> Decision:
+def _if_container_can_be_bound(slurm: Installation, decision: Decision) -> Decision:
     """An old Slurm leaves its numbers in a --container. Unconfined, they can lead to any slice."""
     binding, task = decision.binding, decision.task
     if not task.is_in_container or binding.outcome is not Outcome.BOUND or DENIED in decision.access.values():
         return decision
-    if not () < survey.slurm.version_if_known() < versions.TASK_PROLOG_REACHES_CONTAINERS:
+    if not () < slurm.version_if_known() < versions.TASK_PROLOG_REACHES_CONTAINERS:
         return decision
     if decision.node_map and task.gpu_count == len(decision.node_map.rows):
         return decision
@@ -228,11 +231,12 @@ def _under_grid_engine(survey: Survey, task: Task) -> Decision | None:
         return None
     node_map, access, with_uuids = None, {}, {}
     try:
-        node_map = gridengine.host_map(survey)
+        node_map = gridengine.host_map(survey.machine, survey.hardware)
         access = dict(probe_files(survey.machine, node_map))
-        rows = gridengine.granted_rows(grants, node_map, survey)
+        names = gridengine.rows_by_name(survey.machine, node_map, survey.inventory, bool(survey.instances))
+        rows = gridengine.granted_rows(grants, names, survey.inventory["faults"])
         granted = bound(Rule.OUTSIDE_TASK, "Grid Engine granted these", rows)
-        with_uuids = gridengine.with_uuids(grants, node_map, survey)
+        with_uuids = gridengine.with_uuids(grants, names)
         binding = finish(granted, node_map, task, access, survey.settings)
     except Problem as problem:
         binding = refused(problem)

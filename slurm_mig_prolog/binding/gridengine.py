@@ -9,8 +9,8 @@ from __future__ import annotations
 import re
 
 from ..errors import quoted
+from ..nodemap.join import Hardware
 from ..nodemap.model import NO_SLURM, NodeMap, Row
-from ..nodemap.survey import Survey
 from ..nvidia import caps, procfs
 from ..nvidia.inventory import Inventory
 from ..system.machine import Machine
@@ -38,9 +38,9 @@ def gpu_grants(machine: Machine) -> dict[str, str]:
     return {name: value for name, value in values.items() if _complex(name) in complexes and _words(value)}
 
 
-def host_map(survey: Survey) -> NodeMap:
+def host_map(machine: Machine, hardware: Hardware) -> NodeMap:
     """The driver's devices. Slurm's files, should the host have any, say nothing about this job."""
-    return survey.hardware.join(NodeMap(survey.machine.hostname(), detection=NO_SLURM, slurm_sets_cuda=False))
+    return hardware.join(NodeMap(machine.hostname(), detection=NO_SLURM, slurm_sets_cuda=False))
 
 
 def device_id(row: Row, inventory: Inventory) -> str:
@@ -55,14 +55,12 @@ def size_word(row: Row) -> str:
     return re.sub(r"[^A-Za-z0-9]", "_", row.profile.replace(".", "").replace("-", "_no"))
 
 
-def granted_rows(grants: dict[str, str], node_map: NodeMap, survey: Survey) -> tuple[Row, ...]:
+def granted_rows(grants: dict[str, str], names: dict[str, list[Row]], faults: list[str]) -> tuple[Row, ...]:
     """Each device once: a shared one is granted repeatedly, and CUDA sees none in a list with repeats."""
-    names = _rows_by_name(node_map, survey)
     rows: dict[Row, None] = {}
     for variable, word in _own_ids(grants):
         found = names.get(word.lower(), [])
         if len(found) != 1:
-            faults = survey.inventory["faults"]
             why = "several devices" if found else "no device that this job can see"
             why += f" ({faults[0]})" if faults and not found else ""
             raise Refusal(Rule.OUTSIDE_TASK, f"{quoted(word)} in {variable} names {why}", REDO_MAP)
@@ -70,12 +68,11 @@ def granted_rows(grants: dict[str, str], node_map: NodeMap, survey: Survey) -> t
     return tuple(rows)
 
 
-def with_uuids(grants: dict[str, str], node_map: NodeMap, survey: Survey) -> dict[str, str]:
+def with_uuids(grants: dict[str, str], names: dict[str, list[Row]]) -> dict[str, str]:
     """New values for the variables, as many job scripts copy theirs into CUDA_VISIBLE_DEVICES.
 
     Plain numbers stay: CUDA knows them, and scripts pass them to programs.
     """
-    names = _rows_by_name(node_map, survey)
     values = {}
     for variable, value in grants.items():
         words = _words(value)
@@ -86,16 +83,19 @@ def with_uuids(grants: dict[str, str], node_map: NodeMap, survey: Survey) -> dic
     return values
 
 
-def _rows_by_name(node_map: NodeMap, survey: Survey) -> dict[str, list[Row]]:
+def rows_by_name(
+    machine: Machine, node_map: NodeMap, inventory: Inventory, has_slices: bool
+) -> dict[str, list[Row]]:
     """All that a site may call its devices, in lower case."""
-    numbers = _gpu_numbers(node_map, survey)
+    has_mig = has_slices or any(gpu["mig"] for gpu in inventory["gpus"])
+    numbers = () if has_mig else _gpu_numbers(machine, node_map)  # Under MIG, 1 may mean a slice.
     named: dict[str, list[Row]] = {}
     for row in node_map.rows:
         if row.fault:
             continue
-        names = {device_id(row, survey.inventory), row.uuid}
+        names = {device_id(row, inventory), row.uuid}
         if row.is_slice:
-            names.add(f"MIG-{_gpu_uuid(row, survey.inventory)}/{row.gi}/{row.ci}")
+            names.add(f"MIG-{_gpu_uuid(row, inventory)}/{row.gi}/{row.ci}")
         elif row.minor in numbers:
             names.update(f"{prefix}{numbers.index(row.minor)}" for prefix in ("", "gpu", "gpu_"))
         for name in names:
@@ -103,13 +103,11 @@ def _rows_by_name(node_map: NodeMap, survey: Survey) -> dict[str, list[Row]]:
     return named
 
 
-def _gpu_numbers(node_map: NodeMap, survey: Survey) -> tuple[int, ...]:
-    """The minors in the order of nvidia-smi outside a job. None under MIG, where 1 may mean a slice."""
-    if survey.instances or any(gpu["mig"] for gpu in survey.inventory["gpus"]):
-        return ()
-    if node_map.gpu_order and not caps.some_gpu_is_denied(survey.machine):
+def _gpu_numbers(machine: Machine, node_map: NodeMap) -> tuple[int, ...]:
+    """The minors in the order of nvidia-smi outside a job."""
+    if node_map.gpu_order and not caps.some_gpu_is_denied(machine):
         return node_map.gpu_order
-    return procfs.minors_in_pci_order(survey.machine)
+    return procfs.minors_in_pci_order(machine)
 
 
 def _own_ids(grants: dict[str, str]) -> list[tuple[str, str]]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ..slurm.slurm_conf import SlurmConf
 from .names import PAD_PARTITION
 from .pads import PAD_QOS
-from .slurm_conf import ConfiguredPartition, NeededSetting, missing_settings, partitions_with, words_of
+from .slurm_conf import ConfiguredPartition, NeededSetting, missing_settings, partitions_with
 
 # A job that asks for a size holds shards. One that gets a dynamic GPU in another way holds the GPU.
 _COUNTED = ("gres/gpu", "gres/shard")
@@ -15,13 +15,9 @@ _COUNTED = ("gres/gpu", "gres/shard")
 CREATE_PAD_QOS = f"sacctmgr add qos {PAD_QOS} UsageFactor=0 && sacctmgr modify user root set qos+={PAD_QOS}"
 
 
-def enforces_limits(conf: SlurmConf) -> bool:
-    return not {"limits", "safe", "all"}.isdisjoint(_lower_words(conf, "AccountingStorageEnforce"))
-
-
 def pad_qos_notes(conf: SlurmConf) -> list[str]:
     note = f'Unless the QOS {PAD_QOS} exists, run "{CREATE_PAD_QOS}". It keeps your limits off the pads.'
-    return [note] if enforces_limits(conf) else []
+    return [note] if conf.enforces_limits else []
 
 
 def settings_to_add(conf: SlurmConf) -> list[NeededSetting]:
@@ -33,10 +29,10 @@ def settings_to_add(conf: SlurmConf) -> list[NeededSetting]:
 def missing_tres(conf: SlurmConf) -> NeededSetting | None:
     if not conf.value("accountingstoragetype").lower().endswith("slurmdbd"):
         return None
-    lacking = [name for name in _COUNTED if name not in _lower_words(conf, "AccountingStorageTRES")]
+    lacking = [name for name in _COUNTED if not conf.has_item("AccountingStorageTRES", name)]
     if not lacking:
         return None
-    value = ",".join([*words_of(conf, "AccountingStorageTRES"), *lacking])
+    value = ",".join([*conf.items("AccountingStorageTRES"), *lacking])
     return NeededSetting("AccountingStorageTRES", value, f"no limit or bill counts {lacking[0]}")
 
 
@@ -47,7 +43,3 @@ def unbilled(conf: SlurmConf, node: str) -> Iterator[tuple[ConfiguredPartition, 
         lacking = set(_COUNTED) - {weight.partition("=")[0] for weight in weights}
         if len(lacking) == 1 and partition.name != PAD_PARTITION:
             yield partition, lacking.pop()
-
-
-def _lower_words(conf: SlurmConf, key: str) -> list[str]:
-    return [word.lower() for word in words_of(conf, key)]

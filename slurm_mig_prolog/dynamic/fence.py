@@ -157,7 +157,7 @@ class _FenceV1(Fence):
         self._write(f"{cgroup}/devices.{'allow' if allowed else 'deny'}", _caps_of(instance))
 
     def _write(self, path: str, cap_minors: Iterable[int]) -> None:
-        major = _caps_major()
+        major = caps.required_caps_major(Machine())
         with open(path, "wb", buffering=0) as rules:  # The kernel takes one rule with each write.
             for cap in cap_minors:
                 rules.write(f"c {major}:{cap} rw".encode())
@@ -259,7 +259,9 @@ def _attach(scope: str, minors: Collection[int]) -> None:
         slurmd = f"{scope}/slurmd"
         exempt = os.stat(slurmd).st_ino if os.path.exists(slurmd) else None
         write_atomically(_SCOPE_RECORD, scope, durable=False)
-        program = device_program.build(_caps_major(), map(_caps_of_gpu, minors), owners, exempt)
+        program = device_program.build(
+            caps.required_caps_major(Machine()), map(_caps_of_gpu, minors), owners, exempt
+        )
         device_program.replace(scope, program)
 
 
@@ -301,13 +303,6 @@ def _caps_of_gpu(minor: int) -> range:
 
 def _caps_of(instance: Instance) -> tuple[int, int]:
     return caps.cap_minor(*instance), caps.cap_minor(*instance, COMPUTE_INSTANCE)
-
-
-def _caps_major() -> int:
-    major = caps.caps_major(Machine())
-    if major is None:
-        raise NoFence("/proc/devices has no nvidia-caps", "load the NVIDIA driver")
-    return major
 
 
 @contextlib.contextmanager

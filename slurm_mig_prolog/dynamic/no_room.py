@@ -15,6 +15,7 @@ from ..errors import Problem
 from ..nodemap.survey import Survey
 from ..slurm import drain
 from ..slurm.from_prolog import drain_node, requeue_job
+from ..slurm.installation import Installation
 from ..slurm.node_record import NodeRecord, read_node
 from ..system.files import RUN_DIR, remove, write_atomically
 from .pads import present_pads
@@ -48,12 +49,12 @@ def drain_until_no_pad_is_needed(survey: Survey, why: str) -> None:
     drain_node(survey.slurm, survey.node, f"{_DRAIN_CAUSE} ({why})", _DRAIN_CURE)
 
 
-def no_pad_is_missing(survey: Survey) -> None:
+def no_pad_is_missing(slurm: Installation, name: str) -> None:
     """Every pad that the node needs is running, or it needs none."""
-    if survey.machine.exists(PAD_IS_MISSING):
-        node = read_node(survey.slurm, survey.node)
+    if slurm.machine.exists(PAD_IS_MISSING):
+        node = read_node(slurm, name)
         if is_drained_for_a_pad(node):
-            drain.lift(survey.slurm, node)
+            drain.lift(slurm, node)
         remove(PAD_IS_MISSING)
 
 

@@ -119,7 +119,7 @@ class DynamicNode:
                 write_atomically(PADS_CHECKED, "", durable=False)
                 # The shards of a job without a slice stand in for a pad only until that job has left.
                 if all_run and all(claim.slice for claim in self._claims):
-                    no_room.no_pad_is_missing(self._survey)
+                    no_room.no_pad_is_missing(slurm, name)
         except Problem as problem:
             warn(f"cannot set the pads, so a job may find no room: {problem.cause}")
             if isinstance(problem, PadRefused):

@@ -32,26 +32,19 @@ class ConfiguredPartition:
         return self.statement.values["partitionname"]
 
 
-def words_of(conf: SlurmConf, key: str) -> list[str]:
-    """A cluster-wide list. A partition's line may have the same key."""
-    said = [one for one in conf.settings.get(key.lower(), []) if one.statement.first_key != "partitionname"]
-    return [word for word in said[-1].value.split(",") if word] if said else []
-
-
 def missing_settings(conf: SlurmConf) -> list[NeededSetting]:
     missing = []
-    types = words_of(conf, "GresTypes")
+    types = conf.items("GresTypes")
     if lacking := [name for name in ("gpu", "shard", SIZE_GRES) if name not in types]:
         missing.append(NeededSetting("GresTypes", ",".join(types + lacking), f"Slurm knows no {lacking[0]}"))
-    filters = [name for name in words_of(conf, "CliFilterPlugins") if not name.endswith("none")]
+    filters = [name for name in conf.items("CliFilterPlugins") if not name.endswith("none")]
     if not any(name.endswith("lua") for name in filters):
         missing.append(
             NeededSetting("CliFilterPlugins", ",".join([*filters, "lua"]), "no job can ask for a size")
         )
-    flags = words_of(conf, "PrologFlags")
-    if _FLAGS_THAT_IMPLY_ALLOC.isdisjoint(map(str.lower, flags)):
+    if not conf.has_item("PrologFlags", *_FLAGS_THAT_IMPLY_ALLOC):
         late = "a job of salloc gets its slice only with its first step"
-        missing.append(NeededSetting("PrologFlags", ",".join([*flags, "Alloc"]), late))
+        missing.append(NeededSetting("PrologFlags", ",".join([*conf.items("PrologFlags"), "Alloc"]), late))
     return missing
 
 

@@ -52,7 +52,7 @@ def device_fault(survey: Survey, node_map: NodeMap, detected: tuple[str, ...]) -
     faults = {row: fault for row in node_map.rows if (fault := _fault_of(machine, row))}
     if faults:
         first, *more = faults.values()
-        cure = _LOAD_EDIT if _are_edited_out(survey, tuple(faults)) else first.cure
+        cure = _LOAD_EDIT if _are_edited_out(survey.listing_if_readable, tuple(faults)) else first.cure
         return Fault(first.cause + (f" (and {len(more)} more)" if more else ""), cure, tuple(faults))
     if node_map.detection == BY_NVML and len(node_map.rows) < len(node_map.gres_types):
         cause = f"Gres= counts {len(node_map.gres_types)} devices, but only {len(node_map.rows)} exist"
@@ -63,10 +63,8 @@ def device_fault(survey: Survey, node_map: NodeMap, detected: tuple[str, ...]) -
     return None
 
 
-def _are_edited_out(survey: Survey, rows: tuple[Row, ...]) -> bool:
-    try:
-        on_disk = survey.listing
-    except Problem:
+def _are_edited_out(on_disk: NodeMap | None, rows: tuple[Row, ...]) -> bool:
+    if not on_disk:
         return False
     listed = {row.files for row in on_disk.rows}
     return not (on_disk.detection or on_disk.shortfall) and listed.isdisjoint(row.files for row in rows)

@@ -17,6 +17,7 @@ from ..nodemap.survey import Survey
 from ..slurm import drain, shared_grant
 from ..slurm.daemons import running_steps
 from ..slurm.from_prolog import warn
+from ..slurm.installation import Installation
 from ..slurm.queue import listed_jobs
 from ..slurm.syntax import whole_number
 from ..system.child import ChildDied
@@ -93,7 +94,7 @@ def _prolog(survey: Survey, job_id: int) -> int:
     if settings.job_files and settings.mode != "off":
         _add_job_files(survey, job_id, node_map)
     try:
-        _remove_leftovers(survey)
+        _remove_leftovers(survey.slurm, survey.node)
     except (Problem, OSError) as error:
         warn(f"{RUN_DIR} keeps the files of ended jobs for now: {error}")
     return 0
@@ -112,7 +113,7 @@ def _look_at_node(survey: Survey, job_id: int) -> tuple[Refreshed | None, Fault 
             warn(f"job={job_id} has no map: {problem.cause}")
             # Inside the job's cgroup, its --mem can have us killed. That is no fault of the node.
             was_killed = isinstance(problem.__cause__, ChildDied)
-            if was_killed and "runinjob" in survey.slurm_conf.value("prologflags").lower():
+            if was_killed and survey.slurm_conf.has_item("PrologFlags", "RunInJob"):
                 return None
             return faults.driver_fault(problem)
         return refreshed.fault
@@ -170,11 +171,11 @@ def _add_job_files(survey: Survey, job_id: int, node_map: NodeMap) -> None:
         warn(f"job={job_id} has no job files: {error}")
 
 
-def _remove_leftovers(survey: Survey) -> None:
+def _remove_leftovers(slurm: Installation, node: str) -> None:
     """Those of killed Prologs and missed Epilogs."""
     now, ages = time.time(), {}
     for name in os.listdir(RUN_DIR):
-        if changed := survey.machine.ctime_ns(f"{RUN_DIR}/{name}"):
+        if changed := slurm.machine.ctime_ns(f"{RUN_DIR}/{name}"):
             ages[name] = now - changed / 10**9
     for name, age in ages.items():
         if name.endswith(".tmp") and age > _DAY_SECONDS:
@@ -184,10 +185,10 @@ def _remove_leftovers(survey: Survey) -> None:
     are_many = len(ages) >= _MANY_JOBS
     jobs = {int(mark[1]) for name, mark in marks.items() if mark and (are_many or ages[name] > _DAY_SECONDS)}
     if jobs:
-        running = {title.partition(".")[0] for title in running_steps(survey.machine)}
+        running = {title.partition(".")[0] for title in running_steps(slurm.machine)}
         jobs = {job for job in jobs if str(job) not in running}
     if jobs:  # They may be idle between two steps.
-        for job in jobs - {job.id for job in listed_jobs(survey.slurm, survey.node)}:
+        for job in jobs - {job.id for job in listed_jobs(slurm, node)}:
             remove(store.job_path(job))
             remove(store.unchecked_path(job))
             remove(store.devices_path(job))

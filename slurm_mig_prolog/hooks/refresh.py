@@ -13,15 +13,19 @@ from .. import dynamic
 from ..errors import Problem
 from ..nodemap import store
 from ..nodemap.in_force import Choice, choose_listing
+from ..nodemap.join import Hardware
 from ..nodemap.loaded_files import has_loaded
 from ..nodemap.model import NodeMap, Row
 from ..nodemap.survey import Survey
 from ..nvidia import caps, confirming, procfs
 from ..settings import PATH as SETTINGS_PATH
+from ..settings import Settings
 from ..slurm.daemons import running_slurmd
 from ..slurm.grants import job_grant
+from ..slurm.installation import Installation
 from ..system.files import RUN_DIR, remove, write_atomically
 from ..system.locks import only_one
+from ..system.machine import Machine
 from . import fingerprint
 from .faults import Fault, device_fault
 from .table import shell_table
@@ -50,7 +54,7 @@ def refresh(survey: Survey, job_id: int) -> Refreshed:
     # Longer than Timeout, which the Prolog before us may spend on the driver.
     with only_one("node map build", survey.settings.timeout + 5):
         stored = store.load(survey.machine, survey.node)
-        if stored and _is_unchanged(survey):
+        if stored and _is_unchanged(survey.machine):
             return Refreshed(stored.node_map)  # Another job's Prolog has just done the work.
         remove(FINGERPRINT)
         # Everything is read after this moment, so that no change can slip in unseen.
@@ -64,7 +68,7 @@ def refresh(survey: Survey, job_id: int) -> Refreshed:
         built = _build(survey, choice.listing, stored, hardware, job_id)
         fault = device_fault(survey, built.node_map, built.detected)
         try:
-            _write(built, survey, started, settings_time)
+            _write(built, survey.settings, started, settings_time)
             if not fault and _may_be_cached(choice, built) and not survey.settings.job_files:
                 _write_fingerprint(survey, built.slurmd_pid, hardware, started)
         except OSError as error:
@@ -118,27 +122,27 @@ def _with_devices(
     if not listing.has_mig:
         return listing, ()
     if not stored or len({fingerprint.without_procfs_times(one) for one in (stored.hardware, hardware)}) > 1:
-        return _from_driver(survey, listing, ()), ()
+        return _from_driver(survey.machine, survey.hardware, listing, ()), ()
     earlier, has_same_times = stored.node_map, stored.hardware == hardware
     unconfirmed = stored.unconfirmed if has_same_times else tuple(row.uuid for row in earlier.rows)
     if node_map := _from_earlier(listing, earlier):
         doubtful = [row for row in node_map.rows if row.uuid in unconfirmed and row.can_be_bound]
-        own = set(doubtful).intersection(_rows_of_job(survey, node_map, job_id) if doubtful else ())
+        own = set(doubtful).intersection(_rows_of_job(survey.slurm, node_map, job_id) if doubtful else ())
         known = [(row.uuid, row.gi, row.ci, row.profile) for row in own]
         if not known or confirming.are_unchanged(known, survey.settings.timeout):
             return node_map, tuple(row.uuid for row in doubtful if row not in own)
-    return _from_driver(survey, listing, () if unconfirmed else earlier.rows), ()
+    return _from_driver(survey.machine, survey.hardware, listing, () if unconfirmed else earlier.rows), ()
 
 
-def _rows_of_job(survey: Survey, node_map: NodeMap, job_id: int) -> tuple[Row, ...]:
+def _rows_of_job(slurm: Installation, node_map: NodeMap, job_id: int) -> tuple[Row, ...]:
     """All of the node's, where we cannot tell."""
     try:
-        grant = job_grant(survey.slurm, job_id, survey.node)
+        grant = job_grant(slurm, job_id, node_map.node)
         if not node_map.detection:
             return node_map.at(grant)
     except Problem:
         return node_map.rows
-    told = (survey.machine.getenv("CUDA_VISIBLE_DEVICES") or "").split(",")
+    told = (slurm.machine.getenv("CUDA_VISIBLE_DEVICES") or "").split(",")
     named = tuple(row for row in node_map.rows if row.uuid in told)
     return named if len(named) == len(grant) else node_map.rows
 
@@ -155,10 +159,12 @@ def _from_earlier(listing: NodeMap, earlier: NodeMap) -> NodeMap | None:
     return listing._replace(rows=rows, others=earlier.others, gpu_order=earlier.gpu_order)
 
 
-def _from_driver(survey: Survey, listing: NodeMap, earlier_rows: tuple[Row, ...]) -> NodeMap:
-    node_map = survey.hardware.join(listing)
-    if caps.some_gpu_is_denied(survey.machine):
-        node_map = node_map._replace(gpu_order=procfs.minors_in_pci_order(survey.machine))
+def _from_driver(
+    machine: Machine, hardware: Hardware, listing: NodeMap, earlier_rows: tuple[Row, ...]
+) -> NodeMap:
+    node_map = hardware.join(listing)
+    if caps.some_gpu_is_denied(machine):
+        node_map = node_map._replace(gpu_order=procfs.minors_in_pci_order(machine))
     # Under PrologFlags=RunInJob the driver shows only this job's devices. Earlier jobs have seen others.
     seen = {row.files: row for row in earlier_rows if not row.fault}
     rows = tuple(
@@ -183,14 +189,14 @@ def _seen_as(listed: Row, seen: Row) -> Row:
     )
 
 
-def _write(stored: store.StoredMap, survey: Survey, started: int, settings_time: int | None) -> None:
+def _write(stored: store.StoredMap, settings: Settings, started: int, settings_time: int | None) -> None:
     """The TaskProlog trusts the table only while it has the map's time."""
     write_atomically(store.MAP_PATH, store.dumps(stored), durable=False, mtime_ns=started)
     if settings_time is None:
         remove(SETTINGS_STAMP)
     else:
         write_atomically(SETTINGS_STAMP, "", durable=False, mtime_ns=settings_time)
-    if table := shell_table(stored.node_map, survey.settings):
+    if table := shell_table(stored.node_map, settings):
         write_atomically(TABLE, table, durable=False, mtime_ns=started)
     else:
         remove(TABLE)
@@ -209,12 +215,10 @@ def _write_fingerprint(survey: Survey, slurmd_pid: int | None, hardware: str, st
     write_atomically(FINGERPRINT, fingerprint.take([_prolog_script(), *patterns]) + hardware, durable=False)
 
 
-def _is_unchanged(survey: Survey) -> bool:
+def _is_unchanged(machine: Machine) -> bool:
     try:
-        patterns = [_prolog_script(), *survey.machine.read_trusted(WATCHED).splitlines()]
-        return fingerprint.take(
-            patterns, dynamic.files_of_jobs(survey.machine)
-        ) == survey.machine.read_trusted(FINGERPRINT)
+        patterns = [_prolog_script(), *machine.read_trusted(WATCHED).splitlines()]
+        return fingerprint.take(patterns, dynamic.files_of_jobs(machine)) == machine.read_trusted(FINGERPRINT)
     except OSError:
         return False
 

@@ -14,6 +14,7 @@ from ..errors import Problem, quoted
 from ..nvidia import caps
 from ..slurm import versions
 from ..slurm.grants import UnclearGrant, grant_by_name, job_grant
+from ..slurm.installation import Installation
 from ..slurm.node_record import NodeRecord, read_node
 from ..slurm.order import UNTYPED
 from ..slurm.queue import listed_jobs
@@ -99,7 +100,7 @@ def _require_known_order(survey: Survey, on_disk: NodeMap, job_id: int) -> None:
     last_edit = max(machine.ctime_ns(path) or 0 for path in files)
     marked = {job: machine.ctime_ns(store.job_path(job)) for job in store.prepared_jobs(machine) - {job_id}}
     older = {job for job, prepared_at in marked.items() if prepared_at and prepared_at < last_edit}
-    if not edited and (running := sorted(_grants(survey, older))):
+    if not edited and (running := sorted(_grants(survey.slurm, survey.node, older))):
         raise Reordered(running)
 
 
@@ -107,7 +108,9 @@ def _require_same_devices(survey: Survey, stored: NodeMap, loaded: NodeMap, job_
     """Slurm builds a new job's cgroup by index, so we cannot lead it to another device."""
     devices = {row.index: _device(survey, row) for row in loaded.rows}
     moved = {row.index for row in stored.rows if devices.get(row.index) != _device(survey, row)}
-    grants = _grants(survey, store.prepared_jobs(survey.machine) - {job_id}) if moved else {}
+    grants = (
+        _grants(survey.slurm, survey.node, store.prepared_jobs(survey.machine) - {job_id}) if moved else {}
+    )
     if holders := [job for job, grant in grants.items() if grant is None or moved.intersection(grant)]:
         raise Reordered(holders)
 
@@ -120,19 +123,19 @@ def _require_free_in_either_order(survey: Survey, stored: NodeMap, on_disk: Node
     devices = {_device(survey, row) for row in on_disk.rows if row.index in own}
     moved = {row.index for row in stored.rows if row.index not in own and _device(survey, row) in devices}
     others = store.prepared_jobs(survey.machine) - {job_id} if moved else set()
-    for job, grant in _grants(survey, others).items():
+    for job, grant in _grants(survey.slurm, survey.node, others).items():
         if moved.intersection(grant or ()):
             raise Problem(f"by the edited gres.conf or Gres=, this job gets a device of job {job}")
 
 
-def _grants(survey: Survey, job_ids: set[int]) -> dict[int, list[int] | None]:
+def _grants(slurm: Installation, node: str, job_ids: set[int]) -> dict[int, list[int] | None]:
     """Of those jobs that still run. None where a job's own text makes slurmctld's report unclear."""
     grants: dict[int, list[int] | None] = {}
-    for job in listed_jobs(survey.slurm, survey.node) if job_ids else ():
+    for job in listed_jobs(slurm, node) if job_ids else ():
         # An salloc that we have turned away lives on, but none of its tasks has a device.
-        if job.id in job_ids and job.state != "COMPLETING" and not store.refusal(survey.machine, job.id):
+        if job.id in job_ids and job.state != "COMPLETING" and not store.refusal(slurm.machine, job.id):
             try:
-                grants[job.id] = grant_by_name(survey.slurm, job.name, job.id, survey.node)
+                grants[job.id] = grant_by_name(slurm, job.name, job.id, node)
             except UnclearGrant:
                 grants[job.id] = None
     return grants
@@ -172,7 +175,7 @@ def _with_running_jobs_devices(
     # A device of the right Type suits whoever holds its index. One of another Type suits only an older job.
     kept = [row for row in in_use if _has_granted_type(row, listing)]
     if len(kept) < len(in_use):
-        grants = _grants(survey, others).values()
+        grants = _grants(survey.slurm, survey.node, others).values()
         held = {index for grant in grants for index in (node.used_indices - own if grant is None else grant)}
         kept = [row for row in in_use if row in kept or row.index in held]
     return keep_rows(listing, kept, own, lambda row: _device(survey, row))

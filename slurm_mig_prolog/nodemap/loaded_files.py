@@ -11,7 +11,7 @@ from ..errors import Problem
 from ..slurm.daemons import running_slurmd
 from ..slurm.slurm_conf import find
 from ..system.child import in_child
-from ..system.machine import read_text
+from ..system.machine import Machine, read_text
 from . import store
 from .survey import Survey
 
@@ -35,7 +35,7 @@ def changed_since_loaded(survey: Survey, paths: Iterable[str], cautious: bool = 
         booted = _reloaded(survey)
         return [path for path in paths if (survey.machine.ctime_ns(path) or 0) > booted] if booted else None
     try:
-        started = _started(survey, slurmd["pid"])
+        started = _started(survey.machine, slurmd["pid"])
     except OSError:
         return None
     newer = {path: at for path in paths if (at := survey.machine.ctime_ns(path) or 0) > started}
@@ -77,7 +77,7 @@ def unloaded_edit(path: str) -> Problem:
     )
 
 
-def _started(survey: Survey, pid: int) -> int:
+def _started(machine: Machine, pid: int) -> int:
     """In nanoseconds, rounded up to the kernel's next tick. Raises OSError."""
 
     def started() -> int:
@@ -85,7 +85,7 @@ def _started(survey: Survey, pid: int) -> int:
         booted = time.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME)
         return booted + ticks * 10**9 // os.sysconf("SC_CLK_TCK")
 
-    return survey.machine.ask("slurmd started", "", started, int)
+    return machine.ask("slurmd started", "", started, int)
 
 
 def _reloaded(survey: Survey) -> int:

@@ -60,14 +60,12 @@ def map_in_force(survey: Survey) -> NodeMap:
 
 def stored_if_in_use(survey: Survey) -> StoredMap | None:
     """The stored map while some job uses it. Once a site has removed Prolog=, nothing keeps it current."""
-    return (
-        stored_for_running_slurmd(survey) if not survey.overridden and prepared_jobs(survey.machine) else None
-    )
+    is_in_use = not survey.overridden and prepared_jobs(survey.machine)
+    return stored_for_running_slurmd(survey.machine, survey.node) if is_in_use else None
 
 
-def stored_for_running_slurmd(survey: Survey) -> StoredMap | None:
-    machine = survey.machine
-    stored = load(machine, survey.node)
+def stored_for_running_slurmd(machine: Machine, node: str) -> StoredMap | None:
+    stored = load(machine, node)
     return stored if stored and stored.node_map.has_mig and _is_running(machine, stored.slurmd_pid) else None
 
 

@@ -6,13 +6,13 @@ import os
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-from ..errors import Problem, quoted
+from ..errors import Problem, located, quoted
 from ..nvidia import caps, procfs
 from ..nvidia.inventory import Inventory, read_inventory
 from ..settings import PATH as SETTINGS_PATH
 from ..settings import Settings, read_settings
 from ..slurm import autodetect, daemons, slurm_conf
-from ..slurm.files import Reader, Statement, is_for_other_nodes
+from ..slurm.files import ParsedFile, Reader, is_for_other_nodes
 from ..slurm.gres_conf import MAX_DEVICE_FILES, GresConf, lines_by_node
 from ..slurm.installation import Installation
 from ..slurm.order import Unit, first_shortfall, in_index_order, wanted_counts
@@ -64,6 +64,7 @@ class Survey:
         self.slurm = Installation(machine, self.conf_path, self.settings.timeout)
         self.overridden = bool(node or conf_path)
         self._readers: list[Reader] = []
+        self._parsed: dict[str, ParsedFile] = {}
         self._given_node = node or machine.getenv("SLURMD_NODENAME")
         self._only_node = self._given_node if skip_other_nodes else None
 
@@ -83,15 +84,20 @@ class Survey:
 
     @read_once
     def slurm_conf(self) -> SlurmConf:
-        return slurm_conf.parse(self._statements("slurm.conf", self._found_conf_path))
+        return slurm_conf.parse(self.parsed("slurm.conf").statements)
+
+    @property
+    def slurm_conf_if_any(self) -> SlurmConf:
+        """Empty on a new node that has no such file yet."""
+        return self.slurm_conf if self.conf_path else SlurmConf([])
 
     @read_once
     def cgroup_conf(self) -> SlurmConf:
-        return SlurmConf(self._optional_statements("cgroup.conf"), slurm_conf.CGROUP_KEYS)
+        return SlurmConf(self.parsed("cgroup.conf").statements, slurm_conf.CGROUP_KEYS)
 
     @read_once
     def gres_conf(self) -> GresConf:
-        lines = self._optional_statements("gres.conf")
+        lines = self.parsed("gres.conf").statements
         own = lines if self._only_node else lines_by_node(lines).about(self.node)
         return GresConf(own, self.node, self.slurm.version_if_known)
 
@@ -149,10 +155,8 @@ class Survey:
     def gpu_counts(self) -> dict[str, int]:
         """By Type, in the order of the node's Gres=."""
         gres, where = self.node_gres
-        try:
+        with located(where):
             return wanted_counts(gres)
-        except Problem as problem:
-            raise Problem(f"{where}: {problem.cause}", problem.cure) from None
 
     @read_once
     def units(self) -> list[Unit]:
@@ -165,6 +169,18 @@ class Survey:
             return in_index_order(counts, records, lambda path: self.machine.probe(path) == NOT_A_DEVICE)
         except Problem as problem:
             raise Problem(f"{self.node_gres[1]}: {problem.cause}", problem.cure) from None
+
+    def parsed(self, kind: str) -> ParsedFile:
+        """slurm.conf, gres.conf or cgroup.conf. The last two may be missing."""
+        if kind not in self._parsed:
+            path, reader = self.path_of(kind), Reader(self.machine, kind, self.slurm.version, self._only_node)
+            self._readers.append(reader)
+            statements = reader.statements(path) if kind == "slurm.conf" or self.machine.exists(path) else ()
+            self._parsed[kind] = ParsedFile(statements, reader.texts)
+        return self._parsed[kind]
+
+    def path_of(self, kind: str) -> str:
+        return self._found_conf_path if kind == "slurm.conf" else self.beside_conf(kind)
 
     def beside_conf(self, name: str) -> str:
         return os.path.join(os.path.dirname(self._found_conf_path), name)
@@ -213,6 +229,13 @@ class Survey:
                 raise
             counts = {}  # A dynamic node that detects its GPUs needs no Gres=.
         return self.listing_with(counts)
+
+    @property
+    def listing_if_readable(self) -> NodeMap | None:
+        try:
+            return self.listing
+        except Problem:
+            return None
 
     def listing_with(self, counts: dict[str, int]) -> NodeMap:
         """The same for these counts by Type, in place of the node's Gres=."""
@@ -263,15 +286,6 @@ class Survey:
             raise Problem("cannot find slurm.conf", "name it with --slurm-conf or SLURM_CONF")
         return self.conf_path
 
-    def _statements(self, kind: str, path: str) -> tuple[Statement, ...]:
-        reader = Reader(self.machine, kind, self.slurm.version, self._only_node)
-        self._readers.append(reader)
-        return reader.statements(path)
-
     def with_likely_mistake(self, cause: str) -> str:
         mistake = next(filter(None, (reader.likely_mistake() for reader in self._readers)), None)
         return f"{cause}, and {mistake}" if mistake else cause
-
-    def _optional_statements(self, name: str) -> tuple[Statement, ...]:
-        path = self.beside_conf(name)
-        return self._statements(name, path) if self.machine.exists(path) else ()

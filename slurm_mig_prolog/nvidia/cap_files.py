@@ -9,7 +9,7 @@ import stat
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from ..errors import Problem
+from ..errors import trying_to
 from ..system import files
 from ..system.machine import Machine
 from . import caps, procfs
@@ -39,7 +39,8 @@ def cap_changes(machine: Machine) -> CapChanges:
 def make_cap_files(machine: Machine) -> CapChanges:
     """Files of instances that are gone stay: a running slurmd may still name them."""
     wanted = list(_wanted_files(machine))
-    try:
+    cure = "run this as root" if os.geteuid() else "fix that and run the command again"
+    with trying_to(f"make the files in {caps.DIRECTORY}", cure):
         changes = _changes(wanted)
         if changes.created or changes.mended:
             _make_directory()
@@ -48,15 +49,12 @@ def make_cap_files(machine: Machine) -> CapChanges:
                 _make(file)
             if file.may_change:
                 _link_by_number(file)
-    except OSError as error:
-        cure = "run this as root" if os.geteuid() else "fix that and run the command again"
-        raise Problem(f"cannot make the files in {caps.DIRECTORY}: {error.strerror}", cure) from None
     return changes
 
 
 def make_instance_files(machine: Machine, minor: int, gi: int, cis: Collection[int]) -> None:
     """The usual files of one instance, whatever its procfs entries say. Raises OSError."""
-    major = _major(machine)
+    major = caps.required_caps_major(machine)
     _make_directory()
     for ci in (None, *cis):
         device = os.makedev(major, caps.cap_minor(minor, gi, ci))
@@ -66,13 +64,6 @@ def make_instance_files(machine: Machine, minor: int, gi: int, cis: Collection[i
         _link_by_number(file)
 
 
-def _major(machine: Machine) -> int:
-    major = caps.caps_major(machine)
-    if major is None:
-        raise Problem("/proc/devices has no nvidia-caps", "load the NVIDIA driver first")
-    return major
-
-
 def _make_directory() -> None:
     os.makedirs(caps.DIRECTORY, exist_ok=True)
     os.chown(caps.DIRECTORY, 0, 0)
@@ -80,7 +71,7 @@ def _make_directory() -> None:
 
 
 def _wanted_files(machine: Machine) -> Iterator[CapFile]:
-    major = _major(machine)
+    major = caps.required_caps_major(machine)
     sources = [f"{procfs.CAPABILITIES}/mig/{name}" for name in ("config", "monitor")]
     for (minor, gi), cis in procfs.instances(machine).items():
         sources += [procfs.access_file(minor, gi, ci) for ci in (None, *cis)]

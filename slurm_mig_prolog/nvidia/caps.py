@@ -10,6 +10,7 @@ import os
 import re
 from typing import Optional
 
+from ..errors import Problem
 from ..system.machine import DENIED, Machine
 
 # (minor, None, None) is a GPU; (minor, gi, None) a GPU instance; (minor, gi, ci) a compute instance.
@@ -63,6 +64,13 @@ def caps_major(machine: Machine) -> int | None:
     except OSError:
         return None
     return int(found[1]) if found else None
+
+
+def required_caps_major(machine: Machine) -> int:
+    major = caps_major(machine)
+    if major is None:
+        raise Problem("/proc/devices has no nvidia-caps", "load the NVIDIA driver first")
+    return major
 
 
 def gpu_minors(machine: Machine) -> list[int]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Optional
 
-from .inventory import mig_is_on
+from .inventory import instance_ids, mig_is_on
 from .nvml import Nvml, with_driver
 
 # UUID, GI, CI and profile. A whole GPU has only the first.
@@ -22,9 +22,8 @@ def _is_unchanged(nvml: Nvml, uuid: str, gi: int | None, ci: int | None, profile
         device = nvml.nvmlDeviceGetHandleByUUID(uuid)
         if gi is None:
             return not mig_is_on(nvml, device)
-        ids = nvml.nvmlDeviceGetGpuInstanceId(device), nvml.nvmlDeviceGetComputeInstanceId(device)
         # A UUID can come back for another profile. Old drivers name none.
         named = nvml.nvmlDeviceGetName(device).partition(" MIG ")[2]
-        return ids == (gi, ci) and named in ("", profile)
+        return instance_ids(nvml, device) == (gi, ci) and named in ("", profile)
     except nvml.NVMLError:
         return False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import threading
 import time
@@ -120,6 +121,20 @@ def _read_gpu(nvml: Nvml, index: int, version: str, faults: list[str]) -> Gpu:
     return gpu
 
 
+def mig_devices(nvml: Nvml, gpu: object) -> dict[tuple[int, int], object]:
+    """The handles of those that answer, by GI and CI."""
+    devices = {}
+    for slot in range(nvml.nvmlDeviceGetMaxMigDeviceCount(gpu)):
+        with contextlib.suppress(nvml.NVMLError):
+            device = nvml.nvmlDeviceGetMigDeviceHandleByIndex(gpu, slot)
+            devices[instance_ids(nvml, device)] = device
+    return devices
+
+
+def instance_ids(nvml: Nvml, device: object) -> tuple[int, int]:
+    return nvml.nvmlDeviceGetGpuInstanceId(device), nvml.nvmlDeviceGetComputeInstanceId(device)
+
+
 def mig_is_on(nvml: Nvml, handle: object) -> bool:
     try:
         return bool(nvml.nvmlDeviceGetMigMode(handle)[0])
@@ -128,7 +143,7 @@ def mig_is_on(nvml: Nvml, handle: object) -> bool:
 
 
 def _read_slice(nvml: Nvml, device: object, gpu_uuid: str, version: str) -> Slice:
-    gi, ci = nvml.nvmlDeviceGetGpuInstanceId(device), nvml.nvmlDeviceGetComputeInstanceId(device)
+    gi, ci = instance_ids(nvml, device)
     attributes = or_none(nvml, nvml.nvmlDeviceGetAttributes, device)
     profile = (or_none(nvml, nvml.nvmlDeviceGetName, device) or "").partition(" MIG ")[2]
     if attributes and not profile:
@@ -146,5 +161,5 @@ def slice_uuid(nvml: Nvml, device: object, gpu_uuid: str, version: str) -> str:
     """A MIG device's name for CUDA_VISIBLE_DEVICES, under this version of the driver."""
     if version_numbers(version) >= _FIRST_WITH_MIG_UUIDS:
         return str(nvml.nvmlDeviceGetUUID(device))
-    gi, ci = nvml.nvmlDeviceGetGpuInstanceId(device), nvml.nvmlDeviceGetComputeInstanceId(device)
+    gi, ci = instance_ids(nvml, device)
     return f"MIG-{gpu_uuid}/{gi}/{ci}"

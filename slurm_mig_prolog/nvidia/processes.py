@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Optional, TypedDict
 
 from ..system.machine import Machine
-from .inventory import mig_is_on
+from .inventory import mig_devices, mig_is_on
 from .nvml import Nvml, or_none, with_driver
 
 
@@ -67,12 +67,7 @@ def _devices_of(nvml: Nvml, gpu: object) -> Iterator[Usage]:
     if not mig_is_on(nvml, gpu):
         yield _usage(nvml, gpu, minor, None, None)
         return
-    for slot in range(nvml.nvmlDeviceGetMaxMigDeviceCount(gpu)):
-        try:
-            device = nvml.nvmlDeviceGetMigDeviceHandleByIndex(gpu, slot)
-            gi, ci = nvml.nvmlDeviceGetGpuInstanceId(device), nvml.nvmlDeviceGetComputeInstanceId(device)
-        except nvml.NVMLError:
-            continue
+    for (gi, ci), device in mig_devices(nvml, gpu).items():
         yield _usage(nvml, device, minor, gi, ci)
 
 

@@ -111,6 +111,11 @@ def _sections(path: str, text: str, only_node: str | None) -> list[_Section]:
     return [*sections, _Section(tuple(statements), cluster_name, None)]
 
 
+class ParsedFile(NamedTuple):
+    statements: tuple[Statement, ...]
+    texts: dict[str, str]  # by path, with the files that it includes
+
+
 class Reader:
     """Reads one file of slurm.conf's directory. `paths` gathers every file that it read.
 
@@ -125,6 +130,7 @@ class Reader:
         only_node: str | None = None,
     ) -> None:
         self.paths: list[str] = []
+        self.texts: dict[str, str] = {}  # by path
         self._machine = machine
         self._kind = kind
         self._only_node = only_node
@@ -133,7 +139,6 @@ class Reader:
         self._characters = 0
         self._lines = 0
         self._settings = 0
-        self._texts: dict[str, str] = {}
 
     def statements(self, path: str, parents: tuple[Statement, ...] = ()) -> tuple[Statement, ...]:
         found: list[Statement] = []
@@ -151,7 +156,7 @@ class Reader:
 
     def likely_mistake(self) -> str:
         """What may be the true cause when the files seem to lack something. Empty if nothing stands out."""
-        odd = ((path, odd_spelling(text)) for path, text in self._texts.items())
+        odd = ((path, odd_spelling(text)) for path, text in self.texts.items())
         return next((f"{path}:{found[0]} {found[1]}" for path, found in odd if found), "")
 
     def _text(self, path: str, parents: tuple[Statement, ...]) -> str:
@@ -166,7 +171,7 @@ class Reader:
         if is_utf16(text):
             raise Problem(f"{path}:1: holds NUL bytes, as UTF-16 does", "save it as plain UTF-8 text")
         self.paths.append(path)
-        self._texts[path] = text
+        self.texts[path] = text
         self._lines += text.count("\n")
         self._settings += text.count("=")
         if self._lines > MAX_LINES or self._settings > MAX_SETTINGS:

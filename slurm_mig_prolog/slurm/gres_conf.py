@@ -116,6 +116,10 @@ class GresConf:
         # Name=GPU passes Slurm's parser, but is left out of its list of devices.
         return [record for record in self.records if record.name == "gpu"]
 
+    @cached_property
+    def gpus_in_any_case(self) -> list[Record]:
+        return [record for record in self.records if record.name.lower() == "gpu"]
+
     def sets_cuda_variable(self, slurm_version: Callable[[], tuple[int, ...]]) -> bool:
         """Whether Slurm writes CUDA_VISIBLE_DEVICES itself, so that no inherited value survives."""
         flags = frozenset().union(*(record.flags for record in self.gpus))

@@ -135,8 +135,13 @@ class Installation:
             others -= other_writers(slurmd["program"]) - {NOBODY}
         return not others
 
-    def identity(self) -> dict[str, Any]:
-        """Arguments for subprocess. They take root's rights from a command that reads a user's slurm.conf.
+    def command_options(self, **variables: str) -> dict[str, Any]:
+        """For subprocess. Dozens of variables change what Slurm's commands do, so none of ours pass."""
+        conf = {"SLURM_CONF": self._slurm_conf} if self._slurm_conf else {}
+        return {"env": variables | conf, **self._identity()}
+
+    def _identity(self) -> dict[str, Any]:
+        """These take root's rights from a command that reads a user's slurm.conf.
 
         PluginDir= in that file names code that the command loads. The node's own file is different:
         it often belongs to SlurmUser, and slurmd already trusts it as root.
@@ -150,20 +155,16 @@ class Installation:
     def run(self, name: str, *arguments: str) -> str:
         """A command's output, within the deadline. Live only: a reading command wraps it in Machine.ask."""
         done = self.attempt(name, *arguments)
-        if done.returncode:
-            said = (done.stderr or done.stdout).decode(errors="replace").strip().rpartition("\n")[2]
-            raise Problem(f"{name} failed with {quoted(said, 200)}", 'see whether "scontrol ping" answers')
+        require_success(done, 'see whether "scontrol ping" answers')
         return done.stdout.decode(errors="replace")
 
     def attempt(self, name: str, *arguments: str) -> subprocess.CompletedProcess[bytes]:
         """As `run`, but the command may fail."""
         try:
-            # Dozens of variables change what Slurm's commands ask or print, so they get none of ours.
             return subprocess.run(
                 [self.program(name), *arguments],
-                env={"SLURM_CONF": self._slurm_conf} if self._slurm_conf else {},
                 stdin=subprocess.DEVNULL,
-                **self.identity(),
+                **self.command_options(),
                 capture_output=True,
                 timeout=self.timeout,
             )
@@ -173,3 +174,9 @@ class Installation:
             ) from None
         except OSError as error:
             raise Problem(f"cannot run {name}: {error.strerror}", "check Slurm's installation") from None
+
+
+def require_success(done: subprocess.CompletedProcess[bytes], cure: str) -> None:
+    if done.returncode:
+        said = (done.stderr or done.stdout or b"").decode(errors="replace").strip().rpartition("\n")[2]
+        raise Problem(f"{os.path.basename(done.args[0])} failed with {quoted(said, 200)}", cure)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from ..errors import Problem, quoted
+from ..errors import Problem, located, quoted
 from ..system.machine import Machine
 from . import daemons, hostlist
 from .files import Statement
@@ -85,8 +85,19 @@ class SlurmConf:
         return self.settings[key][-1].value if key in self.settings else ""
 
     def items(self, key: str) -> list[str]:
-        """A value with commas, such as that of GresTypes."""
-        return [item for item in self.value(key).split(",") if item]
+        """A cluster-wide value with commas, such as that of GresTypes. A partition may have the same key."""
+        said = [
+            one for one in self.settings.get(key.lower(), []) if one.statement.first_key != "partitionname"
+        ]
+        return [item for item in said[-1].value.split(",") if item] if said else []
+
+    def has_item(self, key: str, *items: str) -> bool:
+        """Whether such a list has any of these, in any letter case."""
+        return not {item.lower() for item in items}.isdisjoint(map(str.lower, self.items(key)))
+
+    @property
+    def enforces_limits(self) -> bool:
+        return self.has_item("AccountingStorageEnforce", "limits", "safe", "all")
 
     def with_task_cgroup(self) -> str | None:
         """The TaskPlugin value that adds task/cgroup. None if it is there already."""
@@ -166,10 +177,8 @@ def position(statement: Statement, key: str, name: str) -> int | None:
 
 
 def expand(statement: Statement, key: str) -> list[str]:
-    try:
+    with located(statement.where):
         return hostlist.expand(statement.values[key])
-    except Problem as problem:
-        raise statement.problem(problem.cause, problem.cure) from None
 
 
 def find(machine: Machine) -> str | None:

@@ -5,14 +5,13 @@ from __future__ import annotations
 import errno
 import json
 import os
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Optional, TypedDict, TypeVar
 
 from ..dynamic.survey import DynamicSurvey
-from ..errors import Problem, quoted
+from ..errors import Problem, WrongCall, located, quoted, trying_to
 from ..nodemap.survey import Survey
-from ..system.machine import MAX_FILE_BYTES, Machine
+from ..system.machine import MAX_FILE_BYTES, Machine, read_input
 from ..system.schema import WrongSchema, parse
 from . import FORMAT, VERSION
 
@@ -124,13 +123,8 @@ def _fits(data: object, schema: object) -> bool:
 
 def read_snapshot(path: str, local_config: bool = False) -> Replay:
     """The path may be a pipe, or "-" for standard input."""
-    try:
-        with open(sys.stdin.fileno() if path == "-" else path, "rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise Problem(
-            f"cannot read {path}: {error.strerror}", "name a file from mig-resolve snapshot"
-        ) from None
+    with trying_to(f"read {path}", "name a file from mig-resolve snapshot"):
+        data = read_input(path)
     if len(data) > MAX_FILE_BYTES:
         raise DamagedSnapshot(path, f"is larger than {MAX_FILE_BYTES >> 20} MiB")
     if not data.strip():
@@ -146,3 +140,18 @@ def read_snapshot(path: str, local_config: bool = False) -> Replay:
         raise DamagedSnapshot(path, "does not fit in this process's memory") from None
     except (ValueError, RecursionError):
         raise DamagedSnapshot(path, "is not a snapshot") from None
+
+
+def snapshots_of_nodes(paths: Iterable[str], slurm_conf: str | None) -> Iterator[tuple[str, Survey]]:
+    """Each path with its node, one at a time, as a large cluster's would not fit into memory together."""
+    sources: dict[str, str] = {}
+    for path in paths:
+        survey = read_snapshot(path, local_config=bool(slurm_conf)).survey(slurm_conf=slurm_conf)
+        with located(path):
+            name = survey.node
+        if name in sources:
+            raise WrongCall(
+                f"{sources[name]} and {path} both show {quoted(name)}", "give one snapshot of each node"
+            )
+        sources[name] = path
+        yield path, survey

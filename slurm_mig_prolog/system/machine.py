@@ -110,6 +110,12 @@ def read_text(path: str, root_owned: bool = False) -> str:
         os.close(fd)
 
 
+def read_input(path: str, limit: int = MAX_FILE_BYTES) -> bytes:
+    """A file or pipe that the user names, or standard input for "-". One byte more than `limit` at most."""
+    with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
+        return file.read(limit + 1)
+
+
 def text_or_empty(path: str) -> str:
     try:
         return read_text(path)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import io
 import re
 import subprocess
 import sys
@@ -13,9 +14,9 @@ from collections.abc import Callable, Collection, Iterator
 from datetime import datetime
 from typing import IO, NamedTuple
 
-from ...errors import Problem, quoted
+from ...errors import Problem, quoted, trying_to
 from ...slurm import hostlist
-from ...slurm.installation import Installation
+from ...slurm.installation import Installation, require_success
 
 COLUMNS = ("JobID", "Eligible", "Start", "End", "NodeList", "AllocTRES")
 SACCT_OPTIONS = ("-a", "-X", "--parsable2", "-o", ",".join(COLUMNS))
@@ -140,33 +141,22 @@ def _time(text: str) -> int | None:
 @contextlib.contextmanager
 def from_file(path: str) -> Iterator[IO[str]]:
     source = sys.stdin.fileno() if path == "-" else path
-    try:
-        with open(source, encoding="utf-8-sig", errors="replace", closefd=path != "-") as file:
-            yield file
-    except OSError as error:
-        raise Problem(f"cannot read {path}: {error.strerror}", _WRITE_AGAIN) from None
+    with trying_to(f"read {path}", _WRITE_AGAIN), open(source, "rb", closefd=path != "-") as file:
+        yield io.TextIOWrapper(file, encoding="utf-8-sig", errors="replace")
 
 
 @contextlib.contextmanager
-def from_sacct(slurm: Installation, slurm_conf: str | None, since: int) -> Iterator[IO[str]]:
+def from_sacct(slurm: Installation, since: int) -> Iterator[IO[str]]:
     """Without our usual time limit, since a month of jobs can take slurmdbd minutes."""
     start = datetime.fromtimestamp(since).isoformat()
-    # Seconds since 1970 do not jump when summer time begins.
-    environment = {"SLURM_TIME_FORMAT": "%s", **({"SLURM_CONF": slurm_conf} if slurm_conf else {})}
     with tempfile.TemporaryFile("w+", errors="replace") as output:
         done = subprocess.run(
             [slurm.program("sacct"), *SACCT_OPTIONS, "-S", start, "-E", "now"],
-            env=environment,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=subprocess.PIPE,
-            **slurm.identity(),
+            **slurm.command_options(SLURM_TIME_FORMAT="%s"),  # These do not jump with summer time.
         )
-        if done.returncode:
-            said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            raise Problem(
-                f"sacct failed with {quoted(said, 200)}",
-                "run this where sacct reaches slurmdbd, or give its output with --sacct",
-            )
+        require_success(done, "run this where sacct reaches slurmdbd, or give its output with --sacct")
         output.seek(0)
         yield output

@@ -10,6 +10,7 @@ from itertools import islice
 
 from ...errors import Problem
 from ...nodemap.survey import Survey
+from ...settings import Settings
 from ...slurm.autodetect import NVML_LINK
 from ..dynamic import checks as checks_dynamic  # noqa: F401
 from ..words import for_admin
@@ -47,7 +48,7 @@ def findings(survey: Survey, ignore: Collection[str] = ()) -> list[Finding]:
 
 def node_findings(survey: Survey, files: ClusterFiles, ignore: Collection[str]) -> list[Finding]:
     """For one of many nodes, which share `files` if theirs are equal. No line is split between them yet."""
-    return _run(_checks_in_use(survey, ignore), CheckContext(survey, files))
+    return _run(_checks_in_use(survey.settings, ignore), CheckContext(survey, files))
 
 
 def file_findings(
@@ -55,7 +56,7 @@ def file_findings(
 ) -> dict[str, list[Finding]]:
     """What Slurm's files alone show of each of these nodes. The files are parsed once."""
     files = ClusterFiles(survey)
-    checks = [check for check in _checks_in_use(survey, ignore) if not check.needs_hardware]
+    checks = [check for check in _checks_in_use(survey.settings, ignore) if not check.needs_hardware]
     return {name: _run(checks, NodeFiles(files, name)) for name in nodes}
 
 
@@ -80,8 +81,8 @@ def status(found: Collection[Finding]) -> int:
     return max((3 if f.rule == NOT_CHECKED else by_severity[f.severity] for f in found), default=0)
 
 
-def _checks_in_use(survey: Survey, ignore: Collection[str]) -> list[Check]:
-    ignored = {*ignore, *survey.settings.ignore_rules}
+def _checks_in_use(settings: Settings, ignore: Collection[str]) -> list[Check]:
+    ignored = {*ignore, *settings.ignore_rules}
     return [check for check in CHECKS.values() if check.name not in ignored]
 
 

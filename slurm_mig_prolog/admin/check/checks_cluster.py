@@ -170,8 +170,7 @@ def _unknown_tres_types(files: ClusterFiles, with_associations: bool) -> list[Re
 
 def _limits(files: ClusterFiles, with_associations: bool) -> list[Limit]:
     survey = files.survey
-    enforced = survey.slurm_conf.value("accountingstorageenforce").lower()
-    if re.search("limits|safe|all", enforced):
+    if survey.slurm_conf.enforces_limits:
         with contextlib.suppress(Problem):  # check needs no running daemon.
             cluster = survey.slurm_conf.value("clustername") if with_associations else None
             return read_limits(survey.slurm, cluster)

@@ -3,21 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from dataclasses import dataclass
 
 from ...errors import Problem
 from ...nodemap.survey import Survey, read_once
-from ...slurm.files import Reader, Statement
 from ..gres_conf.repair import RepairedFile, repaired_file
 from .finding import Place
 
 KINDS = ("slurm.conf", "gres.conf", "cgroup.conf")
-
-
-@dataclass(frozen=True)
-class ParsedFile:
-    statements: list[Statement]
-    texts: dict[str, str]  # by path, with the files that it includes
 
 
 class ClusterFiles:
@@ -25,19 +17,7 @@ class ClusterFiles:
 
     def __init__(self, survey: Survey) -> None:
         self.survey = survey
-        self._parsed: dict[str, ParsedFile] = {}
-
-    def path(self, kind: str) -> str:
-        beside = self.survey.beside_conf(kind)
-        return self.survey.conf_path or beside if kind == "slurm.conf" else beside
-
-    def parsed(self, kind: str) -> ParsedFile:
-        if kind not in self._parsed:
-            machine, path = self.survey.machine, self.path(kind)
-            reader = Reader(machine, kind, self.survey.slurm.version)
-            statements = list(reader.statements(path)) if machine.exists(path) else []
-            self._parsed[kind] = ParsedFile(statements, {at: machine.read(at, kind) for at in reader.paths})
-        return self._parsed[kind]
+        self.path, self.parsed = survey.path_of, survey.parsed
 
     def place_of(self, key: str) -> Place:
         """The line of slurm.conf that sets a key, or else the file."""
@@ -73,4 +53,4 @@ class ClusterFiles:
 
     @read_once
     def repaired_gres_conf(self) -> RepairedFile:
-        return repaired_file(tuple(self.parsed("gres.conf").statements), self.version)
+        return repaired_file(self.parsed("gres.conf").statements, self.version)

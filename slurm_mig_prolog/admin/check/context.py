@@ -22,7 +22,7 @@ from ..gres_conf.compare import Comparison, compare
 from ..gres_conf.edits import Plan, Wishes, plan_edits
 from ..gres_conf.entries import Entry
 from ..gres_conf.model import Difference, GresFiles, Hardware, Intent, Kind
-from ..gres_conf.reading import as_on_the_node, read_hardware, with_slurm_conf
+from ..gres_conf.reading import addresses_in, as_on_the_node, read_hardware, with_slurm_conf
 from ..gres_conf.repair import RepairedLine
 from ..gres_conf.text import counts_in, node_names
 from ..gres_conf.type_names import Naming
@@ -87,10 +87,9 @@ class NodeFiles:
         """Those that Slurm reads for this node."""
         return self.files.repaired_gres_conf.about(self.name)
 
-    @read_once
+    @property
     def records(self) -> list[Record]:
-        """The GPU lines, with those that say Name=GPU."""
-        return [record for record in self.conf.records if record.name.lower() == "gpu"]
+        return self.conf.gpus_in_any_case
 
     @property
     def detection(self) -> str:
@@ -99,9 +98,7 @@ class NodeFiles:
 
     @read_once
     def addresses(self) -> dict[str, Address | None]:
-        major = self._caps_major()
-        paths = {path for record in self.conf.records for path in record.paths}
-        return {path: caps.identify(self.survey.machine, path, major) for path in paths}
+        return addresses_in(self.conf, self.survey.machine, self._caps_major())
 
     def _caps_major(self) -> int | None:
         return None  # The caps are then known by their names.

@@ -125,7 +125,7 @@ def _gpu_nodes(survey: Survey) -> list[str]:
     conf = survey.slurm_conf
     names = dict.fromkeys(conf.gpu_nodes(or_mistyped=True))
     with contextlib.suppress(Problem):  # Each node will report a gres.conf that cannot be read.
-        lines = ClusterFiles(survey).parsed("gres.conf").statements
+        lines = survey.parsed("gres.conf").statements
         by_host_list = {
             line.values["nodename"]: line
             for line in lines

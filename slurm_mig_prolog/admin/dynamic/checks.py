@@ -14,7 +14,7 @@ from ...dynamic.gres import (
 )
 from ...dynamic.names import PAD_PARTITION, SIZE_GRES, is_dynamic_type
 from ...dynamic.pad_faults import drain_reason, pad_faults
-from ...dynamic.slurm_conf import missing_settings, partitions_with, why_pads_cannot_start, words_of
+from ...dynamic.slurm_conf import NeededSetting, missing_settings, partitions_with, why_pads_cannot_start
 from ...dynamic.survey import dynamic_minors
 from ...errors import Problem
 from ...slurm import versions
@@ -53,7 +53,7 @@ def dynamic_preemption(node: NodeFiles) -> Remarks:
         cause = "under preempt/qos a job may preempt a pad, or wait for ever behind one"
         yield Remark(node.files.place_of("preempttype"), cause, f"{cure}, which any QOS can turn on")
         return
-    default = ",".join(words_of(conf, "PreemptMode")).lower() or "off"
+    default = ",".join(conf.items("PreemptMode")).lower() or "off"
     for partition in partitions_with(conf, node.name):
         if partition.name != PAD_PARTITION and partition.values.get("preemptmode", default) != "off":
             cause = f"a pad would preempt the jobs of {partition.name} on {node.name}"
@@ -65,16 +65,14 @@ def dynamic_slurm_conf(node: NodeFiles) -> Remarks:
     if not _is_dynamic(node):
         return
     conf, place_of = node.survey.slurm_conf, node.files.place_of
-    for needed in missing_settings(conf):
-        cause = f"dynamic slices need more in {needed.key}: as it is, {needed.without_it}"
-        yield Remark(place_of(needed.key.lower()), cause, "add it", f"{needed.key}={needed.value}")
+    yield from (_add_setting(node, needed) for needed in missing_settings(conf))
     if why := why_pads_cannot_start(conf, node.name):
         yield Remark(node.gres_place, f"{why}, so jobs will start that find no room", RUN_SETUP)
     for key, word, effect in (
         ("PrologFlags", "RunInJob", "hides the other GPUs from the Prolog and the Epilog"),
         ("SelectTypeParameters", "MULTIPLE_SHARING_GRES_PJ", "lets a job's shards come from several GPUs"),
     ):
-        if word.lower() in map(str.lower, words_of(conf, key)):
+        if conf.has_item(key, word):
             yield Remark(place_of(key.lower()), f"{word} {effect}, which breaks dynamic slices", "remove it")
     for partition in partitions_with(conf, node.name):
         if partition.values.get("oversubscribe") == "exclusive":
@@ -83,6 +81,11 @@ def dynamic_slurm_conf(node: NodeFiles) -> Remarks:
         if partition.values.get("exclusiveuser") in ("yes", "up", "true", "1"):
             cause = f"ExclusiveUser of {partition.name} blocks root's pads, so jobs will find no room"
             yield Remark(partition.statement, cause, "remove it, or take the node out of that partition")
+
+
+def _add_setting(node: NodeFiles, needed: NeededSetting) -> Remark:
+    cause = f"dynamic slices need more in {needed.key}: as it is, {needed.without_it}"
+    return Remark(node.files.place_of(needed.key.lower()), cause, "add it", f"{needed.key}={needed.value}")
 
 
 @node_check("dynamic-no-hook", ERROR, "The node has dynamic GPUs, but one of our three hooks does not run.")
@@ -168,8 +171,7 @@ def dynamic_accounting(node: NodeFiles) -> Remarks:
         return
     conf = node.survey.slurm_conf
     if needed := missing_tres(conf):
-        cause = f"dynamic slices need more in {needed.key}: as it is, {needed.without_it}"
-        yield Remark(node.files.place_of(needed.key.lower()), cause, "add it", f"{needed.key}={needed.value}")
+        yield _add_setting(node, needed)
     for partition, resource in unbilled(conf, node.name):
         cause = f"TRESBillingWeights lacks {resource}, so some jobs get a dynamic slice free of charge"
         shards = max(node.counts(SIZE_GRES).values(), default=1)
@@ -178,14 +180,16 @@ def dynamic_accounting(node: NodeFiles) -> Remarks:
 
 @node_check("dynamic-pad", WARNING, "A pad cannot start, or a limit could stop it.")
 def dynamic_pad(node: CheckContext) -> Remarks:
-    for fault in pad_faults(node.survey) if _is_dynamic(node) else ():
+    for fault in (
+        pad_faults(node.survey.slurm, node.survey.slurm_conf, node.name) if _is_dynamic(node) else ()
+    ):
         yield Remark(None, fault.cause, fault.cure)
 
 
 @node_check("dynamic-no-room", ERROR, "The node is drained until it needs no pad.")
 def dynamic_no_room(node: CheckContext) -> Remarks:
     # An error, so that the health check leaves this drain alone.
-    if reason := drain_reason(node.survey):
+    if reason := drain_reason(node.survey.slurm, node.name):
         cause = f"the node is drained: {reason.partition(': ')[2].partition(';')[0]}"
         resume = f"scontrol update NodeName={node.name} State=RESUME"
         yield Remark(None, cause, f'let root\'s jobs start in {PAD_PARTITION}, and then run "{resume}"')

@@ -30,8 +30,11 @@ class DynamicSite:
     @classmethod
     def of(cls, survey: Survey, own_gres_conf: str) -> DynamicSite:
         """On a node that has no slurm.conf yet, the filter goes beside gres.conf."""
-        conf = survey.slurm_conf if survey.conf_path else SlurmConf([])
-        return cls(conf, os.path.dirname(survey.conf_path or own_gres_conf) or "/etc/slurm", survey.node)
+        return cls(
+            survey.slurm_conf_if_any,
+            os.path.dirname(survey.conf_path or own_gres_conf) or "/etc/slurm",
+            survey.node,
+        )
 
     @property
     def filter_path(self) -> str:

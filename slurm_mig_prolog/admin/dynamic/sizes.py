@@ -33,7 +33,7 @@ def config_for(plans: Sequence[GpuPlan], survey: Survey) -> DynamicGpus | None:
     geometry = present.geometry if present and fits else derive_geometry(profiles.values())
     memory = {size.profile: profiles[size.profile].memory_mib for size in geometry.sizes}
 
-    by_node = gres_by_node(survey.slurm_conf) if survey.conf_path else {}
+    by_node = gres_by_node(survey.slurm_conf_if_any)
     own_gres = by_node.pop(survey.node, "")
     naming = present_naming(compare_node(survey))
     fixed = [naming.type_of(plan.gpu.model, one.profile) for plan in plans for one in plan.slices]

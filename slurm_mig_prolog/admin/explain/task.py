@@ -52,7 +52,7 @@ def explain_task(survey: Survey) -> Explanation:
             decision, Origin.SLURM, NextStep(f"This node has no slices. Keep {VARIABLE} as Slurm set it.")
         )
     if binding.outcome is Outcome.UNTOUCHED:
-        return Explanation(decision, Origin.SLURM, _without_gpus(survey, task))
+        return Explanation(decision, Origin.SLURM, _without_gpus(survey.slurm, task))
     if binding.outcome is Outcome.KEPT:
         return Explanation(decision, Origin.SLURM, _when_all_is_well(decision))
     if _has_own_devices(decision):
@@ -116,17 +116,17 @@ def _after_refusal(survey: Survey, decision: Decision, refusal: Problem) -> Next
     )
 
 
-def _without_gpus(survey: Survey, task: Task) -> NextStep:
+def _without_gpus(slurm: Installation, task: Task) -> NextStep:
     if not task.job_id:
         return NextStep(
             "You are not inside a job. Run this in your job's script, or with its --gres, as in:",
             "srun --gres=gpu:1 mig-resolve explain",
         )
-    asked = _asks_for_gpus(survey.slurm, task.job_id)
+    asked = _asks_for_gpus(slurm, task.job_id)
     is_task = task.context in (STEP, BATCH) or (task.context is None and task.rank is not None)
     if asked is False or (asked is None and is_task):
         return ADD_GRES
-    if _holds_only_a_count(survey.slurm, task.job_id):
+    if _holds_only_a_count(slurm, task.job_id):
         return NextStep(
             "Slurm granted this job its GPUs before it knew the node's devices, so it names none."
             " That happens on a cloud node with AutoDetect."

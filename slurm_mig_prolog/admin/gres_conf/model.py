@@ -41,10 +41,9 @@ class GresFiles:
     lacks_plugin: bool = False  # for its AutoDetect=, so that slurmd does not start
     misspelt_paths: frozenset[str] = frozenset()  # they do not exist, and the driver has no such name
 
-    @cached_property
+    @property
     def records(self) -> list[Record]:
-        """The GPU lines, with those that say Name=GPU."""
-        return [record for record in self.conf.records if record.name.lower() == "gpu"]
+        return self.conf.gpus_in_any_case
 
     @cached_property
     def shares(self) -> list[Record]:

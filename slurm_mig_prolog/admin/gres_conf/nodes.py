@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 
 from ...dynamic.cli_filter import filter_text
 from ...dynamic.gres import gres_by_node
-from ...errors import Problem, WrongCall, quoted
+from ...errors import Problem, located
 from ...nodemap.survey import Survey
 from ...slurm import hostlist
 from ...slurm.gres_conf import GresConf
-from ...snapshot.replay import read_snapshot
+from ...slurm.slurm_conf import SlurmConf
+from ...snapshot.replay import snapshots_of_nodes
 from ..words import fold
 from .edits import Plan
 from .reading import read_gres_conf
@@ -30,11 +31,11 @@ class NodeGroup:
     gres_conf: list[str]
 
 
-def cluster_filter(survey: Survey, groups: Iterable[NodeGroup]) -> str:
+def cluster_filter(conf: SlurmConf, own_node: str, groups: Iterable[NodeGroup]) -> str:
     """cli_filter.lua for the dynamic slices of these nodes, and of the other nodes in slurm.conf."""
-    by_node = gres_by_node(survey.slurm_conf) if survey.conf_path else {}
+    by_node = gres_by_node(conf)
     for group in groups:
-        by_node.update(dict.fromkeys(hostlist.expand(group.nodename or survey.node), group.gres))
+        by_node.update(dict.fromkeys(hostlist.expand(group.nodename or own_node), group.gres))
     return filter_text(by_node.values())
 
 
@@ -45,30 +46,20 @@ def fold_snapshots(
     say: Callable[[str], None],
 ) -> list[NodeGroup]:
     """`plan_for` also gets the Types that the earlier nodes were given."""
-    sources: dict[str, str] = {}
     by_node: dict[str, NodeGroup] = {}
     surveys: dict[RepairedFile, Survey] = {}  # one for each different gres.conf
     types: set[str] = set()
-    for path in paths:
-        survey = read_snapshot(path, local_config=bool(slurm_conf)).survey(slurm_conf=slurm_conf)
-        try:
+    for path, survey in snapshots_of_nodes(paths, slurm_conf):
+        with located(path):
             plan, name = plan_for(survey, types), survey.node
             node_prefix(name)
-        except WrongCall:
-            raise
-        except Problem as problem:
-            raise Problem(f"{path}: {problem.cause}", problem.cure) from None
-        if name in sources:
-            raise WrongCall(
-                f"{sources[name]} and {path} both show {quoted(name)}", "give one snapshot of each node"
-            )
-        sources[name], by_node[name] = path, NodeGroup(None, plan.gres, whole_file(plan, None))
+        by_node[name] = NodeGroup(None, plan.gres, whole_file(plan, None))
         types.update(plan.counts)
         for remark in plan.remarks:
             say(f"{name}: {remark}")
         with contextlib.suppress(Problem):  # The remarks have said that it cannot be read.
             surveys.setdefault(read_gres_conf(survey), survey)
-    unseen = _as_they_are(surveys, sources)
+    unseen = _as_they_are(surveys, by_node)
     if kept := [name for name, group in unseen.items() if group.gres_conf]:
         say(f"there is no snapshot of {fold(kept)}, so the present lines for it are kept")
     if lineless := unseen.keys() - kept:

@@ -13,11 +13,12 @@ from ...dynamic.gres import gres_by_node
 from ...errors import Problem
 from ...nodemap.survey import Survey
 from ...nvidia import caps
+from ...nvidia.caps import Address
 from ...slurm import autodetect
-from ...slurm.files import Reader, Statement
+from ...slurm.files import Statement
 from ...slurm.gres_conf import GresConf
 from ...slurm.slurm_conf import SlurmConf
-from ...system.machine import MISSING
+from ...system.machine import MISSING, Machine
 from .compare import Comparison, compare
 from .model import GresFiles, Hardware, Intent
 from .repair import RepairedFile, repaired_file
@@ -38,9 +39,7 @@ def read_files(survey: Survey, statements: Sequence[Statement] | None = None) ->
     repaired = read_gres_conf(survey) if statements is None else repaired_file(tuple(statements), version)
     lines = repaired.about(survey.node)
     conf = GresConf([line.statement for line in lines], survey.node, lambda: version)
-    major = caps.caps_major(survey.machine)
-    paths = {path for record in conf.records for path in record.paths}
-    addresses = {path: caps.identify(survey.machine, path, major) for path in paths}
+    addresses = addresses_in(conf, survey.machine, caps.caps_major(survey.machine))
     own = {record.statement for record in conf.records}
     mistyped = [line for line in repaired.mistyped if line.is_refused or line.statement in own]
     files = GresFiles(conf, survey.gres_or(""), addresses, version=version, mistyped=mistyped)
@@ -48,6 +47,11 @@ def read_files(survey: Survey, statements: Sequence[Statement] | None = None) ->
         return files
     files = with_slurm_conf(replace(files, detection=survey.detection), survey.slurm_conf, survey.node)
     return as_on_the_node(files, survey)
+
+
+def addresses_in(conf: GresConf, machine: Machine, caps_major: int | None) -> dict[str, Address | None]:
+    paths = {path for record in conf.records for path in record.paths}
+    return {path: caps.identify(machine, path, caps_major) for path in paths}
 
 
 def as_on_the_node(files: GresFiles, survey: Survey) -> GresFiles:
@@ -59,14 +63,12 @@ def as_on_the_node(files: GresFiles, survey: Survey) -> GresFiles:
     with contextlib.suppress(Problem):
         files = replace(files, is_confined=survey.constrains_devices)
     if files.detection or any(one.cores for one in files.records):
-        return replace(files, geometry=geometry_in_force(survey))
+        return replace(files, geometry=geometry_in_force(survey.slurm, survey.slurm_conf, survey.node))
     return files
 
 
 def read_gres_conf(survey: Survey) -> RepairedFile:
-    path = survey.beside_conf("gres.conf") if survey.conf_path else ""
-    reader = Reader(survey.machine, "gres.conf", survey.slurm.version)
-    statements = reader.statements(path) if path and survey.machine.exists(path) else ()
+    statements = survey.parsed("gres.conf").statements if survey.conf_path else ()
     return repaired_file(statements, survey.slurm.version_if_known())
 
 

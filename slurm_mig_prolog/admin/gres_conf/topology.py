@@ -13,11 +13,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
-from ...errors import Problem
+from ...errors import Problem, trying_to
 from ...nodemap.survey import Survey
 from ...nvidia.nvml import with_driver
 from ...slurm import versions
-from ...slurm.slurm_conf import ConfValue
+from ...slurm.installation import Installation
+from ...slurm.slurm_conf import ConfValue, SlurmConf
 from ...slurm.syntax import number_range, whole_number
 from ...system.machine import Machine, read_text
 from ..words import as_ranges
@@ -100,16 +101,16 @@ def slurm_takes_cores(text: str, geometry: CpuGeometry | None, version: tuple[in
     return max(cores) < geometry.cores and (not since or version < since)
 
 
-def geometry_in_force(survey: Survey) -> CpuGeometry | None:
+def geometry_in_force(slurm: Installation, conf: SlurmConf, node: str) -> CpuGeometry | None:
     """An older slurmd keeps the machine's sockets where slurm.conf only divides its cores differently."""
-    configured = configured_geometry(survey.slurm_conf.node(survey.node)) if survey.conf_path else None
-    is_older = () < survey.slurm.version_if_known() < versions.SLURMD_TAKES_THE_CONFIGURED_SOCKETS
+    configured = configured_geometry(conf.node(node))
+    is_older = () < slurm.version_if_known() < versions.SLURMD_TAKES_THE_CONFIGURED_SOCKETS
     if not (configured and is_older) or configured.cores_per_socket == 1:
         return configured
-    if re.search("config_overrides|_as_socket", survey.slurm_conf.value("slurmdparameters").lower()):
+    if re.search("config_overrides|_as_socket", conf.value("slurmdparameters").lower()):
         return configured
     with contextlib.suppress(Problem):
-        if (actual := _geometry_of(_read_cores(survey.machine))).cores == configured.cores:
+        if (actual := _geometry_of(_read_cores(slurm.machine))).cores == configured.cores:
             return actual
     return configured
 
@@ -128,8 +129,9 @@ def cores_near_gpus(survey: Survey) -> dict[int, str]:
     """GPU minor -> Cores=, one whole socket. Slurm 25.11 refuses several, unless they are all of them."""
     detected, cores = detected_cores(survey.machine, survey.settings.timeout), _read_cores(survey.machine)
     packages = list(dict.fromkeys(core["package"] for core in cores))
-    geometry = geometry_in_force(survey) or _geometry_of(cores)
-    if survey.conf_path and configured_geometry(survey.slurm_conf.node(survey.node)) not in (None, geometry):
+    conf = survey.slurm_conf_if_any
+    geometry = geometry_in_force(survey.slurm, conf, survey.node) or _geometry_of(cores)
+    if configured_geometry(conf.node(survey.node)) not in (None, geometry):
         return {}  # A newer Slurm would refuse the cores that fit now.
     if geometry.cores == len(cores) and geometry.cores_per_socket > 1:
         places = list(range(len(cores)))
@@ -155,10 +157,8 @@ def _geometry_of(cores: list[_Core]) -> CpuGeometry:
 
 
 def _read_cores(machine: Machine) -> list[_Core]:
-    try:
+    with trying_to(f"read {CPUS}", "mount /sys"):
         cores = machine.ask("cores", "", _cores_in_order, list[_Core])
-    except OSError as error:
-        raise Problem(f"cannot read {CPUS}: {error.strerror}", "mount /sys") from None
     if not cores:
         raise Problem(f"{CPUS} shows no core", "mount /sys")
     return cores

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from ...binding.gridengine import device_id, size_word
 from ...errors import Problem
+from ...nodemap.join import Hardware
 from ...nodemap.model import Row
-from ...nodemap.survey import Survey
+from ...nvidia.inventory import Inventory
 from ..devices import all_devices
 
 
@@ -30,9 +31,9 @@ class ResourceMap:
         return f"{self.name}={len(entries)}({' '.join(entries)})"
 
 
-def resource_maps(survey: Survey, name: str, per_size: bool) -> list[ResourceMap]:
-    rows = all_devices(survey)
-    ids = [device_id(row, survey.inventory) for row in rows]
+def resource_maps(hardware: Hardware, inventory: Inventory, name: str, per_size: bool) -> list[ResourceMap]:
+    rows = all_devices(hardware, inventory)
+    ids = [device_id(row, inventory) for row in rows]
     commonest, uses = Counter(ids).most_common(1)[0]
     if uses > 1:
         raise Problem(

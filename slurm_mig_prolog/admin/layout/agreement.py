@@ -41,7 +41,7 @@ def refuse_breaking_change(plans: Sequence[GpuPlan], survey: Survey) -> None:
         comparison = compare_node(survey)
         breaking = [plan for plan in breaking if not _keeps_slurms_devices(plan, comparison)]
     # Last, so that a repair needs no slurmctld.
-    if breaking and is_in_service(survey):
+    if breaking and is_in_service(survey.slurm, survey.node):
         name = breaking[0].gpu.name
         raise Problem(
             f"{survey.node} is in service, and its jobs would fail with other slices on {name}",

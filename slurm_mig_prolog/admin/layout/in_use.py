@@ -10,6 +10,7 @@ from ...nodemap.survey import Survey
 from ...nvidia.processes import Usage, read_usage
 from ...slurm.daemons import running_slurmd, running_steps
 from ...slurm.grants import Job, jobs_with_grants
+from ...slurm.installation import Installation
 from ...slurm.node_record import UnknownNode, read_node
 from ..nodes import require_own_node
 from ..words import first_of
@@ -25,17 +26,14 @@ def require_free(gpus: Sequence[GpuLayout], survey: Survey) -> None:
             raise problem
 
 
-def is_in_service(survey: Survey) -> bool:
+def is_in_service(slurm: Installation, node: str) -> bool:
     try:
-        return (
-            bool(running_slurmd(survey.machine))
-            and not read_node(survey.slurm, survey.node).is_out_of_service
-        )
+        return bool(running_slurmd(slurm.machine)) and not read_node(slurm, node).is_out_of_service
     except UnknownNode:
         return False
     except Problem as problem:
         raise Problem(
-            f"slurmd is running, and whether {survey.node} is in service is unknown: {problem.cause}",
+            f"slurmd is running, and whether {node} is in service is unknown: {problem.cause}",
             'stop slurmd, or use "mig-resolve reslice" when slurmctld is up',
         ) from None
 

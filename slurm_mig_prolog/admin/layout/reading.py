@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from ...errors import Problem, quoted
+from ...errors import quoted, trying_to
 from ...nvidia.partitions import ComputeInstance, GpuInstance
 from ...settings import YES_OR_NO
-from ...system.machine import Machine, read_text
+from ...system.machine import Machine, read_input, read_text
 from . import DEFAULT_PATH, VERSION
 from .document import MAX_BYTES, YamlValue, read_document
 
@@ -33,18 +33,13 @@ class LayoutEntry(NamedTuple):
 
 def read_layout(machine: Machine, path: str | None) -> list[LayoutEntry]:
     """The node's own file is a fact of the node. One that the admin names is local, even under --snapshot."""
-    try:
+    cure = 'name a layout file, or write one with "mig-resolve layout save"'
+    with trying_to(f"read {path or DEFAULT_PATH}", cure):
         if path is None:
             text = machine.ask("layout", DEFAULT_PATH, lambda: read_text(DEFAULT_PATH), str)
             data = text.encode("utf-8", "surrogateescape")
         else:
-            with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
-                data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise Problem(
-            f"cannot read {path or DEFAULT_PATH}: {error.strerror}",
-            'name a layout file, or write one with "mig-resolve layout save"',
-        ) from None
+            data = read_input(path, MAX_BYTES)
     return parse_layout(DEFAULT_PATH if path is None else path, data)
 
 

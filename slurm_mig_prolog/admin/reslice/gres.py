@@ -14,6 +14,7 @@ from ...errors import Problem
 from ...nodemap.survey import Survey
 from ...nvidia.inventory import Inventory
 from ...slurm import versions
+from ...slurm.gres_conf import GresConf
 from ...slurm.order import UNTYPED, wanted_counts
 from ..dynamic.sizes import config_for
 from ..gres_conf.compare import Comparison, compare
@@ -160,9 +161,9 @@ class GresChange:
         return dict(Counter(UNTYPED if self._untyped else names[kind] for kind in types))
 
 
-def lists_devices(survey: Survey) -> bool:
+def lists_devices(conf: GresConf, detection: str) -> bool:
     """False where Slurm detects the devices, and gres.conf has no files that could go stale."""
-    return not survey.detection or any(record.paths for record in survey.gres_conf.gpus)
+    return not detection or any(record.paths for record in conf.gpus)
 
 
 def same_counts(counts: dict[str, int], wanted: dict[str, int]) -> bool:

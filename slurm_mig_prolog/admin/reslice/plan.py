@@ -71,7 +71,7 @@ def plan_reslice(request: ResliceRequest, survey: Survey) -> ReslicePlan:
         raise survey.gres_conf.faults[0]
     record = _record(survey.slurm, node, is_dynamic_node)
     old_gres = survey.gres_or(with_gpu_counts("", record.gpus if record else {}))
-    detected = not lists_devices(survey)
+    detected = not lists_devices(survey.gres_conf, survey.detection)
     slices = plan_slices(survey, request.layout, request.gres_conf, old_gres, detected, is_new_node=False)
     differs, counts = bool(changing(slices.gpus)), slices.gres.foreseen_counts
     if record is None and (differs or slices.gres.needs_new_lines):

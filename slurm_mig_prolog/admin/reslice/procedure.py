@@ -47,7 +47,7 @@ class Reslice:
     def present_gres_conf(self) -> list[str]:
         """The node's lines, where the admin keeps the file. Other copies of it may not have them yet."""
         survey = self._survey.reread()
-        if self._plan.slices.gres_conf or not lists_devices(survey):
+        if self._plan.slices.gres_conf or not lists_devices(survey.gres_conf, survey.detection):
             return []
         return whole_file(plan_edits(compare_node(survey)), self._node)
 
@@ -198,7 +198,7 @@ class Reslice:
             self._resume()
             self._say("running the selftest")
             try:
-                if faults := trial.selftest_faults(slurm, self._survey.conf_path, self._node):
+                if faults := trial.selftest_faults(slurm, self._node):
                     raise Problem(f"the selftest failed: {faults[0]}", f"fix that, {AGAIN}")
             except BaseException:  # Also at Ctrl-C: the drain must be back before the reservation ends.
                 self._drain.hold("the selftest has not passed")

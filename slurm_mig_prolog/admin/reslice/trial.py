@@ -33,11 +33,11 @@ def reserved(slurm: Installation, node: str) -> Iterator[None]:
         slurm.run("scontrol", "delete", name)
 
 
-def selftest_faults(slurm: Installation, conf_path: str | None, node: str) -> list[str]:
+def selftest_faults(slurm: Installation, node: str) -> list[str]:
     wait_for(lambda: read_node(slurm, node).takes_jobs, _SECONDS)
     record = offers_of(slurm, node)
     options = {"reservation": _reservation(node), "partition": record.partitions}
-    (result,) = Selftest(slurm, conf_path, options, _SECONDS, lambda *_: None).run([node])
+    (result,) = Selftest(slurm, options, _SECONDS, lambda *_: None).run([node])
     # A dynamic node takes jobs as soon as it registers again, and they may hold all its devices.
     if not (result.verdicts or record.used_indices):
         return [f"nothing was tested: {skipped.reason}" for skipped in result.skipped]

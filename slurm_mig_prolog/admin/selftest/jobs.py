@@ -56,16 +56,12 @@ class Srun:
 class SrunGroup:
     """The jobs on one node. Call close() whatever happens."""
 
-    def __init__(self, slurm: Installation, conf_path: str | None) -> None:
+    def __init__(self, slurm: Installation) -> None:
         self.sruns: list[Srun] = []
         self._slurm = slurm
         # Random, so that cancelling by name spares every other job, another selftest's too.
         self._name = f"mig-selftest-{os.urandom(6).hex()}"
         self._own_jobs = (f"--name={self._name}", f"--user={os.getuid()}")
-        # None of the caller's variables: inside an allocation, they would make srun start a step of it.
-        self._environment = {"PATH": "/usr/bin:/bin", "MIG_RESOLVE_FORMAT": "uuid"}
-        if conf_path:
-            self._environment["SLURM_CONF"] = conf_path
 
     @property
     def answers(self) -> int:
@@ -75,7 +71,9 @@ class SrunGroup:
         gres = f"gpu:{gpu_type}:1" if gpu_type else "gpu:1"
         argv = [self._slurm.program("srun"), f"--job-name={self._name}", f"--gres={gres}"]
         argv += ["--nodes=1", "--ntasks=1", "--chdir=/", "--mpi=none", *options, *job_report.command()]
-        self.sruns.append(Srun(gpu_type, argv, env=self._environment, **self._slurm.identity()))
+        # Inside an allocation, the caller's variables would make srun start a step of it.
+        popen_options = self._slurm.command_options(PATH="/usr/bin:/bin", MIG_RESOLVE_FORMAT="uuid")
+        self.sruns.append(Srun(gpu_type, argv, **popen_options))
 
     def read_output(self, seconds: float) -> None:
         with selectors.PollSelector() as selector:

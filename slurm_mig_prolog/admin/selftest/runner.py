@@ -74,7 +74,6 @@ def nodes_to_test(
 @dataclass(frozen=True)
 class Selftest:
     slurm: Installation
-    conf_path: str | None
     srun_options: Mapping[str, str | None]
     timeout: int
     progress: Progress
@@ -102,7 +101,7 @@ class Selftest:
     def _run_jobs(self, node: NodeOffers, types: list[str]) -> tuple[list[Verdict], bool]:
         """The verdicts, and whether the node may have slices."""
         options, deadline = self._job_options(node, len(types)), time.monotonic() + self.timeout
-        jobs = SrunGroup(self.slurm, self.conf_path)
+        jobs = SrunGroup(self.slurm)
         # Signals wait, so that none can fall between a job's start and our record of it.
         with noted_signals() as caught, contextlib.closing(jobs):
             for gpu_type in types:

@@ -10,6 +10,7 @@ from ...errors import Problem
 from ...nodemap.model import BY_NVML
 from ...nodemap.survey import Survey
 from ...slurm.daemons import running_steps
+from ...slurm.installation import Installation
 from ...system.locks import only_one
 from ..layout.in_use import is_in_service, require_free
 from ..layout.plan import changing
@@ -23,7 +24,7 @@ def plan_setup(layout: str, gres_conf: str | None, survey: Survey) -> SlicePlan:
     old_gres = survey.gres_or("")
     slices = plan_slices(survey, layout, gres_conf, old_gres, _is_detected(survey), is_new_node=True)
     if slices.steps:
-        _refuse_node_in_service(survey)
+        _refuse_node_in_service(survey.slurm, survey.node)
         require_free(changing(slices.gpus), survey)
         foresee_remaining(slices, survey)  # It reads Slurm's files, which must not fail us after the change.
     return slices
@@ -45,7 +46,9 @@ def run_setup(plan: SlicePlan, survey: Survey, say: Callable[[str], None]) -> Re
     if plan.steps:
         # The lock is reslice's, so that the two never run at once.
         with only_one("reslice", 0, say):
-            _refuse_node_in_service(survey)  # Again, since the admin may have taken long to answer.
+            _refuse_node_in_service(
+                survey.slurm, survey.node
+            )  # Again, since the admin may have taken long to answer.
             for step in plan.steps:
                 steps.actions[step.action]()
     survey, edit = survey.reread(), steps.gres_edit()
@@ -56,12 +59,12 @@ def run_setup(plan: SlicePlan, survey: Survey, say: Callable[[str], None]) -> Re
 def _is_detected(survey: Survey) -> bool:
     """Only NVML finds slices, and only if the admin has asked for it."""
     asked = bool(survey.conf_path and survey.gres_conf.autodetect)
-    return asked and survey.detection == BY_NVML and not lists_devices(survey)
+    return asked and survey.detection == BY_NVML and not lists_devices(survey.gres_conf, survey.detection)
 
 
-def _refuse_node_in_service(survey: Survey) -> None:
-    if running_steps(survey.machine) or is_in_service(survey):
+def _refuse_node_in_service(slurm: Installation, node: str) -> None:
+    if running_steps(slurm.machine) or is_in_service(slurm, node):
         raise Problem(
-            f"{survey.node} is in service",
+            f"{node} is in service",
             'use "mig-resolve reslice", which drains the node and waits for its jobs',
         )

@@ -40,7 +40,7 @@ class Remaining:
 def remaining_work(
     survey: Survey, gres: str | None, gres_lines: list[str], detected: bool, own_gres_conf: str
 ) -> Remaining:
-    conf = survey.slurm_conf if survey.conf_path else SlurmConf([])
+    conf = survey.slurm_conf_if_any
     cgroup_conf = survey.cgroup_conf if survey.conf_path else SlurmConf([])
     slurm_lines: list[MissingLine] = []
     cgroup_lines, notes = [], []

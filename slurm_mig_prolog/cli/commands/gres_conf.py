@@ -106,7 +106,7 @@ def record(survey: Survey) -> None:
 def _plan(arguments: argparse.Namespace, survey: Survey, new_types: Collection[str]) -> Plan:
     """`new_types` are those that other nodes get in this run."""
     naming = None if arguments.type is None else Naming(arguments.type)
-    all_devices(survey)  # It refuses a node that cannot be seen whole.
+    all_devices(survey.hardware, survey.inventory)  # It refuses a node that cannot be seen whole.
     remarks, hardware = left_out(survey.inventory, dynamic_minors(survey.machine)), read_hardware(survey)
     try:
         files = read_files(survey)
@@ -137,7 +137,11 @@ def _changes(plan: Plan, survey: Survey, named: bool | None) -> list[FileChange]
 
 
 def _show_groups(arguments: argparse.Namespace, survey: Survey, groups: list[NodeGroup]) -> None:
-    cli_filter = {"cli_filter": cluster_filter(survey, groups)} if arguments.cli_filter else {}
+    cli_filter = (
+        {"cli_filter": cluster_filter(survey.slurm_conf_if_any, survey.node, groups)}
+        if arguments.cli_filter
+        else {}
+    )
     if arguments.json:
         show_json({"nodes": [dataclasses.asdict(group) for group in groups], **cli_filter})
         return

@@ -31,7 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def record(survey: Survey) -> None:
-    host_map(survey)
+    host_map(survey.machine, survey.hardware)
 
 
 def run(arguments: argparse.Namespace, survey: Survey) -> int:
@@ -41,7 +41,7 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
             "use a letter, then letters, digits and underscores",
         )
     host = survey.machine.hostname()
-    maps = resource_maps(survey, arguments.complex, arguments.per_size)
+    maps = resource_maps(survey.hardware, survey.inventory, arguments.complex, arguments.per_size)
     values = [rsmap.value(arguments.plain) for rsmap in maps]
     for remark in left_out(survey.inventory, dynamic_minors(survey.machine)):
         say(remark)

@@ -26,9 +26,9 @@ from ...admin.advise.cards import Filling, Node, read_node, with_all_profiles
 from ...admin.advise.files import layout_text
 from ...admin.advise.history import COLUMNS, History, from_file, from_sacct
 from ...admin.replacing import write_file
-from ...errors import Problem, WrongCall, quoted
+from ...errors import Problem, WrongCall, located, quoted
 from ...nodemap.survey import Survey
-from ...snapshot.replay import read_snapshot
+from ...snapshot.replay import snapshots_of_nodes
 from ...system.machine import Machine
 from ..output import say, show_json
 from ..render.layout_advice import advice_json, no_jobs, show_advice
@@ -91,16 +91,10 @@ def _read_nodes(arguments: argparse.Namespace, survey: Survey, progress: Callabl
             )
             raise Problem(problem.cause, cure) from None
     nodes: dict[str, Node] = {}
-    for path in arguments.snapshots:
+    for path, snapshot in snapshots_of_nodes(arguments.snapshots, arguments.slurm_conf):
         progress(f"Reading snapshot {len(nodes) + 1} of {len(arguments.snapshots)}")
-        replay = read_snapshot(path, local_config=bool(arguments.slurm_conf))
-        try:
-            node = read_node(replay.survey(slurm_conf=arguments.slurm_conf))
-        except Problem as problem:
-            raise Problem(f"{path}: {problem.cause}", problem.cure) from None
-        if node.name in nodes:
-            raise WrongCall(f"{path} shows {quoted(node.name)} again", "give one snapshot of each node")
-        nodes[node.name] = node
+        with located(path):
+            nodes[snapshot.node] = read_node(snapshot)
     return with_all_profiles([nodes[name] for name in sorted(nodes)])
 
 
@@ -118,7 +112,7 @@ def _read_history(
         with contextlib.suppress(Problem):
             if os.geteuid() and "jobs" in here.slurm.shown_value("config", "PrivateData"):
                 say("PrivateData=jobs hides other users' jobs, unless you are a Slurm operator or admin")
-        source = from_sacct(here.slurm, here.conf_path, since)
+        source = from_sacct(here.slurm, since)
     with source as file:
         history.read(file, arguments.sacct or "sacct", progress)
     return history

@@ -19,7 +19,8 @@ from ...errors import Problem
 from ...nodemap.model import NO_SLURM, NodeMap, Row
 from ...nodemap.store import map_in_force
 from ...nodemap.survey import Survey
-from ...nvidia.inventory import Gpu
+from ...nvidia.inventory import Gpu, Inventory
+from ...system.machine import Machine
 from ..output import say, show, show_json, show_table, show_wrapped
 from ..render.bars import Bar, Segment, show_bars
 from ..render.rows import memory_text, profile_text, row_json
@@ -53,7 +54,7 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
     # To a job, the other slices of its GPU would look like free space.
     if len(rows) == len(everything) and survey.inventory["gpus"]:
         gpus = sorted(survey.inventory["gpus"], key=lambda gpu: gpu["minor"])
-        starts = _placements(survey)
+        starts = _placements(survey.machine, survey.inventory, survey.settings.timeout)
         show_bars([_bar(gpu, job_slices, starts) for gpu in gpus])
         show()
     show_table(
@@ -72,7 +73,7 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
             say(f"{row.name} {row.fault}")
     if len(rows) < len(everything):
         say(hidden_notice(len(everything) - len(rows), len(everything)))
-    if files_have_changed(survey, node_map):
+    if files_have_changed(survey.listing_if_readable, node_map):
         say("Slurm's files now say something else; these are the indices that the running jobs use")
     if node_map.detection == NO_SLURM:
         say("cannot find slurm.conf, so these are the driver's devices without indices; try --slurm-conf")
@@ -89,14 +90,13 @@ def _report_shortfall(node_map: NodeMap) -> int:
     return 1
 
 
-def _placements(survey: Survey) -> dict[tuple[int, int | None], int]:
+def _placements(machine: Machine, inventory: Inventory, timeout: float) -> dict[tuple[int, int | None], int]:
     """(GPU minor, GI) -> its start, so that the bars are in the order of "layout show". Only root may ask."""
-    inventory = survey.inventory
     is_mixed = any(len({piece["profile"] for piece in gpu["slices"]}) > 1 for gpu in inventory["gpus"])
     if not is_mixed or inventory["faults"]:
         return {}
     try:
-        gpus, _ = read_working_gpus(survey.machine, survey.settings.timeout)
+        gpus, _ = read_working_gpus(machine, timeout)
     except Problem:
         return {}
     return {(gpu.minor, instance.id): instance.start or 0 for gpu in gpus for instance in gpu.instances}

@@ -18,8 +18,7 @@ import os
 from ...admin.reslice import files, merging
 from ...admin.reslice.steps import write_and_say
 from ...nodemap.survey import Survey
-from ...slurm.files import Reader
-from ...system.machine import MAX_FILE_BYTES, read_text
+from ...system.machine import read_input, read_text
 from ..output import say, show, show_json
 
 
@@ -33,7 +32,7 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
     by_node = {
         report.node: report
         for name in arguments.reports
-        for report in merging.parse_reports(name, _read(name))
+        for report in merging.parse_reports(name, read_input(name))
     }
     if not by_node:
         say("no report asks for new lines")
@@ -49,21 +48,13 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
     return 0
 
 
-def _read(name: str) -> bytes:
-    with open(0 if name == "-" else name, "rb") as file:
-        return file.read(MAX_FILE_BYTES)
-
-
 def _new_texts(reports: list[merging.Report], survey: Survey) -> dict[str, str]:
     conf, gres_conf = survey.slurm_conf, survey.beside_conf("gres.conf")
     if files.is_configless_copy(gres_conf):
         say("nothing to do here, as slurmctld hands out the files (configless)")
         return {}
-    reader = Reader(survey.machine, "gres.conf", survey.slurm.version)
     has_gres_conf = os.path.exists(gres_conf)  # A login node needs none.
-    gres_lines, added = merging.new_gres_lines(
-        reader.statements(gres_conf) if has_gres_conf else (), conf, reports
-    )
+    gres_lines, added = merging.new_gres_lines(survey.parsed("gres.conf").statements, conf, reports)
     new_lines = {**gres_lines, **merging.new_node_lines(conf, reports)}
     return merging.edited_files(new_lines, {gres_conf: added} if has_gres_conf else {})
 

@@ -66,9 +66,7 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
     nodes = nodes_to_test(offers_by_node(survey.slurm), survey.node, arguments.partition, arguments.nodelist)
     srun_options = {name: getattr(arguments, name) for name in _PASSED_ON}
     with _progress() as progress:
-        results = Selftest(survey.slurm, survey.conf_path, srun_options, arguments.timeout, progress).run(
-            nodes
-        )
+        results = Selftest(survey.slurm, srun_options, arguments.timeout, progress).run(nodes)
     if arguments.json:
         show_json(_document(results))
     else:
