@@ -143,10 +143,14 @@ class Survey:
     @read_once
     def detection(self) -> str:
         """The AutoDetect plugin that really runs. Empty if gres.conf alone decides the order."""
+        return self.detection_by(self.gres_conf)
+
+    def detection_by(self, gres_conf: GresConf) -> str:
+        """The same, if slurmd read these lines."""
         if self.machine.exists(self.beside_conf("fake_gpus.conf")):
             return "fake_gpus.conf"
-        asked = self.gres_conf.autodetect
-        if not asked and not self.gres_conf.gpus and self.slurm_conf.node(self.node) is None:
+        asked = gres_conf.autodetect
+        if not asked and not gres_conf.gpus and self.slurm_conf.node(self.node) is None:
             asked = "full"  # From 26.05, the default for a dynamic node without GPU lines.
         plugin = autodetect.running_plugin(asked, self.slurm, self.slurm_conf.value("plugindir"))
         return BY_UNKNOWN if plugin is None else plugin

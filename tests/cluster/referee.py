@@ -133,7 +133,7 @@ class Referee(Cluster):
         for name, count in (re.fullmatch(r"(.*?)(?::(\d+))?", entry).groups() for entry in entries):
             counts[name] += int(count or 1)
         requests = [f"{name}:1" for name in counts.elements() if name.partition(":")[0] == "gpu"]
-        if counts["shard"] == SHARES_PER_GPU * len(requests):
+        if counts["shard"] == SHARES_PER_GPU * len(requests) and "one_sharing" not in self.read(GRES_CONF):
             return requests + [f"shard:{SHARES_PER_GPU}"] * len(requests)
         return requests + [f"{name}:1" for name in ("shard", "mps") if counts[name]]
 

@@ -193,6 +193,59 @@ CASES = {
         "",
         site([SLICED], [SLICE, f"Name=shard Count=2 File={CI}"], "gpu:1,shard:2"),
     ),
+    "Name= is misspelt on a slice's line": (
+        "22.05",
+        REFUSED,
+        "letter-case",
+        site([SLICED, Gpu()], [SLICE.replace("=gpu", "=g0u"), "Name=gpu File=/dev/nvidia1"], "gpu:2"),
+    ),
+    "Name= is misspelt on a whole GPU's line": (
+        "24.11",
+        REFUSED,
+        "letter-case",
+        site([SLICED, Gpu()], [SLICE, "Name=3pu File=/dev/nvidia1"], "gpu:2"),
+    ),
+    "AutoDetect needs no line that says Name=GPU": (
+        "24.11",
+        WORKS,
+        "",
+        site([Gpu()], [NVML, "Name=GPU Count=1"]),
+    ),
+    "AutoDetect's key is misspelt beside a listed slice": (
+        "22.05",
+        REFUSED,
+        "unknown-key",
+        site([SLICED], ["AtoDetect=nvml", SLICE]),
+    ),
+    "Slurm drops a line that is there twice, and a slice is withheld": (
+        "22.05",
+        WORKS,
+        "",
+        site(
+            [Gpu(slices=[Slice("3g.40gb", gi=1), Slice("3g.40gb")])],
+            [SLICE, SLICE],
+            withholds=True,
+            damage="copied",
+        ),
+    ),
+    "AutoDetect does not find a listed whole GPU by its Type": (
+        "24.11",
+        BROKEN,
+        "autodetect-unbound",
+        site(
+            [SLICED, Gpu()],
+            [NVML, f"{SLICE} Type=3g.40gb", "Name=gpu Type=large File=/dev/nvidia1"],
+            "gpu:large:1,gpu:3g.40gb:1",
+        ),
+    ),
+    "Flags=one_sharing gives out the shards of one GPU at a time": (
+        "24.11",
+        WORKS,
+        "",
+        site(
+            [Gpu(), Gpu()], ["Name=gpu File=/dev/nvidia[0-1] Flags=one_sharing"], "gpu:2,shard:200", **SHARDS
+        ),
+    ),
 }
 
 

@@ -182,6 +182,11 @@ CASES = [
     ("unlisted-device", "4 devices", healthy(Hardware([Gpu()] * 4), lines=[], gres="nic:1")),
     ("unlisted-device", "counts 0 of 2", healthy(Hardware([Gpu()] * 2), **{**NVML, "gres": "nic:1"})),
     ("other-gres-name", 'grants these slices as "mig"', slices_named_mig()),
+    (
+        "other-gres-name",
+        "GresTypes lacks",
+        healthy(lines=[FIRST, SECOND, WHOLE.replace("=gpu", "=3pu")], gres=GRES.replace(",gpu:h100:1", "")),
+    ),
     ("surplus-entry", "nvidia1", healthy(lines=[FIRST, SECOND, WHOLE, WHOLE])),
     (
         "unusable-cores",

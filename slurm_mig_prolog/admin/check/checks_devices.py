@@ -5,7 +5,6 @@ from __future__ import annotations
 from ...dynamic.survey import dynamic_minors
 from ...errors import quoted
 from ...nvidia import caps
-from ...slurm.gres_conf import SHARED
 from ..gres_conf.device_rules import APPLY_LAYOUT
 from ..gres_conf.model import Kind
 from .context import CheckContext, NodeFiles
@@ -49,12 +48,15 @@ def gi_without_ci(node: CheckContext) -> Remarks:
 
 @file_check("other-gres-name", WARNING, "Slices are not listed as Name=gpu, so tasks get no UUIDs.")
 def other_gres_name(node: NodeFiles) -> Remarks:
-    others = [record for record in node.conf.records if record.name.lower() not in ("gpu", *SHARED)]
-    for name, record in {one.name: one for one in reversed(others) if node.lists_slice(one)}.items():
-        if name in node.files.gres_types:
+    files = node.comparison.files
+    others = files.other_records[::-1]
+    for name, record in {one.name: one for one in others if files.named_by(one.paths).addresses}.items():
+        if name not in node.files.gres_types:
+            cause = f"Slurm ignores each line with Name={quoted(name)}, which GresTypes lacks"
+            cure = "write Name=gpu"
+        elif any(node.lists_slice(one) for one in others if one.name == name):
             cause = f"Slurm grants these slices as {quoted(name)}, but tasks get UUIDs only for gpu"
             cure = "write Name=gpu with a Type on each such line, and count them as gpu:TYPE:COUNT in Gres="
         else:
-            cause = f"Slurm ignores each line with Name={quoted(name)}, which GresTypes lacks"
-            cure = "write Name=gpu"
+            continue
         yield Remark(record.statement, cause, cure)

@@ -30,7 +30,7 @@ _FROM_THE_FILES = {
     Kind.DUPLICATE: (ERROR, "gres.conf lists one device twice."),
     Kind.SURPLUS: (WARNING, "gres.conf has a useless entry, which Slurm drops."),
     Kind.MIXED_TYPES: (ERROR, "Some GPUs have a Type and some have none, which Slurm refuses."),
-    Kind.LETTER_CASE: (ERROR, "Two Types differ only in case, or a line says Name=GPU."),
+    Kind.LETTER_CASE: (ERROR, "Two Types differ only in case, or Name=gpu is misspelt."),
     Kind.MIXED_FLAGS: (ERROR, "The GPU lines have different environment flags, which Slurm refuses."),
     Kind.COUNT_ONLY: (ERROR, "A line with device files has Flags=CountOnly, so jobs are told no GPU."),
     Kind.LINKS: (ERROR, "Links= has more entries than the node has GPUs, which Slurm refuses."),

@@ -22,7 +22,13 @@ from ..gres_conf.compare import Comparison, compare
 from ..gres_conf.edits import Plan, Wishes, plan_edits
 from ..gres_conf.entries import Entry
 from ..gres_conf.model import Difference, GresFiles, Hardware, Intent, Kind
-from ..gres_conf.reading import addresses_in, as_on_the_node, read_hardware, with_slurm_conf
+from ..gres_conf.reading import (
+    addresses_in,
+    as_on_the_node,
+    detection_as_meant,
+    read_hardware,
+    with_slurm_conf,
+)
 from ..gres_conf.repair import RepairedLine
 from ..gres_conf.text import counts_in, node_names
 from ..gres_conf.type_names import Naming
@@ -184,7 +190,11 @@ class CheckContext(NodeFiles):
 
     @property
     def detection(self) -> str:
-        return self.survey.detection
+        return self._detection
+
+    @read_once
+    def _detection(self) -> str:
+        return detection_as_meant(self.survey, self.conf)
 
     @property
     def has_mig(self) -> bool:

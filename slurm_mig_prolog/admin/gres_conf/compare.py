@@ -11,7 +11,7 @@ from ...dynamic.survey import is_dynamic
 from ...nodemap.model import BY_NVML, Row
 from ...slurm import autodetect
 from ...slurm.files import Statement
-from ...slurm.gres_conf import SHARED, Record
+from ...slurm.gres_conf import Record
 from ...slurm.order import UNTYPED
 from ..dynamic.differences import dynamic_differences
 from . import counts
@@ -145,8 +145,11 @@ def _withheld(
 
 
 def _of_other_names(files: GresFiles, hardware: Hardware) -> dict[Row, Record]:
-    others = [record for record in files.conf.records if record.name.lower() not in ("gpu", *SHARED)]
-    named = {files.named_by(unit).device(hardware.instances): one for one in others for unit in one.units}
+    named = {
+        files.named_by(unit).device(hardware.instances): one
+        for one in files.other_records
+        for unit in one.units
+    }
     return {
         row: record for row in hardware.devices if (record := named.get((row.minor or 0, row.gi, row.ci)))
     }

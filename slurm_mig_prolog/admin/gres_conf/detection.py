@@ -24,7 +24,7 @@ from .line_rules import split_files
 from .model import Difference, GresFiles, Hardware, Kind
 from .text import counts_in, with_gpu_counts
 from .topology import parse_cores
-from .type_names import detected_names
+from .type_names import detected_names, fields_of
 
 ASK_SLURMD = 'use the Types and counts that "slurmd -G" prints'
 _TURN_OFF = "turn AutoDetect off and list the GPUs"
@@ -217,6 +217,15 @@ def _without_uuid(gpus: Sequence[_Gpu], files: GresFiles, hardware: Hardware) ->
         cause = "Gres= has no Type and leaves out a whole GPU, so tasks on another whole GPU are refused"
         yield Difference(Kind.UNBOUND, cause, _LIST_THE_GPUS)
         return
+    names = {row.needs[0]: fields_of(row.model)["name"] for row in hardware.devices if row.model}
+    for gpu in gpus:
+        # Our binding takes a whole GPU that no Type matches for one that Slurm leaves out.
+        if gpu.files in names and not any(kind.lower() in names[gpu.files] for kind in files.wanted):
+            cause = (
+                f"AutoDetect calls {gpu.files} {names[gpu.files]}, unlike its Type, so its tasks are refused"
+            )
+            yield Difference(Kind.UNBOUND, cause, _LIST_THE_GPUS)
+            return
     listed = {files.named_by(unit).device(hardware.instances) for one in files.records for unit in one.units}
     has_all = all(row in taken or (row.minor, row.gi, row.ci) in listed for row in slices)
     if files.is_confined and has_all and len(gpus) > 1:  # The cgroup must deny a job something.

@@ -193,7 +193,8 @@ def _with_guesses(entries: list[Entry], hardware: Hardware) -> list[Entry]:
     for resembles in (_shares_a_cap, _shares_a_gpu, has_its_type):
         for at, entry in enumerate(entries):
             kind = entry.record.type
-            for device in free if entry.flaw and not entry.stands_for else ():
+            is_harmless_copy = entry.flaw is Flaw.DUPLICATE and entry.is_dropped
+            for device in free if entry.flaw and not entry.stands_for and not is_harmless_copy else ():
                 same_size = device.profile in profiles.get(kind, [device.profile])
                 if same_size and resembles(entry, device) and fits(kind, device):
                     entries[at] = replace(entry, meant=device)

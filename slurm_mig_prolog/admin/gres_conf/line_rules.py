@@ -71,9 +71,9 @@ def _types(files: GresFiles) -> Iterator[Difference]:
         if has_types and not record.type:
             cause = "the line has no Type, though others do"
             yield Difference(Kind.MIXED_TYPES, cause, "give every GPU a Type", record)
-        if record.name != "gpu":
-            cause = f"Slurm takes Name={record.name} for no GPU"
-            yield Difference(Kind.LETTER_CASE, cause, "write it in lower case", record)
+        if record.name != "gpu" and (record.paths or not files.detection):
+            cause = f"Slurm takes Name={record.name[:100]} for no GPU"
+            yield Difference(Kind.LETTER_CASE, cause, "write Name=gpu, in lower case", record)
         elif first != record.type and files.is_typed:
             cause = f"slurmctld counts the Type {quoted(record.type)} apart from {quoted(first)}"
             yield Difference(Kind.LETTER_CASE, cause, "spell them alike", record)

@@ -41,13 +41,30 @@ class GresFiles:
     lacks_plugin: bool = False  # for its AutoDetect=, so that slurmd does not start
     misspelt_paths: frozenset[str] = frozenset()  # they do not exist, and the driver has no such name
 
-    @property
+    @cached_property
     def records(self) -> list[Record]:
-        return self.conf.gpus_in_any_case
+        """The GPU lines. While Gres= counts more than they list, also those whose Name= seems misspelt."""
+        gpus = self.conf.gpus_in_any_case
+        lacks_gpus = sum(len(record.units) for record in gpus) < sum(self.wanted.values())
+        if self.detection or not lacks_gpus or "gpu" not in self.gres_types:
+            return gpus
+        known = {*self.gres_types, *SHARED}
+        return [
+            record
+            for record in self.conf.records
+            if record.name.lower() == "gpu"
+            or (record.name not in known and self.named_by(record.paths).addresses)
+        ]
 
     @cached_property
     def shares(self) -> list[Record]:
         return [record for record in self.conf.records if record.name in SHARED]
+
+    @cached_property
+    def other_records(self) -> list[Record]:
+        """Such as those with Name=mig."""
+        ours = {*self.records, *self.shares}
+        return [record for record in self.conf.records if record not in ours]
 
     @cached_property
     def shares_in_force(self) -> list[Record]:

@@ -45,8 +45,16 @@ def read_files(survey: Survey, statements: Sequence[Statement] | None = None) ->
     files = GresFiles(conf, survey.gres_or(""), addresses, version=version, mistyped=mistyped)
     if not survey.conf_path:
         return files
-    files = with_slurm_conf(replace(files, detection=survey.detection), survey.slurm_conf, survey.node)
+    files = with_slurm_conf(
+        replace(files, detection=detection_as_meant(survey, conf)), survey.slurm_conf, survey.node
+    )
     return as_on_the_node(files, survey)
+
+
+def detection_as_meant(survey: Survey, repaired: GresConf) -> str:
+    """A misspelt AutoDetect= will run as soon as it is corrected."""
+    is_as_written = repaired.autodetect == survey.gres_conf.autodetect
+    return survey.detection if is_as_written else survey.detection_by(repaired)
 
 
 def addresses_in(conf: GresConf, machine: Machine, caps_major: int | None) -> dict[str, Address | None]:
