@@ -5,6 +5,8 @@ in the user's PYTHONPATH and home first. So this file is installed beside the co
 does look, and again as a module, for users who set PYTHONSAFEPATH.
 """
 
+import atexit
+import gc
 import importlib
 import os
 import sys
@@ -34,6 +36,10 @@ def main() -> int:
 
     # A hook's Python side loads none of the command line's modules.
     module = _HOOKS.get(" ".join(sys.argv[1:]), "cli.main")
+    if module.startswith("hooks."):
+        # It lives for a moment, and makes little garbage. Looking for that costs a tenth of its time.
+        gc.disable()
+        atexit.register(gc.freeze)
     status: int = importlib.import_module(f"slurm_mig_prolog.{module}").main()
     return status
 

@@ -26,7 +26,6 @@ from ..system.machine import Machine
 from ..system.syslog import ERROR, log
 from . import faults, stepping_aside, take_variables
 from .faults import Fault
-from .job_files import exporters
 from .refresh import DriverFailed, Refreshed, refresh
 
 # bin/mig-prolog then marks the job as unchecked. Its tasks get our refusal, or work the map out themselves.
@@ -139,6 +138,8 @@ def _epilog(survey: Survey, job_id: int) -> int:
     stepping_aside.lift_after_new_order(survey)
     try:
         if survey.machine.exists(f"{store.job_path(job_id)}.files"):
+            from .job_files import exporters
+
             exporters.remove_job(job_id, survey.settings.timeout)
     except (Problem, OSError) as error:
         warn(f"job={job_id} keeps its job files until the next Prolog: {error}")
@@ -163,6 +164,8 @@ def _leave_before_slurms_limit(survey: Survey, hook: str) -> None:
 
 
 def _add_job_files(survey: Survey, job_id: int, node_map: NodeMap) -> None:
+    from .job_files import exporters  # Most sites have no JobFiles=.
+
     try:
         # The exporters want their files on nodes without MIG too.
         for fault in exporters.add_job(survey, job_id, node_map if node_map.has_mig else survey.node_map):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import socket
 
 from ..errors import one_line
 
@@ -13,6 +12,8 @@ _MAX_CHARACTERS = 8000
 
 
 def log(program: str, priority: int, text: str) -> None:
+    import socket  # The Prolog of a healthy node logs nothing.
+
     line = f"<{priority}>{program}[{os.getpid()}]: {one_line(text)[:_MAX_CHARACTERS]}\n".encode()
     for kind in (socket.SOCK_DGRAM, socket.SOCK_STREAM):
         with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, kind) as connection:
