@@ -442,6 +442,15 @@ def test_the_files_alone_show_another_nodes_faults_without_the_driver():
     assert ("driver", "") not in machine.asked
 
 
+@pytest.mark.parametrize("name", ["shards", "nvenc"])
+@pytest.mark.parametrize("file", ["/dev/nvidia1", f"{CAP}12"])
+def test_a_second_resource_on_a_listed_device_is_no_misspelt_gpu(name, file):
+    lines = [FIRST, SECOND, WHOLE, f"Name={name} Count=4 File={file}"]
+    assert rules(healthy(lines=lines)) == []
+    lines.remove(SECOND)
+    assert found(healthy(lines=lines)) == found(healthy(lines=lines[:-1]))
+
+
 def test_gpus_are_matched_by_minor_and_not_by_position():
     hardware = Hardware([Gpu(minor=1, card=A100_40), Gpu(minor=0, slices=SMALL.gpus[0].slices)])
     assert rules(healthy(hardware)) == []

@@ -46,11 +46,10 @@ def gi_without_ci(node: CheckContext) -> Remarks:
             yield Remark(None, cause, f'run "nvidia-smi mig -i {gpu} -gi {gi} -cci"')
 
 
-@file_check("other-gres-name", WARNING, "Slices are not listed as Name=gpu, so tasks get no UUIDs.")
+@file_check("other-gres-name", WARNING, "A device is not listed as Name=gpu, so no task gets its UUID.")
 def other_gres_name(node: NodeFiles) -> Remarks:
-    files = node.comparison.files
-    others = files.other_records[::-1]
-    for name, record in {one.name: one for one in others if files.named_by(one.paths).addresses}.items():
+    others = node.comparison.files.other_records
+    for name, record in {one.name: one for one in reversed(others)}.items():
         if name not in node.files.gres_types:
             cause = f"Slurm ignores each line with Name={quoted(name)}, which GresTypes lacks"
             cure = "write Name=gpu"

@@ -48,13 +48,8 @@ class GresFiles:
         lacks_gpus = sum(len(record.units) for record in gpus) < sum(self.wanted.values())
         if self.detection or not lacks_gpus or "gpu" not in self.gres_types:
             return gpus
-        known = {*self.gres_types, *SHARED}
-        return [
-            record
-            for record in self.conf.records
-            if record.name.lower() == "gpu"
-            or (record.name not in known and self.named_by(record.paths).addresses)
-        ]
+        meant = {*gpus, *(record for record in self._only_listings if record.name not in self.gres_types)}
+        return [record for record in self.conf.records if record in meant]
 
     @cached_property
     def shares(self) -> list[Record]:
@@ -62,9 +57,19 @@ class GresFiles:
 
     @cached_property
     def other_records(self) -> list[Record]:
-        """Such as those with Name=mig."""
-        ours = {*self.records, *self.shares}
-        return [record for record in self.conf.records if record not in ours]
+        """The lines that offer a GPU or slice under another name, such as Name=mig."""
+        gpus = set(self.records)
+        return [record for record in self._only_listings if record not in gpus]
+
+    @cached_property
+    def _only_listings(self) -> list[Record]:
+        """The lines with a device that no GPU line has. A second resource on a listed GPU is not one."""
+        listed = {one for gpu in self.conf.gpus_in_any_case for one in self.named_by(gpu.paths).addresses}
+        return [
+            record
+            for record in self.conf.records
+            if record.name not in SHARED and not listed.issuperset(self.named_by(record.paths).addresses)
+        ]
 
     @cached_property
     def shares_in_force(self) -> list[Record]:
