@@ -21,7 +21,6 @@ from ..slurm.order import wanted_counts
 from ..slurm.slurm_conf import SlurmConf
 from .config import DynamicGpus
 from .names import SIZE_GRES, dynamic_type, is_dynamic_type
-from .survey import is_dynamic
 
 
 def offered_sizes(gres: str) -> dict[str, int]:
@@ -77,7 +76,7 @@ def with_dynamic_gres(gres: str, config: DynamicGpus | None) -> str:
 
 def has_its_dynamic_type(kind: str, device: Row) -> bool:
     """A dynamic GPU has the Type that pads ask for, and no other device has such a Type."""
-    return kind == dynamic_type(device.minor or 0) if is_dynamic(device) else not is_dynamic_type(kind)
+    return kind == dynamic_type(device.minor or 0) if device.is_dynamic else not is_dynamic_type(kind)
 
 
 def shard_line_mismatches(conf: GresConf, config: DynamicGpus | None) -> Iterator[tuple[Record | None, str]]:

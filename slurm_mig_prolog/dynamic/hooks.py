@@ -21,7 +21,7 @@ from .instances import NoRoom
 from .job_slices import bind_job, refuse_job
 from .names import PAD_PARTITION
 from .node import DynamicNode, is_unfinished, repaired_node
-from .survey import dynamic_minors, is_dynamic
+from .survey import dynamic_minors
 
 _ASK_FOR_A_SIZE = 'ask for one of the sizes that "mig-resolve avail" lists'
 
@@ -55,7 +55,7 @@ def prolog(survey: Survey, job_id: int, node_map: NodeMap) -> None:
         if survey.settings.on_broken_device == "drain":
             _drain_and_requeue(survey, job_id, fault)
     except Problem as problem:  # slurmctld did not answer, or the hooks before us took too long.
-        if all(is_dynamic(row) for row in node_map.rows):
+        if all(row.is_dynamic for row in node_map.rows):
             _refuse(job_id, problem)
         else:  # A job on a fixed device can run all the same.
             warn(f"job={job_id} has no slice: {problem.cause}")
@@ -111,7 +111,7 @@ def _serve(survey: Survey, node: DynamicNode, job_id: int, node_map: NodeMap) ->
     held = {
         row.minor: geometry.shards if shards is None else shards
         for row, shards in zip(node_map.at(list(shares)), shares.values())
-        if is_dynamic(row) and row.minor is not None
+        if row.is_dynamic and row.minor is not None
     }
     if not held:
         return

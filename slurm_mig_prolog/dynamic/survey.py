@@ -13,16 +13,6 @@ from ..system.machine import Machine
 from ..system.schema import from_json, parse
 from . import CONFIG_PATH
 
-# A task is bound by its job's own file. If it comes to the GPU's row, there is none.
-_NO_SLICE = (
-    "is a dynamic GPU, and the Prolog has made no slice on it for this job",
-    "submit the job again, and ask your admin to look for mig-prolog in syslog",
-)
-
-
-def is_dynamic(row: Row) -> bool:
-    return row.refusal == _NO_SLICE
-
 
 def dynamic_minors(machine: Machine) -> frozenset[int]:
     """None if the file is damaged. Those GPUs then count as broken devices."""
@@ -82,7 +72,7 @@ class _DynamicHardware(Hardware):
         return super()._addresses().union((minor, None, None) for minor in self._minors & self._gpus.keys())
 
     def _whole_gpu(self, row: Row, minor: int) -> Row:
-        return super()._whole_gpu(row._replace(refusal=_NO_SLICE) if minor in self._minors else row, minor)
+        return super()._whole_gpu(row._replace(is_dynamic=minor in self._minors), minor)
 
     def _wrong_mode(self, minor: int, mig: bool) -> str:
         if minor not in self._minors:

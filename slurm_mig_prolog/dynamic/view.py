@@ -10,7 +10,7 @@ from ..system.machine import Machine
 from .claims import read_claims
 from .config import read_config
 from .gres import own_sizes
-from .survey import dynamic_minors, is_dynamic, live_slices
+from .survey import dynamic_minors, live_slices
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ def held_slices(survey: Survey, gpu_rows: tuple[Row, ...]) -> list[HeldSlice]:
     if not config:
         return []
     claims = {(claim.minor, claim.slice.gi): claim for claim in read_claims(survey.machine) if claim.slice}
-    gpus = {row.minor: row for row in gpu_rows if is_dynamic(row)}
+    gpus = {row.minor: row for row in gpu_rows if row.is_dynamic}
     held = []
     for row in live_slices(survey):
         claim, gpu = claims.get((row.minor or 0, row.gi or 0)), gpus.get(row.minor, row)

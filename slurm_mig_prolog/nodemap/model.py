@@ -34,7 +34,7 @@ class Row(NamedTuple):
     uuid: str = ""
     needs: tuple[str, ...] = ()  # the files that CUDA opens; gres.conf may list fewer
 
-    refusal: tuple[str, ...] = ()  # a cause and a cure, if the device works, but is not for a task itself
+    is_dynamic: bool = False  # Its jobs get slices that are in no row. dynamic/ sets it.
 
     fault: str = ""  # continues the row's name: "is GPU 3 instance 0, which no longer exists"
     may_work: bool = False  # despite the fault: a cgroup hid the device from us, or the driver was slow
@@ -49,7 +49,7 @@ class Row(NamedTuple):
     @property
     def can_be_bound(self) -> bool:
         """Whether its UUID is what a task needs."""
-        return not self.fault and not self.refusal
+        return not self.fault and not self.is_dynamic
 
     @property
     def is_slice(self) -> bool:
@@ -99,6 +99,7 @@ def uuids_of(rows: Sequence[Row]) -> list[str]:
     for row in rows:
         if row.fault:
             raise Problem(f"{row.name} {row.fault}")
-        if row.refusal:
-            raise Problem(f"{row.name} {row.refusal[0]}", row.refusal[1])
+        if row.is_dynamic:
+            cause = f"{row.name} is a dynamic GPU, and the Prolog has made no slice on it for this job"
+            raise Problem(cause, "submit the job again, and ask your admin to look for mig-prolog in syslog")
     return [row.uuid for row in rows]

@@ -15,7 +15,7 @@ from .model import NodeMap
 from .survey import Survey
 
 MAP_PATH = f"{RUN_DIR}/node-map.json"
-VERSION = 3
+VERSION = 2  # Snapshots hold this file too, so a later version needs a migration for them.
 
 
 class StoredMap(NamedTuple):

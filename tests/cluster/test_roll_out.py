@@ -125,14 +125,13 @@ def test_an_upgrade_under_a_running_job_into_a_path_with_a_space(boot):
     pip = f"/opt/mig/bin/pip --python '{new}/bin/python' install --no-index --find-links /srv/wheelhouse"
     cluster.run(f"{pip} --no-compile --no-deps nvidia-ml-py /srv/dist/*.whl", check=True)
     # The next release may write another map format.
-    cluster.run(
-        f"sed -i 's/^VERSION = 2/VERSION = 3/' '{new}'/lib/*/*/slurm_mig_prolog/nodemap/store.py", check=True
-    )
+    store = f"'{new}'/lib/*/*/slurm_mig_prolog/nodemap/store.py"
+    cluster.run(f"sed -i 's/^VERSION = .*/VERSION = 99/' {store}", check=True)
     cluster.run(["sh", "-ec", switch, new], check=True)
 
     assert cluster.srun(f"--jobid={job.id}")[0].devices == (TABLE[8],)
     assert cluster.srun(ONE_2G)[0].devices == (TABLE[9],)
-    assert cluster.read(NODE_MAP).startswith("slurm-mig-prolog map 3 ")
+    assert cluster.read(NODE_MAP).startswith("slurm-mig-prolog map 99 ")
     cluster.run("rm -r /opt/mig", check=True)
     assert cluster.srun(f"--jobid={job.id}", env={"MIG_RESOLVE_SPREAD": "0"})[0].devices == (TABLE[8],)
     assert [call.uid for call in cluster.driver.calls if call.function == "nvmlInit"] == [0, 0]

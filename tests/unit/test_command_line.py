@@ -11,7 +11,9 @@ from testnode import REFERENCE_TABLE as TABLE
 
 from slurm_mig_prolog import __version__
 from slurm_mig_prolog.errors import Problem
+from slurm_mig_prolog.nodemap import store
 from slurm_mig_prolog.snapshot.redact import REDACTORS
+from slurm_mig_prolog.snapshot.replay import read_snapshot
 
 from .fakes import FakeMachine, command
 
@@ -47,6 +49,17 @@ def test_roots_sample_of_format_1_serves_every_reading_command(words, status, te
     """Taken with a saved layout, a job on index 8 and a stray process on index 13."""
     done = command("--snapshot", SAMPLE.with_name("snapshot-1-by-root.json"), *words.split())
     assert (done.status, text in done.out) == (status, True)
+
+
+def test_the_node_map_in_a_snapshot_of_release_0_2_is_still_read():
+    """A running job is bound by the same file after an upgrade. Index 2 is a GPU with dynamic slices."""
+    machine = read_snapshot(str(SAMPLE.with_name("snapshot-1-with-map.json")))
+    rows = store.load(machine, "node01").node_map.rows
+    assert [(row.type, row.can_be_bound) for row in rows] == [
+        ("a30_1g.6gb", True),
+        ("a30_2g.12gb", True),
+        ("dynamic1", False),
+    ]
 
 
 @pytest.mark.parametrize(

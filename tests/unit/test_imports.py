@@ -36,12 +36,11 @@ def test_the_hooks_of_dynamic_slices_load_neither_dataclasses_nor_pathlib():
 
 
 def test_the_code_that_binds_fixed_slices_says_nothing_of_dynamic_ones():
-    """Slurm's dynamic nodes, those of slurmd -Z, are another thing."""
+    """But for one field of the stored map. Slurm's dynamic nodes, those of slurmd -Z, are another thing."""
     words = re.compile(
         r"dynamic[ _](slice|gpu|minor|type)|is_dynamic|dynamic\.json|migsize|migpad", re.IGNORECASE
     )
     package = Path(__file__).parents[2] / "slurm_mig_prolog"
     layers = ("hooks", "binding", "nodemap", "slurm", "nvidia", "system")
     paths = [path for layer in layers for path in (package / layer).rglob("*.py")]
-    assert paths
-    assert [path for path in paths if words.search(path.read_text())] == []
+    assert [path for path in paths if words.search(path.read_text())] == [package / "nodemap/model.py"]

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from ...dynamic.gres import has_its_dynamic_type, has_its_shards_and_sizes, shard_line_mismatches
-from ...dynamic.survey import is_dynamic
 from ..gres_conf.entries import Entry
 from ..gres_conf.model import Difference, GresFiles, Hardware, Kind
 
@@ -18,7 +17,7 @@ def dynamic_differences(
     for entry in entries:
         if (device := entry.stands_for) and not has_its_dynamic_type(entry.record.type, device):
             cause = (
-                f"GPU {device.minor} is {'' if is_dynamic(device) else 'not '}dynamic, unlike the line's Type"
+                f"GPU {device.minor} is {'' if device.is_dynamic else 'not '}dynamic, unlike the line's Type"
             )
             yield Difference(Kind.DYNAMIC, cause, record=entry.record)
     for record, cause in shard_line_mismatches(files.conf, hardware.dynamic):

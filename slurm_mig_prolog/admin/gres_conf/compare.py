@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from ...dynamic.survey import is_dynamic
 from ...nodemap.model import BY_NVML, Row
 from ...slurm import autodetect
 from ...slurm.files import Statement
@@ -127,7 +126,7 @@ def _withheld(
     site_knows = Kind.UNLISTED in intent.ignored or bool(files.detection and Kind.UNCOUNTED in intent.ignored)
 
     def is_withheld(device: Row) -> bool:
-        if is_dynamic(device) or device.minor in intent.for_jobs or device.minor in stale_minors:
+        if device.is_dynamic or device.minor in intent.for_jobs or device.minor in stale_minors:
             return False
         if files.detection and not files.is_typed:  # Nobody can tell which device Slurm leaves out.
             return site_knows

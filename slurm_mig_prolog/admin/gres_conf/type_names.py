@@ -10,7 +10,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ...dynamic.names import dynamic_type, is_dynamic_type
-from ...dynamic.survey import is_dynamic
 from ...errors import WrongCall, quoted
 from ...nodemap.model import Row
 from ...slurm import versions
@@ -54,7 +53,7 @@ class Naming:
         return Naming(self.slices, pattern, kept, in_use)
 
     def type_for(self, gpu_name: str, device: Row) -> str:
-        if is_dynamic(device):
+        if device.is_dynamic:
             return dynamic_type(device.minor or 0)
         return self.in_use.get((device.uuid, device.profile)) or self.type_of(gpu_name, device.profile)
 

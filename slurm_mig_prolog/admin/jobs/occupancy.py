@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum
 
-from ...dynamic.survey import is_dynamic
 from ...dynamic.view import held_slices
 from ...errors import Problem
 from ...nodemap.model import Row
@@ -98,7 +97,7 @@ def read_occupancy(survey: Survey, ask_slurmctld: bool = True) -> Occupancy:
     devices = []
     for row in rows:
         holders = [job for job in (jobs or {}).values() if row.index in (job["indices"] or ())]
-        if is_dynamic(row) or row in job_of:
+        if row.is_dynamic or row in job_of:
             holders = [job for job in holders if job["id"] == job_of.get(row)]
         usage = by_address.get((row.minor, row.gi, row.ci)) if row.minor is not None else None
         if usage and not usage["fault"]:
@@ -112,7 +111,7 @@ def read_occupancy(survey: Survey, ask_slurmctld: bool = True) -> Occupancy:
             devices.append(DeviceUse(row, holders, usage["used_mib"], processes))
         elif is_hidden(survey.machine, row):
             devices.append(DeviceUse(row, holders, is_hidden=True))
-        elif is_dynamic(row) and not row.fault:  # It has no slice now.
+        elif row.is_dynamic and not row.fault:  # It has no slice now.
             devices.append(DeviceUse(row, holders, 0, []))
         elif row in job_of and not usage:  # The driver shows a job's slice only to its user and to root.
             devices.append(DeviceUse(row, holders))
@@ -146,7 +145,7 @@ def _rows(survey: Survey) -> tuple[tuple[Row, ...], list[str]]:
 
 
 def _slices_on(gpu: Row, job_slices: Iterable[Row]) -> list[Row]:
-    return [row for row in job_slices if is_dynamic(gpu) and row.minor == gpu.minor]
+    return [row for row in job_slices if gpu.is_dynamic and row.minor == gpu.minor]
 
 
 def _unchecked(problem: Problem) -> str:

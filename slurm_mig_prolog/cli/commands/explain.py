@@ -17,7 +17,6 @@ from ...admin.explain.task import Explanation, Origin, explain_task, gres_conf_l
 from ...admin.words import as_ranges
 from ...binding.decision import VARIABLE, bind_even_without_mig, probe_files
 from ...binding.model import Access, Rule
-from ...dynamic.survey import is_dynamic
 from ...nodemap.model import Row
 from ...nodemap.store import map_in_force
 from ...nodemap.survey import Survey
@@ -169,7 +168,7 @@ def _show_devices(
             *(("file", f"{path} ({state})") for path, state in device["access"].items()),
             ("device", ", ".join(f"{name} {number}" for name, number in ids if number is not None)),
             ("profile", ", ".join(filter(None, (profile_text(row), memory_text(row))))),
-            ("slices", 'made for each job; "mig-resolve list" shows the sizes' if is_dynamic(row) else ""),
+            ("slices", 'made for each job; "mig-resolve list" shows the sizes' if row.is_dynamic else ""),
             ("UUID", row.uuid),
             ("fault", row.fault),
         ]

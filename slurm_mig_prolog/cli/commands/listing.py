@@ -13,7 +13,6 @@ import re
 
 from ...admin.devices import files_have_changed, hidden_notice, is_hidden
 from ...admin.layout.live import read_working_gpus
-from ...dynamic.survey import is_dynamic
 from ...dynamic.view import held_slices, size_names
 from ...errors import Problem
 from ...nodemap.model import NO_SLURM, NodeMap, Row
@@ -49,7 +48,7 @@ def run(arguments: argparse.Namespace, survey: Survey) -> int:
         return _report_shortfall(node_map)
     everything: list[Row] = []
     for row in node_map.rows + unlisted:
-        everything += [row, *(piece for piece in job_slices if is_dynamic(row) and piece.minor == row.minor)]
+        everything += [row, *(piece for piece in job_slices if row.is_dynamic and piece.minor == row.minor)]
     rows = [row for row in everything if not is_hidden(survey.machine, row)]
     # To a job, the other slices of its GPU would look like free space.
     if len(rows) == len(everything) and survey.inventory["gpus"]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from ...dynamic.survey import is_dynamic
 from ...nodemap.model import Row
 
 
@@ -15,7 +14,7 @@ def row_json(row: Row) -> dict[str, object]:
         "gpu_minor": row.minor,
         "gi": row.gi,
         "ci": row.ci,
-        "profile": "dynamic" if is_dynamic(row) else row.profile or None,
+        "profile": "dynamic" if row.is_dynamic else row.profile or None,
         "memory_mib": row.memory_mib,
         "uuid": row.uuid or None,
         "fault": f"{row.name} {row.fault}" if row.fault else None,
@@ -23,7 +22,7 @@ def row_json(row: Row) -> dict[str, object]:
 
 
 def profile_text(row: Row) -> str:
-    if is_dynamic(row):
+    if row.is_dynamic:
         return "dynamic"
     return row.profile or ("whole GPU" if row.uuid and not row.is_slice else "")
 
