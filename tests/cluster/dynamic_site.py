@@ -105,6 +105,15 @@ def settle(cluster):
 def leftovers(cluster):
     """What jobs and pads have left, once the queue is empty."""
     wait_until(lambda: not cluster.run("squeue -h", check=True).stdout, "the queue to empty")
+    # After a node failure, a job leaves the queue before its Epilog has run.
+    try:
+        wait_until(lambda: not _left_by_jobs(cluster), timeout=20)
+    except TimeoutError:
+        return _left_by_jobs(cluster)
+    return []
+
+
+def _left_by_jobs(cluster):
     found = []
     for node in cluster.nodes.values():
         minors = json.loads(node.read("/etc/mig-resolve/dynamic.json", missing="{}")).get("minors", [])
