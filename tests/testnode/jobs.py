@@ -11,6 +11,12 @@ from .sandbox import TIMEOUT, wait_until
 
 PROBE = "/usr/local/bin/probe"
 PROBE_LINE = re.compile(r"(?:^ *\d+: )?probe:(/home/\.probes/\w+)\r?\n", re.MULTILINE)
+# On a busy machine, the job or step before may not have given its resources back yet.
+WAITING_LINE = re.compile(
+    r"^srun: (Step created for|(Job|StepId=).* step creation \w+ disabled, retrying"
+    r"|job \d+ (queued and waiting for|has been allocated) resources).*\n",
+    re.MULTILINE,
+)
 ENDED = {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "OUT_OF_MEMORY"}
 
 
@@ -37,8 +43,8 @@ class Tasks(list):
         for _, step in itertools.groupby(tasks, lambda task: (task.label, task.env.get("SLURM_STEP_ID"))):
             self.extend(sorted(step, key=lambda task: task.rank))
         self.returncode = returncode
-        self.stdout = PROBE_LINE.sub("", stdout)
-        self.stderr = stderr
+        self.stdout = WAITING_LINE.sub("", PROBE_LINE.sub("", stdout))
+        self.stderr = WAITING_LINE.sub("", stderr)
 
     def labelled(self, label):
         return [task for task in self if task.label == label]
