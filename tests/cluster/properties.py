@@ -4,16 +4,19 @@ import re
 
 from damage import OF_OTHER_SETTINGS
 from referee import GRES_CONF, SLURM_CONF, Outcome
+from sites import for_jobs
 
 MAX_ROUNDS = 6
 LAYOUT = "/tmp/layout.yaml"
 OWN_GRES = re.compile(r"a line of its own, with Gres=(\S*)")
-# AutoDetect=nvidia sees no slices. That goes well only while each GPU has just one, under a cgroup.
-WORKS_BY_LUCK = "whole, though it is in MIG mode"
+# Slurm takes a GPU in MIG mode whole. That goes well only under a cgroup, while just one slice has no GRES.
+WORKS_BY_LUCK = re.compile("whole, (though it|but) is in MIG mode")
 ERRORS_DESPITE_WORKING_JOBS = {
     "no-instances",  # A GPU has lost its slices, and Slurm happens to have none of them.
     "shared-multiple-files",  # 22.05 counts each file as a GPU, which goes well by luck for one slice.
 }
+# A job that is told no GPU, or another one, still ends up on the right one if there is no other.
+ERRORS_DESPITE_A_WORKING_ONLY_GPU = {"count-only", "unlisted-gpu-first"}
 
 
 class Trial:
@@ -55,7 +58,7 @@ class Trial:
         if self.outcome is Outcome.WORKS and not self.site.damage:
             # These warn of files that work today, and will not after a small change elsewhere.
             warns = {finding["rule"] for finding in self.findings} & {"autodetect-mixed", "unusable-cores"}
-            warns = warns or any(WORKS_BY_LUCK in finding["cause"] for finding in self.findings)
+            warns = warns or _is_lucky(self.findings) or "count-only" in errors_in(self.findings)
             assert warns or not differs, "--diff has changes for a working node"
 
     def require_that_corrected_lines_work(self):
@@ -113,6 +116,11 @@ class Trial:
         changes = [] if isinstance(self.diff, str) else self.diff["changes"]
         return any(change["advice"] and not OWN_GRES.search(change["advice"]) for change in changes)
 
+    @property
+    def _errors_despite_working_jobs(self):
+        has_one_device = len(for_jobs(self.site.hardware[0])) == 1
+        return ERRORS_DESPITE_WORKING_JOBS | (ERRORS_DESPITE_A_WORKING_ONLY_GPU if has_one_device else set())
+
     def _worked_before(self):
         """Whether the damage is the site's only fault."""
         if not self.site.undamaged:
@@ -133,8 +141,9 @@ class Trial:
         if outcome <= Outcome.BROKEN:
             assert errors, f"{outcome.name}, but check has no error"
             return
-        errors = errors_in(finding for finding in findings if WORKS_BY_LUCK not in finding["cause"])
-        assert ERRORS_DESPITE_WORKING_JOBS.issuperset(errors), f"{outcome.name}, but check has {errors}"
+        if _is_lucky(findings):
+            errors = sorted(set(errors) - {"autodetect-unbound", "mig-gpu-as-whole"})
+        assert self._errors_despite_working_jobs.issuperset(errors), f"{outcome.name}, but check has {errors}"
         if outcome is not Outcome.WORKS:
             assert findings or self.site.withholds, f"{outcome.name}, but check finds nothing"
 
@@ -160,6 +169,10 @@ class Trial:
             self._outcomes[key] = self.referee.outcome(files, node)
             print(node, self._outcomes[key].name)
         return self._outcomes[key]
+
+
+def _is_lucky(findings):
+    return any(WORKS_BY_LUCK.search(finding["cause"]) for finding in findings)
 
 
 def errors_in(findings):

@@ -218,7 +218,7 @@ def _device_of(task, hardware):
     # CUDA numbers the GPUs that it can open, in PCI order.
     numbered = dict(enumerate(gpu.uuid for gpu in hardware.gpus if gpu.minor in usable))
     names = task.devices
-    if "CUDA_VISIBLE_DEVICES" not in task.env and not any(gpu.mig for gpu in hardware.gpus):
+    if "CUDA_VISIBLE_DEVICES" not in task.env and not any(gpu.slices for gpu in hardware.gpus):
         # The site has turned the variable off, so the job must choose among whole GPUs by itself.
         names = [task.env.get("SLURM_STEP_GPUS", "0") if len(numbered) > 1 else "0"]
     uuids = [numbered.get(int(name)) if name.isdigit() else name for name in names]

@@ -14,6 +14,7 @@ WHOLE = "Name=gpu File=/dev/nvidia0"
 GI, CI = cap_file(0, 1), cap_file(0, 1, 0)
 SLICE = f"Name=gpu MultipleFiles=/dev/nvidia0,{GI},{CI}"
 SLICED = Gpu(slices=[Slice("3g.40gb", gi=1)])
+CONSOLE = Gpu(card=DISPLAY)
 NEAR_A_NUMA_NODE = Gpu(cpus=range(28))
 SHARDS = {"gres_types": "gpu,shard"}
 FOUR_SOCKETS = "Sockets=4 CoresPerSocket=28"
@@ -121,7 +122,7 @@ CASES = {
         "24.11",
         REFUSED,
         "count-mismatch",
-        site([Gpu(), Gpu(card=DISPLAY)], [NVML, WHOLE]),
+        site([Gpu(), CONSOLE], [NVML, WHOLE]),
     ),
     "two lines without files stand beside AutoDetect": (
         "24.11",
@@ -169,7 +170,7 @@ CASES = {
         "24.11",
         BROKEN,
         "autodetect-unbound",
-        site([Gpu(slices=[Slice("3g.40gb")] * 2), Gpu(), Gpu(card=DISPLAY)], [NVML], "gpu:3"),
+        site([Gpu(slices=[Slice("3g.40gb")] * 2), Gpu(), CONSOLE], [NVML], "gpu:3"),
     ),
     "AutoDetect=nvidia takes a GPU that has only one slice": (
         "24.11",
@@ -236,6 +237,38 @@ CASES = {
             [SLICED, Gpu()],
             [NVML, f"{SLICE} Type=3g.40gb", "Name=gpu Type=large File=/dev/nvidia1"],
             "gpu:large:1,gpu:3g.40gb:1",
+        ),
+    ),
+    "AutoDetect may take the display card beside a line for another GPU": (
+        "22.05",
+        Outcome.INCOMPLETE,
+        "",
+        site(
+            [CONSOLE, Gpu(), Gpu(slices=[Slice("3g.40gb")] * 2)],
+            [NVML, "Name=gpu File=/dev/nvidia1"],
+            "gpu:3",
+        ),
+    ),
+    "AutoDetect may take the display card beside a line without files": (
+        "24.11",
+        WORKS,
+        "",
+        site([SLICED, CONSOLE], [NVML, "Name=gpu Count=1"], damage="a card is added"),
+    ),
+    "the shards' only GPU has lost its slices": (
+        "22.05",
+        REFUSED,
+        "count-mismatch no-instances",
+        site([Gpu(mig=True), CONSOLE], [NVML], "gpu:3g.40gb:1,shard:100", **SHARDS),
+    ),
+    "the cgroup cannot tell an undetected slice from the display card": (
+        "24.11",
+        BROKEN,
+        "autodetect-unbound",
+        site(
+            [SLICED, SLICED, CONSOLE],
+            [NVML, f"Name=gpu File={CI}", f"Name=gpu File={cap_file(1, 1, 0)}"],
+            "gpu:2",
         ),
     ),
     "Flags=one_sharing gives out the shards of one GPU at a time": (

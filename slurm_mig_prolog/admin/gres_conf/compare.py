@@ -123,13 +123,15 @@ def _withheld(
     has_a_list = bool(files.wanted if files.detection else entries) and not files.lacks_lines
     models_in_use = {entry.device.model for entry in entries if entry.device and not entry.is_dropped}
     has_larger = not all(map(is_display_card, hardware.devices))
+    has_larger |= any(gpu["mig"] for gpu in hardware.gpus.values())  # It may have lost its slices.
+    lines_name_all = len(entries) >= sum(files.wanted.values()) > 0
     site_knows = Kind.UNLISTED in intent.ignored or bool(files.detection and Kind.UNCOUNTED in intent.ignored)
 
     def is_withheld(device: Row) -> bool:
         if device.is_dynamic or device.minor in intent.for_jobs or device.minor in stale_minors:
             return False
-        if files.detection and not files.is_typed:  # Nobody can tell which device Slurm leaves out.
-            return site_knows
+        if files.detection and not files.is_typed:  # Only the lines can tell which device Slurm leaves out.
+            return site_knows or (lines_name_all and is_display_card(device))
         if device.is_slice and site_knows and has_a_list:
             return True
         if any(may_stand_for(kind, device, hardware.model_of(device)) for kind in lacking):

@@ -40,9 +40,10 @@ def undetected(devices: list[Row], files: GresFiles, hardware: Hardware) -> Iter
     """About the devices that are for jobs, but that AutoDetect gives no Type of Gres=."""
     count = sum(files.wanted.values())
     total = sum(not is_display_card(row) or (row in devices and files.is_typed) for row in hardware.devices)
+    with_files = sum(len(record.units) for record in files.records if record.paths)
     if devices and count < total:
         kind = Kind.UNCOUNTED if count and hardware.instances else Kind.UNLISTED
         yield Difference(kind, f"Gres= counts {count} of {total} devices, so {_DROPPED}", ASK_SLURMD)
-    elif devices and not files.is_typed and not files.records and count < len(hardware.devices):
+    elif devices and not files.is_typed and with_files < count < len(hardware.devices):
         cause = "Gres= has no Type, so AutoDetect may take the display card in place of another device"
         yield Difference(Kind.UNLISTED, cause, ASK_SLURMD)

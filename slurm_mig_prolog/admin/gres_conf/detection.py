@@ -217,17 +217,18 @@ def _without_uuid(gpus: Sequence[_Gpu], files: GresFiles, hardware: Hardware) ->
         cause = "Gres= has no Type and leaves out a whole GPU, so tasks on another whole GPU are refused"
         yield Difference(Kind.UNBOUND, cause, _LIST_THE_GPUS)
         return
-    names = {row.needs[0]: fields_of(row.model)["name"] for row in hardware.devices if row.model}
+    models = {row.needs[0]: row.model for row in hardware.devices if row.model}
     for gpu in gpus:
         # Our binding takes a whole GPU that no Type matches for one that Slurm leaves out.
-        if gpu.files in names and not any(kind.lower() in names[gpu.files] for kind in files.wanted):
-            cause = (
-                f"AutoDetect calls {gpu.files} {names[gpu.files]}, unlike its Type, so its tasks are refused"
-            )
+        if gpu.files in models and not _matches_a_type(models[gpu.files], files):
+            name = fields_of(models[gpu.files])["name"]
+            cause = f"AutoDetect calls {gpu.files} {name}, unlike its Type, so its tasks are refused"
             yield Difference(Kind.UNBOUND, cause, _LIST_THE_GPUS)
             return
     listed = {files.named_by(unit).device(hardware.instances) for one in files.records for unit in one.units}
-    has_all = all(row in taken or (row.minor, row.gi, row.ci) in listed for row in slices)
+    # Every job can open what Slurm lacks. Our binding sets only a whole GPU aside, if no Type matches it.
+    counted = [row for row in hardware.devices if row.is_slice or _matches_a_type(row.model, files)]
+    has_all = all(row in taken or (row.minor, row.gi, row.ci) in listed for row in counted)
     if files.is_confined and has_all and len(gpus) > 1:  # The cgroup must deny a job something.
         return
     if files.detection != BY_NVML or any(gpu.files and not gpu.device for gpu in gpus):
@@ -240,3 +241,7 @@ def _without_uuid(gpus: Sequence[_Gpu], files: GresFiles, hardware: Hardware) ->
         return
     cause = f"AutoDetect gives jobs no UUID {jobs}, and no device cgroup tells it, so their tasks are refused"
     yield Difference(Kind.UNBOUND, cause, _LIST_THE_GPUS)
+
+
+def _matches_a_type(model: str, files: GresFiles) -> bool:
+    return any(kind.lower() in fields_of(model)["name"] for kind in files.wanted)

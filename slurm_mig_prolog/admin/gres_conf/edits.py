@@ -12,7 +12,7 @@ from ...dynamic.names import SIZE_GRES
 from ...dynamic.size_names import site_types_of_sizes
 from ...errors import Problem, quoted
 from ...nodemap.model import Row
-from ...slurm.gres_conf import Record
+from ...slurm.gres_conf import SHARED, Record
 from ...slurm.order import UNTYPED
 from ...slurm.syntax import split_pairs
 from .compare import Comparison
@@ -70,6 +70,10 @@ class Plan:
             if not single.issuperset(record.paths) and self.replaced.get(record) != []:
                 cause = "the line shares a file that no GPU has"
                 found.append(Difference(Kind.SHARED_FILE, cause, "correct it and Gres=", record))
+        for name in () if self.counts else SHARED:
+            if counts_in(self.gres, name):
+                cause = f"no GPU is left for the {name} of Gres=, so slurmd will not start"
+                found.append(Difference(Kind.SHARED_COUNT, cause, "make slices first, or remove it too"))
         return found
 
 
