@@ -11,6 +11,7 @@ from testnode import Gpu, Hardware, Slice, cap_file
 REFUSED, BROKEN, WORKS = Outcome.REFUSED, Outcome.BROKEN, Outcome.WORKS
 NVML = "AutoDetect=nvml"
 WHOLE = "Name=gpu File=/dev/nvidia0"
+SECOND = "Name=gpu File=/dev/nvidia1"
 GI, CI = cap_file(0, 1), cap_file(0, 1, 0)
 SLICE = f"Name=gpu MultipleFiles=/dev/nvidia0,{GI},{CI}"
 SLICED = Gpu(slices=[Slice("3g.40gb", gi=1)])
@@ -270,6 +271,45 @@ CASES = {
             [NVML, f"Name=gpu File={CI}", f"Name=gpu File={cap_file(1, 1, 0)}"],
             "gpu:2",
         ),
+    ),
+    "one line lacks the others' one_sharing": (
+        "24.11",
+        REFUSED,
+        "mixed-flags",
+        site([Gpu(), Gpu()], [f"{WHOLE} Flags=one_sharing", f"{SECOND} Flags=on,_sharing"], "gpu:2"),
+    ),
+    "only one line is explicit": (
+        "24.11",
+        REFUSED,
+        "mixed-flags",
+        site([Gpu(), Gpu()], [f"{WHOLE} Flags=opencl_env", f"{SECOND} Flags=opencl_env,explicit"], "gpu:2"),
+    ),
+    "a line without Flags= stands between two with a flag that Slurm does not know": (
+        "24.11",
+        REFUSED,
+        "mixed-flags",
+        site(
+            [Gpu(), Gpu(), Gpu()],
+            [f"{WHOLE} Flags=env_uuid", SECOND, "Name=gpu File=/dev/nvidia2 Flags=env_uuid"],
+            "gpu:3",
+        ),
+    ),
+    "Slurm drops the shards of an uncounted GPU": (
+        "22.05",
+        REFUSED,
+        "count-mismatch",
+        site(
+            [Gpu(), Gpu()],
+            [WHOLE, SECOND, "Name=shard Count=200 File=/dev/nvidia[0-1]"],
+            "gpu:1,shard:200",
+            **SHARDS,
+        ),
+    ),
+    "AutoDetect leaves out a slice beside two whole GPUs, without a cgroup": (
+        "24.11",
+        BROKEN,
+        "autodetect-unbound",
+        unconfined([CONSOLE, Gpu(), Gpu(slices=[Slice("3g.40gb")] * 2)], [NVML], "gpu:3"),
     ),
     "Flags=one_sharing gives out the shards of one GPU at a time": (
         "24.11",

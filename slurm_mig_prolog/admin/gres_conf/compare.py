@@ -59,6 +59,7 @@ def compare(files: GresFiles, hardware: Hardware | None, intent: Intent = _NO_WO
     )
     if can_count and not files.detection:
         found += counts.against_lines(files, hardware, listed)
+        found += counts.dropped_shares(files, entries)
     lacking = Counter(files.wanted) - listed
     if not hardware:
         return Comparison(files, None, intent, entries, found, lacking)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from ...nodemap.model import Row
+from ...slurm.gres_conf import SHARED, parse_count
 from .detection import ASK_SLURMD
+from .entries import Entry
 from .model import Difference, GresFiles, Hardware, Kind, is_display_card
-from .text import with_gpu_counts
+from .text import counts_in, with_gpu_counts
 
 _INVALID = "Slurm will not use the node"
 _DROPPED = "Slurm drops the uncounted devices, which every job can then open"
@@ -30,6 +32,21 @@ def against_lines(files: GresFiles, hardware: Hardware | None, listed: Counter[s
         yield Difference(Kind.COUNT, f"{cause}, so {_INVALID}")
     elif wrong:
         yield Difference(Kind.UNCOUNTED, f"{cause}, so {_DROPPED}")
+
+
+def dropped_shares(files: GresFiles, entries: Iterable[Entry]) -> Iterator[Difference]:
+    """With a GPU that Gres= does not count, Slurm drops its part of the mps and shard lines."""
+    dropped = {path for entry in entries if entry.is_dropped and not entry.flaw for path in entry.files}
+    for name in SHARED:
+        listed = kept = 0
+        for record in files.shares_in_force:
+            if record.name == name and record.paths:
+                count = parse_count(record.statement.values.get("count", "")) or 0
+                listed += count
+                kept += count * len(set(record.paths) - dropped) // len(record.paths)
+        if kept < (wanted := sum(counts_in(files.gres, name).values())) <= listed:
+            cause = f"Gres= has {name}:{wanted}, but the GPUs that it counts have {kept}, so {_INVALID}"
+            yield Difference(Kind.COUNT, cause)
 
 
 def _counted(counts: Mapping[str, int], kinds: list[str]) -> str:

@@ -229,6 +229,11 @@ def _without_uuid(gpus: Sequence[_Gpu], files: GresFiles, hardware: Hardware) ->
     # Every job can open what Slurm lacks. Our binding sets only a whole GPU aside, if no Type matches it.
     counted = [row for row in hardware.devices if row.is_slice or _matches_a_type(row.model, files)]
     has_all = all(row in taken or (row.minor, row.gi, row.ci) in listed for row in counted)
+    whole = [row for row in counted if not row.is_slice]
+    if not (files.is_confined or has_all) and len(whole) > 1 and taken.intersection(whole):
+        cause = "Gres= leaves out a device, so we cannot tell a task's whole GPU, and refuse the task"
+        yield Difference(Kind.UNBOUND, cause, _LIST_THE_GPUS)
+        return
     if files.is_confined and has_all and len(gpus) > 1:  # The cgroup must deny a job something.
         return
     if files.detection != BY_NVML or any(gpu.files and not gpu.device for gpu in gpus):

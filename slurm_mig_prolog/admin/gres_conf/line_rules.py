@@ -80,20 +80,23 @@ def _types(files: GresFiles) -> Iterator[Difference]:
 
 
 def _flags(files: GresFiles) -> Iterator[Difference]:
-    """A line without Flags= inherits the first line's."""
+    """A line without Flags= inherits the first line's, if Slurm knows any of those."""
     any_flag_counts = any_flag_drops_the_default_variables(files.version)
-    in_force = ENV_FLAGS - {"no_gpu_env"}
+    compared = ENV_FLAGS | {"one_sharing", "explicit"} if any_flag_counts else ENV_FLAGS
+    in_force = by_default = ENV_FLAGS - {"no_gpu_env"}
     for record in files.records:
-        flags, first = record.flags & ENV_FLAGS, files.records[0]
+        flags, first = record.flags & compared, files.records[0]
         sets_variables = flags or (record.flags and any_flag_counts)
         if sets_variables and record is first:
-            in_force = flags
-        if "no_gpu_env" in flags and len(flags) > 1:
+            in_force, source = flags, record
+        elif record is first or not (record.flags or in_force or "countonly" in first.flags):
+            in_force, source = by_default, record
+        if "no_gpu_env" in flags and len(flags & ENV_FLAGS) > 1:
             cause = "the line has no_gpu_env beside another such flag, so slurmd will not start"
             yield Difference(Kind.MIXED_FLAGS, cause, "keep one of them", record)
         elif sets_variables and flags != in_force:
             said = ",".join(sorted(flags)) or quoted(record.statement.values["flags"])
-            cause = f"the line has {said}, unlike line {first.statement.line}, so slurmd will not start"
+            cause = f"the line has {said}, unlike line {source.statement.line}, so slurmd will not start"
             yield Difference(Kind.MIXED_FLAGS, cause, "give all GPUs the same Flags=", record)
         elif "countonly" in record.flags and files.named_by(record.paths).addresses:
             cause = "with Flags=CountOnly, Slurm tells no job which GPU it has"
